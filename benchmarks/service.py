@@ -27,8 +27,8 @@ import psutil
 from benchmarks.service_data import BUCKET, add_shard, fill, free_port, minio, plan, wait_for_port
 from prep.shards.layout import ShardId
 from prep.shards.manifest import Manifest
-from prep.shards.signals import Heartbeat, write_heartbeat
-from prep.shards.status import read_status
+from prep.status.heartbeat import Heartbeat, write_heartbeat
+from prep.status.state import read_status
 from prep.store import Store, open_store
 
 CLIENTS = 32

@@ -7,17 +7,17 @@ from prep.errors import PrepError
 from prep.version import __version__
 
 if TYPE_CHECKING:
+    from prep.dataset import Dataset
+    from prep.dataset import open_dataset as open
     from prep.engine.run import run
-    from prep.shards.dataset import Dataset
-    from prep.shards.dataset import open_dataset as open
 
 __all__ = ["Dataset", "PrepError", "__version__", "open", "run"]
 
 # Loaded on use, so that training never imports the engine and `prep --help` stays quick.
 _LAZY = {
     "run": ("prep.engine.run", "run"),
-    "open": ("prep.shards.dataset", "open_dataset"),
-    "Dataset": ("prep.shards.dataset", "Dataset"),
+    "open": ("prep.dataset", "open_dataset"),
+    "Dataset": ("prep.dataset", "Dataset"),
 }
 
 

@@ -8,8 +8,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 
 from prep.errors import NotFoundError
-from prep.shards.dataset import require_planned
 from prep.shards.layout import sample_key
+from prep.shards.reader import require_planned
 from service import paging, schema
 from service.contents import Contents, was_evicted
 from service.datasets import Root, Snapshot, Watch

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from prep.errors import DamagedError, NotFoundError, PrepError, StoreError
-from prep.shards.dataset import locate_sample, read_sample
 from prep.shards.index import REPAIR, read_index
 from prep.shards.layout import ShardId
+from prep.shards.reader import locate_sample, read_sample
 from prep.shards.sample import Sample
 from service import schema
 from service.cache import Recent

@@ -11,10 +11,13 @@ from pydantic import TypeAdapter
 
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.shards.layout import MANIFEST
+from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest, read_manifest
-from prep.shards.signals import read_evictions, read_failure, read_heartbeat, read_trainer_reports
-from prep.shards.status import EpochId, first_held_epoch, summarise_epochs
 from prep.shards.stored_catalog import read_report
+from prep.status.heartbeat import read_failure, read_heartbeat
+from prep.status.state import EpochId, summarise_epochs
+from prep.status.trainers import read_trainer_reports
+from prep.status.window import first_held_epoch
 from prep.store import Entry, Store
 from service import schema
 from service.cache import Fresh

@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from prep.shards.layout import Partition, Split, epoch_index, parse_shard_file
+from prep.shards.listing import done_shards
 from prep.shards.manifest import Manifest
-from prep.shards.status import EpochId, Tally, done_shards, tally
+from prep.status.state import EpochId, Tally, tally
 from prep.store import Entry
 
 # A missing shard was done and is lost; an evicted one was deleted by a rolling window.

@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from prep.shards.layout import ShardId, epoch_folder
+from prep.shards.listing import list_shard_files
 from prep.shards.manifest import Manifest
-from prep.shards.status import EpochId, list_shard_files
+from prep.status.state import EpochId
 from prep.store import Entry, Store, is_remote
 from service.epochs import StoredEpoch, examine_epoch
 from service.stores import folder_stamp

@@ -6,7 +6,7 @@ from typing import get_args
 from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
 
 from prep.errors import PrepError, StoreError
-from prep.shards.status import State
+from prep.status.state import State
 from service import schema
 from service.datasets import Root, Watch
 

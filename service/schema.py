@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from prep.shards.layout import Split
-from prep.shards.status import State
+from prep.status.state import State
 from service.epochs import EpochState, ShardState
 from service.stores import as_text
 

@@ -13,7 +13,7 @@ import torch
 from prep.errors import PrepError
 from prep.loader import Batch, ShardLoader
 from prep.shards.layout import Split
-from prep.shards.reporter import Reporter
+from prep.status.reporter import Reporter
 from prep.store import open_store
 from trainer.checkpoint import LAST
 from trainer.evaluation import detect, outcomes_of

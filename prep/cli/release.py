@@ -14,7 +14,7 @@ def release(
 ) -> None:
     """Forget a trainer that will not resume, so that the epochs it holds can be evicted."""
     from prep.shards.manifest import read_manifest
-    from prep.shards.signals import read_trainer_reports, trainer_key
+    from prep.status.trainers import read_trainer_reports, trainer_key
     from prep.store import open_store
 
     store = open_store(url)

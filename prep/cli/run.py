@@ -135,8 +135,9 @@ def run(
 def _show_result(url: str) -> None:
     from prep.preview import draw, stored
     from prep.shards.layout import PREVIEW
+    from prep.shards.listing import done_shards
     from prep.shards.manifest import read_manifest
-    from prep.shards.status import done_shards, read_status
+    from prep.status.state import read_status
     from prep.store import is_remote, open_store
 
     store = open_store(url)

@@ -9,8 +9,9 @@ import typer
 
 from prep.cli.console import printable
 from prep.shards.manifest import Manifest, read_manifest
-from prep.shards.signals import TrainerReport, read_trainer_reports
-from prep.shards.status import Status, first_held_epoch, read_status
+from prep.status.state import Status, read_status
+from prep.status.trainers import TrainerReport, read_trainer_reports
+from prep.status.window import first_held_epoch
 from prep.store import open_store
 from prep.units import duration, size
 

@@ -20,8 +20,8 @@ def verify(
     ray_address: job.RayAddress = None,
 ) -> None:
     """Read every shard back, and check sizes, counts and checksums."""
+    from prep.shards.listing import read_evictions
     from prep.shards.manifest import read_manifest
-    from prep.shards.signals import read_evictions
     from prep.shards.verify import verify as find_faults
     from prep.store import open_store
 

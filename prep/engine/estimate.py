@@ -12,7 +12,7 @@ from prep.errors import PrepError
 from prep.job import Job
 from prep.recipes.deal import EPOCHS_PER_DEAL
 from prep.shards.manifest import Manifest
-from prep.shards.sample import pack
+from prep.shards.sample import sample_to_tar
 from prep.store import Store, is_remote
 from prep.units import duration, size
 
@@ -106,7 +106,7 @@ def _train_sample(job: Job, manifest: Manifest, catalog: Catalog) -> Cost:
     for _ in range(2):  # the first time loads the compiled kernels
         started = time.perf_counter()
         made = samples.train_samples(job, manifest, pool, sources, 0, range(len(pool)), Counter())
-        total = sum(len(pack(sample)) for sample in made)
+        total = sum(len(sample_to_tar(sample)) for sample in made)
     return Cost(total / len(pool), (decoding + time.perf_counter() - started) / len(pool))
 
 
@@ -117,5 +117,5 @@ def _val_sample(job: Job, manifest: Manifest, catalog: Catalog) -> Cost:
     pool = job.pool(catalog.val.take(range(0, count, max(2 * count // _TRIAL_IMAGES, 1))))
     started = time.perf_counter()
     made = samples.val_samples(job, manifest, catalog.roots, pool, range(len(pool)))
-    total = sum(len(pack(sample)) for sample in made)
+    total = sum(len(sample_to_tar(sample)) for sample in made)
     return Cost(total / len(pool), (time.perf_counter() - started) / len(pool))

@@ -60,7 +60,7 @@ class RayExecutor:
             self._resources, self._counted_at = self._ray.cluster_resources(), time.monotonic()
         return int(self._resources.get(name, 0))
 
-    def _window(self) -> int:
+    def _max_in_flight(self) -> int:
         """With every CPU ours, a queue hides latency and tells an autoscaler to grow."""
         workers = self.workers()
         return 2 * workers if workers >= self._resource("CPU") else workers
@@ -75,7 +75,7 @@ class RayExecutor:
         running: list[Any] = []
         try:
             while running or item is not _NO_MORE:
-                while item is not _NO_MORE and len(running) < self._window():
+                while item is not _NO_MORE and len(running) < self._max_in_flight():
                     running.append(remote.remote(function, item))
                     item = next(waiting, _NO_MORE)
                 finished, running = self._ray.wait(running, timeout=1.0)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from prep.engine.executor import open_executor
-from prep.engine.fill import fill
+from prep.engine.missing_shards import write_missing_shards
 from prep.events import Listener
 from prep.job import Job
 from prep.shards.manifest import Manifest
@@ -26,4 +26,4 @@ def repair(
     store.delete(fault.epoch_index for fault in faults if fault.epoch_index)
     damaged = {fault.shard for fault in faults if fault.shard}
     with open_executor(workers, ray_address, listener) as executor:
-        fill(store, manifest, job, catalog, executor, listener, damaged)
+        write_missing_shards(store, manifest, job, catalog, executor, listener, damaged)

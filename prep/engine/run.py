@@ -7,17 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from prep import sources
-from prep.engine import cataloguing, estimate, output
+from prep.dataset import Dataset
+from prep.engine import catalogs, estimate
+from prep.engine.claim import claim_output, manifest_to_claim, stored_manifest
 from prep.engine.executor import open_executor
-from prep.engine.fill import fill
-from prep.engine.stock import Stock
+from prep.engine.inventory import ShardInventory
+from prep.engine.manifest import build_manifest
+from prep.engine.missing_shards import write_missing_shards
+from prep.engine.output_checks import require_outside, require_writable
+from prep.engine.removal import shard_bytes
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.job import DEFAULT_QUALITY, plan_job, steps_to_defer
 from prep.recipes.resolve import resolve
-from prep.shards.dataset import Dataset
-from prep.shards.layout import MANIFEST
-from prep.shards.signals import eviction_key, read_evictions
+from prep.shards.layout import MANIFEST, eviction_key
+from prep.shards.listing import read_evictions
 from prep.store import is_remote, open_store
 
 Location = str | os.PathLike[str]
@@ -84,22 +88,22 @@ def run(
     recipe, resolved = resolve(recipe, hyp, settings or {}, imgsz, listener.warn)
     deferred = steps_to_defer(recipe, defer)
     store = open_store(out or os.path.join("shards", sources.source_name(options)))
-    output.require_writable(store)
-    stored = output.stored_manifest(store)
+    require_writable(store)
+    stored = stored_manifest(store)
 
     with open_executor(workers, ray_address, listener) as executor:
         if frozen and stored:
-            catalogued = cataloguing.frozen(store, stored, options, listener)
+            loaded = catalogs.load_frozen(store, stored, options, listener)
         else:
             survey = sources.survey(options, listener)
-            output.require_outside(store, survey)
-            catalogued = cataloguing.current(store, stored, survey, executor, listener)
-        for line in sources.summary(catalogued.report):
+            require_outside(store, survey)
+            loaded = catalogs.load_current(store, stored, survey, executor, listener)
+        for line in sources.summary(loaded.report):
             listener.note(line)
         job = plan_job(
             recipe,
             resolved,
-            catalogued.catalog,
+            loaded.catalog,
             listener.warn,
             epochs=epochs,
             seed=seed,
@@ -107,21 +111,21 @@ def run(
             quality=None if lossless else quality,
             defer=deferred,
         )
-        wanted = replace(output.describe(job, catalogued, epochs), ahead=ahead, evicting=evict)
+        wanted = replace(build_manifest(job, loaded, epochs), ahead=ahead, evicting=evict)
         if dry_run:
-            manifest = wanted if overwrite else output.foresee(store, wanted, catalogued)
-            kept, due = Stock(store, manifest).samples()
+            manifest = wanted if overwrite else manifest_to_claim(store, wanted, loaded)
+            kept, due = ShardInventory(store, manifest).samples()
             due = manifest.total_samples if restore else due
             samples = manifest.total_samples if overwrite else due - kept
-            catalog, cores = catalogued.catalog, executor.workers()
+            catalog, cores = loaded.catalog, executor.workers()
             print(estimate.forecast(store, job, manifest, catalog, samples, cores))
             return Dataset(store, manifest)
         if overwrite or stored is None:  # refuse before anything is removed or claimed
-            paths = (*catalogued.catalog.roots, *([store.locate(MANIFEST)] if stored else []))
+            paths = (*loaded.catalog.roots, *([store.locate(MANIFEST)] if stored else []))
             executor.require_shared([path for path in paths if not is_remote(path)])
-            samples, reclaimed = wanted.total_samples, output.shard_bytes(store)
-            estimate.require_room(store, job, wanted, catalogued.catalog, samples, reclaimed)
-        manifest = output.claim(store, wanted, catalogued, overwrite=overwrite)
+            samples, reclaimed = wanted.total_samples, shard_bytes(store)
+            estimate.require_room(store, job, wanted, loaded.catalog, samples, reclaimed)
+        manifest = claim_output(store, wanted, loaded, overwrite=overwrite)
         if stored and stored.ahead and not ahead and not overwrite:
             listener.note("Without --ahead, the rolling window is off and every epoch is made.")
         if restore:
@@ -130,7 +134,7 @@ def run(
                 listener.note("Evicted epochs will be made again as trainers come to them.")
         if manifest.epochs > epochs:
             listener.note(f"The dataset has {manifest.epochs} epochs, and keeps them all.")
-        fill(store, manifest, job, catalogued.catalog, executor, listener)
+        write_missing_shards(store, manifest, job, loaded.catalog, executor, listener)
     return Dataset(store, manifest)
 
 

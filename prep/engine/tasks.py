@@ -17,7 +17,7 @@ from prep.job import Job
 from prep.shards.index import ShardIndex
 from prep.shards.layout import ShardId
 from prep.shards.manifest import Manifest, read_manifest
-from prep.shards.writer import pack_shard, store_shard
+from prep.shards.writer import build_shard, store_shard
 from prep.store import Store
 
 if TYPE_CHECKING:
@@ -40,16 +40,16 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Written:
+class TaskResult:
     sizes: dict[ShardId, int]
     dropped: Counter[str]
 
 
-def render(task: Task) -> Written:
+def render(task: Task) -> TaskResult:
     """Each shard is stored while the next is painted, unless two would take too much memory."""
     stored: list[Future[ShardIndex]] = []
     with one_thread():
-        for shard, tar, index in _packed(task):
+        for shard, tar, index in _built_shards(task):
             if stored:
                 stored[-1].result()
             stored.append(_in_background(partial(_store, task, shard, tar, index)))
@@ -58,10 +58,10 @@ def render(task: Task) -> Written:
             del tar
     indexes = [future.result() for future in stored]
     sizes = {shard: index.size for shard, index in zip(task.shards, indexes, strict=True)}
-    return Written(sizes, sum((Counter(index.dropped) for index in indexes), Counter()))
+    return TaskResult(sizes, sum((Counter(index.dropped) for index in indexes), Counter()))
 
 
-def _packed(task: Task) -> Iterator[tuple[ShardId, bytes, ShardIndex]]:
+def _built_shards(task: Task) -> Iterator[tuple[ShardId, bytes, ShardIndex]]:
     # Imported here, so that a driver that only hands out tasks does not load the compiler.
     from prep import samples
 
@@ -79,20 +79,20 @@ def _packed(task: Task) -> Iterator[tuple[ShardId, bytes, ShardIndex]]:
             )
         else:
             made = samples.val_samples(job, manifest, task.roots, pool, positions)
-        yield shard, *pack_shard(manifest.dataset_id, made, dropped)
+        yield shard, *build_shard(manifest.dataset_id, made, dropped)
 
 
 def _in_background(work: Callable[[], ShardIndex]) -> Future[ShardIndex]:
     """On a daemon thread, unlike an executor's, so that Ctrl-C never waits for a store."""
     future: Future[ShardIndex] = Future()
 
-    def settle() -> None:
+    def work_and_report() -> None:
         try:
             future.set_result(work())
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=settle, daemon=True).start()
+    threading.Thread(target=work_and_report, daemon=True).start()
     return future
 
 

@@ -28,9 +28,9 @@ from prep.loader.reader import Reader
 from prep.loader.state import State, decode_state, encode_state
 from prep.loader.steps import Schedule, Step
 from prep.loader.waiting import ShardWait, await_manifest
-from prep.shards.dataset import require_planned
 from prep.shards.layout import Split
 from prep.shards.manifest import read_manifest
+from prep.shards.reader import require_planned
 from prep.store import open_store
 
 _OUTAGE_SECONDS = 90.0

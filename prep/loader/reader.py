@@ -8,10 +8,9 @@ from dataclasses import dataclass, field
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.loader.order import SHARDS_MIXED, Order
 from prep.shards.index import REPAIR, ShardIndex, read_index
-from prep.shards.layout import ShardId, Split, sample_key
+from prep.shards.layout import ShardId, Split, eviction_key, sample_key
 from prep.shards.manifest import Manifest
 from prep.shards.sample import Sample
-from prep.shards.signals import eviction_key
 from prep.store import Store
 
 _READS_OF_DAMAGED_BYTES = 3

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from prep.errors import NotFoundError, StoreError
 from prep.shards.layout import ShardId, is_own_file
 from prep.shards.manifest import Manifest, read_manifest
-from prep.shards.signals import read_failure, read_heartbeat
+from prep.status.heartbeat import read_failure, read_heartbeat
 from prep.store import Store, is_remote
 
 log = logging.getLogger("prep.loader")

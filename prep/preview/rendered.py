@@ -19,9 +19,9 @@ from prep.render.paint import Source, paint
 from prep.render.picture import to_rgb
 from prep.samples import SourceCache, read_sources
 from prep.scene import Blend, Inset, Scene
-from prep.shards.dataset import locate_sample, read_sample
 from prep.shards.layout import Partition, Split, sample_key
 from prep.shards.manifest import Manifest
+from prep.shards.reader import locate_sample, read_sample
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store
 

@@ -4,11 +4,10 @@ from PIL import Image
 
 from prep import images
 from prep.preview.draw import Panel, sheet
-from prep.shards.dataset import read_samples
-from prep.shards.layout import Split
+from prep.shards.layout import Split, eviction_key
 from prep.shards.manifest import Manifest
+from prep.shards.reader import read_samples
 from prep.shards.sample import Sample, labels_of
-from prep.shards.signals import eviction_key
 from prep.store import Store
 
 

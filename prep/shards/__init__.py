@@ -1,1 +1,1 @@
-"""The stored format: manifest, shards, indexes and status."""
+"""The stored format: manifest, catalog, shards and indexes."""

@@ -4,10 +4,10 @@ import subprocess
 import sys
 
 from prep.errors import ForkedError, NotFoundError, PrepError, StoreError
-from prep.shards.dataset import not_there_yet
 from prep.shards.index import read_index
 from prep.shards.layout import parse_shard_file
 from prep.shards.manifest import read_manifest
+from prep.shards.reader import not_there_yet
 from prep.store import open_store
 
 

@@ -9,7 +9,7 @@ import xxhash
 from prep.errors import DamagedError
 from prep.shards.layout import ShardId, sample_key
 from prep.shards.manifest import Manifest
-from prep.shards.sample import END_OF_TAR, Sample, unpack
+from prep.shards.sample import END_OF_TAR, Sample, sample_from_tar
 from prep.store import Store
 from prep.store.base import Data
 
@@ -54,7 +54,7 @@ class ShardIndex:
                 raise DamagedError(f"{place} is cut short at sample {entry.key}.", REPAIR)
             if checksum(stored) != entry.checksum:
                 raise DamagedError(f"{place}: sample {entry.key} fails its checksum.", REPAIR)
-            yield unpack(stored)[0]
+            yield sample_from_tar(stored)[0]
 
 
 def read_index(store: Store, manifest: Manifest, shard: ShardId) -> ShardIndex:

@@ -71,6 +71,10 @@ def epoch_index(split: Split, epoch: int) -> str:
     return f"{epoch_folder(split, epoch)}/index.json"
 
 
+def eviction_key(epoch: int) -> str:
+    return f"{EVICTED}/epoch-{epoch:04d}.json"
+
+
 def sample_key(split: Split, epoch: int, position: int) -> str:
     return f"train-{epoch:04d}-{position:08d}" if split == "train" else f"val-{position:08d}"
 

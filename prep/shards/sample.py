@@ -32,7 +32,7 @@ class Sample:
         return annotation
 
 
-def pack(sample: Sample) -> bytes:
+def sample_to_tar(sample: Sample) -> bytes:
     pieces: list[Data] = []
     for extension, data in ((sample.extension, sample.image), ("json", sample.json)):
         header = _header(f"{sample.key}.{extension}".encode(), len(data))
@@ -40,7 +40,7 @@ def pack(sample: Sample) -> bytes:
     return b"".join(pieces)
 
 
-def unpack(data: memoryview) -> tuple[Sample, int]:
+def sample_from_tar(data: memoryview) -> tuple[Sample, int]:
     """The sample at the start of `data`, uncopied, and its length. Raises `ValueError`."""
     image_name, image, middle = _member(data, 0)
     json_name, json, end = _member(data, middle)

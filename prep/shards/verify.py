@@ -9,9 +9,8 @@ from prep.errors import DamagedError, NotFoundError
 from prep.events import Listener
 from prep.shards.index import read_index
 from prep.shards.layout import ShardId, Split, epoch_index
+from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
-from prep.shards.signals import read_evictions
-from prep.shards.status import done_shards, list_shard_files
 from prep.shards.stored_catalog import read_catalog, read_report
 from prep.shards.writer import epoch_index_bytes
 from prep.store import Store

@@ -10,7 +10,7 @@ import orjson
 from prep.shards.index import IndexEntry, ShardIndex, checksum
 from prep.shards.layout import ShardId, Split, epoch_index
 from prep.shards.manifest import Manifest
-from prep.shards.sample import END_OF_TAR, Sample, pack, unpack
+from prep.shards.sample import END_OF_TAR, Sample, sample_from_tar, sample_to_tar
 from prep.store import Store
 from prep.version import __version__
 
@@ -22,19 +22,19 @@ def write_shard(
     samples: Iterable[Sample],
     dropped: Mapping[str, int],
 ) -> ShardIndex:
-    return store_shard(store, shard, *pack_shard(dataset_id, samples, dropped))
+    return store_shard(store, shard, *build_shard(dataset_id, samples, dropped))
 
 
-def pack_shard(
+def build_shard(
     dataset_id: str, samples: Iterable[Sample], dropped: Mapping[str, int]
 ) -> tuple[bytes, ShardIndex]:
     """`dropped` is read after the last sample, so it may fill while they are made."""
     archive = io.BytesIO()
     entries = []
     for sample in samples:
-        packed = pack(sample)
-        entries.append(IndexEntry(sample.key, archive.tell(), len(packed), checksum(packed)))
-        archive.write(packed)
+        members = sample_to_tar(sample)
+        entries.append(IndexEntry(sample.key, archive.tell(), len(members), checksum(members)))
+        archive.write(members)
     archive.write(END_OF_TAR)
     tar = archive.getvalue()
     return tar, ShardIndex(
@@ -70,10 +70,10 @@ def _index_of_twin(theirs: bytes, ours: bytes, index: ShardIndex) -> ShardIndex 
     entries, offset, sizes_differ = [], 0, False
     for entry in index.samples:
         try:
-            sample, length = unpack(their_view[offset:])
+            sample, length = sample_from_tar(their_view[offset:])
         except ValueError:
             return None
-        expected, _ = unpack(our_view[entry.offset :])
+        expected, _ = sample_from_tar(our_view[entry.offset :])
         if (sample.key, sample.json) != (expected.key, expected.json):
             return None
         stored = their_view[offset : offset + length]

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 
 from prep.errors import StoreError
-from prep.store.base import Entry, Store
+from prep.store.base import Entry, ReadableStore, Store
 from prep.store.folder import FolderStore
 
-__all__ = ["Entry", "Store", "is_remote", "open_file", "open_store"]
+__all__ = ["Entry", "ReadableStore", "Store", "is_remote", "open_file", "open_store"]
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 _REMOTE_SCHEMES = ("s3", "gs", "az", "http", "https")

@@ -1,8 +1,9 @@
-"""What every store can do."""
+"""The interface of a store: reading, and apart from it, writing."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Self
 
 from prep.errors import NotFoundError
 
@@ -17,7 +18,7 @@ class Entry:
     stamp: str  # changes whenever the contents do
 
 
-class Store(ABC):
+class ReadableStore(ABC):
     """Files under one root, named by `/`-separated keys. Stores pickle, without credentials.
 
     Every method raises `StoreError` with cause and fix, or `NotFoundError` for a missing key.
@@ -35,12 +36,12 @@ class Store(ABC):
         except NotFoundError:
             return None
 
-    def impatient(self) -> "Store":
+    def impatient(self) -> Self:
         """The same store, but it does not wait out faults."""
         return self
 
     @abstractmethod
-    def child(self, folder: str) -> "Store":
+    def child(self, folder: str) -> "ReadableStore":
         """The store rooted at a folder of this one."""
 
     @abstractmethod
@@ -49,18 +50,6 @@ class Store(ABC):
     @abstractmethod
     def read_range(self, key: str, start: int, length: int) -> memoryview:
         """Fewer than `length` bytes come back if the file ends first."""
-
-    @abstractmethod
-    def write(self, key: str, data: Data) -> None:
-        """Readers see the old file or the new one, never a part."""
-
-    @abstractmethod
-    def create(self, key: str, data: Data) -> bool:
-        """Like `write`, but leaves an existing file alone and returns False."""
-
-    @abstractmethod
-    def delete(self, keys: Iterable[str]) -> None:
-        """Missing keys are passed over."""
 
     @abstractmethod
     def stat(self, key: str) -> Entry | None:
@@ -73,3 +62,22 @@ class Store(ABC):
     @abstractmethod
     def children(self, folder: str = "") -> tuple[list[str], list[Entry]]:
         """The keys of the folders, and the files, directly inside a folder."""
+
+
+class Store(ReadableStore):
+    """A store that can also be written: a folder or a bucket."""
+
+    @abstractmethod
+    def child(self, folder: str) -> "Store": ...
+
+    @abstractmethod
+    def write(self, key: str, data: Data) -> None:
+        """Readers see the old file or the new one, never a part."""
+
+    @abstractmethod
+    def create(self, key: str, data: Data) -> bool:
+        """Like `write`, but leaves an existing file alone and returns False."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None:
+        """Missing keys are passed over."""

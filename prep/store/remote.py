@@ -4,7 +4,7 @@ import itertools
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from obstore import exceptions
 
@@ -30,8 +30,8 @@ class RemoteStore(Store):
         self._patience = patience
         self._has_answered = has_answered
 
-    def impatient(self) -> Store:
-        return RemoteStore(self.url, patience=0)
+    def impatient(self) -> Self:
+        return type(self)(self.url, patience=0)
 
     def child(self, folder: str) -> Store:
         url = self.locate(folder).rstrip("/")

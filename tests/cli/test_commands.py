@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 import prep
-from prep.engine.window import evict
+from prep.status.window import evict
 from prep.store import open_store
 from tests.shapes import stored_samples, write_source
 from tests.support import PREP, prep_command

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import prep
-from prep.engine import output
+from prep.engine import claim
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.render import picture
@@ -196,14 +196,14 @@ def test_two_equal_runs_at_once(source, out, long_run):
 def test_of_two_different_runs_that_start_together_the_second_is_refused(
     run, out, expected, monkeypatch
 ):
-    write_catalog = output.write_catalog
+    write_catalog = claim.write_catalog
 
     def lose_the_race(*arguments):
         monkeypatch.undo()
         run()
         write_catalog(*arguments)
 
-    monkeypatch.setattr(output, "write_catalog", lose_the_race)
+    monkeypatch.setattr(claim, "write_catalog", lose_the_race)
     with pytest.raises(PrepError, match="seed was 0 and is now 1"):
         run(seed=1)
     assert (shard_files(out), faults_in(out)) == (expected, [])

@@ -8,7 +8,8 @@ import pytest
 import prep
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.shards import signals
+from prep.status.trainers import TrainerReport, read_trainer_reports, write_trainer_report
+from prep.status.window import write_eviction
 from prep.store import open_store
 from tests.shapes import shard_files
 from tests.support import prep_command, wait_for
@@ -25,7 +26,7 @@ class Heard(Listener):
 
 
 def report(out, name, epoch, saved, state="training", epochs=6, age=0):
-    told = signals.TrainerReport(
+    told = TrainerReport(
         name=name,
         state=state,
         epoch=epoch,
@@ -37,7 +38,7 @@ def report(out, name, epoch, saved, state="training", epochs=6, age=0):
         checkpoint_epoch=saved,
         time=time.time() - age,
     )
-    signals.write_trainer_report(open_store(out), told)
+    write_trainer_report(open_store(out), told)
 
 
 def held(out):
@@ -57,7 +58,7 @@ def start(run, out):
         yield lambda **options: thread.submit(run, **options)
         for name in {
             "last",
-            *(told.name for told in signals.read_trainer_reports(open_store(out))),
+            *(told.name for told in read_trainer_reports(open_store(out))),
         }:
             report(out, name, 0, None, "finished")
 
@@ -122,7 +123,7 @@ def test_a_shorter_training_gets_the_last_epochs_and_its_end_ends_the_run(start,
 
 def test_an_eviction_that_was_cut_short_is_finished(run, out):
     run()
-    signals.write_eviction(open_store(out), 1)
+    write_eviction(open_store(out), 1)
     (out / "train/epoch-0001/index.json").unlink()
     run()
     assert not (out / "train/epoch-0001").exists()

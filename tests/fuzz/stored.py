@@ -20,7 +20,7 @@ with atheris.instrument_imports(include=["prep.recipes", "prep.shards"]):
     from prep.shards.index import parse_index
     from prep.shards.layout import ShardId
     from prep.shards.manifest import parse_manifest
-    from prep.shards.status import summarise
+    from prep.status.state import summarise
     from tests.recipes.test_settings import CFG
 
 DATASET = Path(__file__).parents[1] / "released/format-1/dataset"

@@ -8,14 +8,9 @@ import pytest
 
 from prep.errors import NotFoundError, PrepError
 from prep.loader import ShardLoader, waiting
-from prep.shards.signals import (
-    Failure,
-    Heartbeat,
-    eviction_key,
-    write_eviction,
-    write_failure,
-    write_heartbeat,
-)
+from prep.shards.layout import eviction_key
+from prep.status.heartbeat import Failure, Heartbeat, write_failure, write_heartbeat
+from prep.status.window import write_eviction
 from prep.store import open_store
 from tests.loader.datasets import build, keys_of, plan, train_keys, write
 from tests.loader.servers import folder_server

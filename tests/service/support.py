@@ -9,7 +9,7 @@ import httpx
 import uvicorn
 from prometheus_client.parser import text_string_to_metric_families
 
-from prep.shards.signals import TrainerReport, write_trainer_report
+from prep.status.trainers import TrainerReport, write_trainer_report
 from prep.store import open_store
 from service.app import create_app
 from service.stores import open_root

@@ -10,8 +10,8 @@ from urllib.parse import quote
 
 import pytest
 
-from prep.shards.signals import Heartbeat, write_heartbeat
 from prep.sources.demo import demo_folder
+from prep.status.heartbeat import Heartbeat, write_heartbeat
 from prep.store import open_store
 from prep.store.folder import FolderStore
 from tests.service.support import (

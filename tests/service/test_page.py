@@ -12,7 +12,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from benchmarks.service_data import plan
 from prep.shards.layout import MANIFEST, ShardId
-from prep.shards.signals import Failure, Heartbeat, write_eviction, write_failure, write_heartbeat
+from prep.status.heartbeat import Failure, Heartbeat, write_failure, write_heartbeat
+from prep.status.window import write_eviction
 from prep.store import open_store
 from tests.service.support import (
     IMAGE_TAG,

@@ -10,8 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import prep
-from prep.shards import signals
 from prep.sources.demo import demo_folder
+from prep.status import heartbeat
 from prep.store import open_store
 from tests.service.support import SMALL, get, serving
 from tests.support import PREP, prep_command, wait_for
@@ -85,7 +85,7 @@ def test_a_killed_run_turns_stalled(anywhere, service, monkeypatch):
     with paused_run(f"{anywhere}/run") as run:
         run.kill()
     assert get(service, "/run")["state"] == "running"  # its last heartbeat is still fresh
-    monkeypatch.setattr(signals, "FRESH_SECONDS", 1)
+    monkeypatch.setattr(heartbeat, "FRESH_SECONDS", 1)
     wait_for(lambda: get(service, "/run")["state"] == "stalled")
     stalled = get(service, "/run")
     assert 0 < stalled["shards_done"] < SHARDS

@@ -6,7 +6,8 @@ import shutil
 import subprocess
 from urllib.parse import urlsplit
 
-from prep.shards.signals import Failure, write_eviction, write_failure
+from prep.status.heartbeat import Failure, write_failure
+from prep.status.window import write_eviction
 from prep.store import open_store
 from tests.service.support import edit_manifest, report_trainer, serving
 from tests.support import SCRIPTS, require

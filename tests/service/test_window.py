@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import time
 
-from prep.shards.signals import write_eviction
+from prep.status.window import write_eviction
 from prep.store import open_store
 from tests.service.support import edit_manifest, get, report_trainer, scrape, serving
 from tests.support import PREP, prep_command, wait_for

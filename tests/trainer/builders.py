@@ -10,7 +10,7 @@ import torch
 import xxhash
 
 from prep.loader import Batch
-from prep.shards.signals import read_trainer_reports
+from prep.status.trainers import read_trainer_reports
 from prep.store import open_store
 from trainer.learner import Learner
 from trainer.network import Detector

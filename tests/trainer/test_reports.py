@@ -6,8 +6,8 @@ import pytest
 
 from prep.errors import PrepError, StoreError
 from prep.loader import ShardLoader
-from prep.shards import reporter
-from prep.shards.reporter import Reporter
+from prep.status import reporter
+from prep.status.reporter import Reporter
 from prep.store import open_store
 from tests.loader.servers import folder_server
 from tests.support import wait_for

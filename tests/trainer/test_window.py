@@ -7,7 +7,8 @@ import threading
 import torch
 
 import prep
-from prep.shards.signals import read_evictions, read_trainer_reports
+from prep.shards.listing import read_evictions
+from prep.status.trainers import read_trainer_reports
 from prep.store import open_store
 from tests.engine.processes import run_arguments, started
 from tests.shapes import write_source

@@ -5,7 +5,7 @@ Ultralytics runs DDP on accelerators only, so `OnCpu` swaps its device handling 
 
 import json
 
-from prep.shards.signals import read_trainer_reports
+from prep.status.trainers import read_trainer_reports
 from prep.store import open_store
 from tests.trainer.builders import TORCHRUN
 

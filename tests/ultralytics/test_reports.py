@@ -11,7 +11,7 @@ import torch
 
 import prep
 from prep.shards.manifest import read_manifest
-from prep.shards.signals import read_trainer_reports
+from prep.status.trainers import read_trainer_reports
 from prep.store import open_store
 
 

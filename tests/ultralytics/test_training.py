@@ -10,7 +10,7 @@ import yaml
 
 from prep import PrepError
 from prep.loader import ShardLoader
-from prep.shards.signals import read_trainer_reports
+from prep.status.trainers import read_trainer_reports
 from prep.store import open_store
 
 # Val images and objects, counted in the sources' label files.

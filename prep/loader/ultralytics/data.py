@@ -10,8 +10,8 @@ import numpy as np
 from prep.catalog import Catalog
 from prep.errors import PrepError
 from prep.loader.waiting import await_manifest
-from prep.shards.dataset import require_planned
 from prep.shards.layout import Split
+from prep.shards.reader import require_planned
 from prep.shards.stored_catalog import read_catalog
 from prep.store import open_store
 

@@ -14,7 +14,7 @@ from prep.loader.ultralytics.arguments import deferred_strengths
 from prep.loader.ultralytics.batches import Converter
 from prep.loader.ultralytics.data import ShardData
 from prep.shards.layout import Split
-from prep.shards.reporter import Reporter
+from prep.status.reporter import Reporter
 
 
 class Sampler(list[int]):

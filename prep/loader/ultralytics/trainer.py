@@ -16,7 +16,7 @@ from prep.loader.ultralytics.data import ShardData
 from prep.loader.ultralytics.feed import Feed
 from prep.loader.ultralytics.tasks import for_task
 from prep.loader.ultralytics.validator import TIMEOUT, ShardValidator
-from prep.shards.reporter import Reporter
+from prep.status.reporter import Reporter
 
 _TRAINERS = {"detect": DetectionTrainer, "segment": SegmentationTrainer, "pose": PoseTrainer}
 # Checkpoints carry the report's name as plain text on the model, so they load without prep.

@@ -6,15 +6,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from prep.catalog import Catalog
-from prep.engine import estimate, tasks, window
+from prep.engine import estimate, tasks
 from prep.engine.executor import Executor
-from prep.engine.pulse import Pulse
+from prep.engine.inventory import ShardInventory
+from prep.engine.rolling import follow_trainers
 from prep.engine.schedule import schedule
-from prep.engine.stock import Stock
 from prep.events import Listener
 from prep.job import Job
 from prep.shards.layout import MANIFEST, ShardId
 from prep.shards.manifest import Manifest
+from prep.status.heartbeat_thread import HeartbeatThread
 from prep.store import Store, is_remote
 
 _REASONS = {
@@ -26,7 +27,7 @@ _REASONS = {
 }
 
 
-def fill(
+def write_missing_shards(
     store: Store,
     manifest: Manifest,
     job: Job,
@@ -36,27 +37,31 @@ def fill(
     damaged: Collection[ShardId] | None = None,
 ) -> None:
     """With `damaged`, it is a repair: those shards are replaced, whatever the window says."""
-    stock = Stock(store, manifest, damaged or ())
-    stock.finish_interrupted()
-    missing, (stored, due) = stock.missing_epochs(), stock.samples()
+    inventory = ShardInventory(store, manifest, damaged or ())
+    inventory.finish_interrupted()
+    missing, (stored, due) = inventory.missing_epochs(), inventory.samples()
     rounds: Iterable[set[int]] = [missing]
     if damaged is not None:
         rounds = [{shard.epoch for shard in damaged if shard.split == "train"}]
     elif manifest.ahead is not None:
-        rounds = window.follow(store, manifest, missing, listener)
-        if stock.sizes:  # a trainer may be waiting for nothing but val, which every round makes
+        rounds = follow_trainers(store, manifest, missing, listener)
+        if inventory.sizes:  # a trainer may be waiting for nothing but val, which every round makes
             rounds = itertools.chain([set()], rounds)
-    if stock.evicted and damaged is None:
-        listener.note(f"{len(stock.evicted):,} epochs were evicted; --restore makes them again.")
+    if inventory.evicted and damaged is None:
+        listener.note(
+            f"{len(inventory.evicted):,} epochs were evicted; --restore makes them again."
+        )
     if stored == due:
         list(rounds)  # a window may have something to evict
-        listener.note(f"Nothing to do: {len(stock.sizes):,} shards are there, and none is missing.")
-        stock.remove_drafts()
+        listener.note(
+            f"Nothing to do: {len(inventory.sizes):,} shards are there, and none is missing."
+        )
+        inventory.remove_drafts()
         return
-    if stock.sizes:
-        listener.note(f"Keeping {len(stock.sizes):,} finished shards.")
+    if inventory.sizes:
+        listener.note(f"Keeping {len(inventory.sizes):,} finished shards.")
     dropped: Counter[str] = Counter()
-    with Pulse(store, manifest) as pulse, contextlib.ExitStack() as cleanup:
+    with HeartbeatThread(store, manifest) as heartbeat, contextlib.ExitStack() as cleanup:
         cleanup.callback(tasks.forget_sources)
         cleanup.callback(listener.end)
         estimate.require_room(store, job, manifest, catalog, due - stored)
@@ -65,20 +70,26 @@ def fill(
         listener.begin("Rendering", due, "samples", stored)
         for epochs in rounds:
             pieces = schedule(
-                job, manifest, catalog, epochs, set(stock.sizes), executor.workers, pulse.awaited
+                job,
+                manifest,
+                catalog,
+                epochs,
+                set(inventory.sizes),
+                executor.workers,
+                heartbeat.awaited,
             )
             work = (
                 tasks.Task(store, manifest, job, catalog.roots, pool, shards, damaged is not None)
                 for pool, shards in pieces
             )
             for written in executor.map(tasks.render, work):
-                stock.add(written.sizes)
+                inventory.add(written.sizes)
                 dropped += written.dropped
                 samples = sum(map(manifest.samples_in, written.sizes))
-                pulse.samples += samples
+                heartbeat.samples += samples
                 listener.advance(samples)
     if dropped:
         counts = (f"{dropped[key]:,} {text}" for key, text in _REASONS.items() if dropped[key])
         listener.note(f"Objects dropped from these samples: {', '.join(counts)}.")
     if not is_remote(store.url):  # looks again, as a worker may have been killed in mid-write
-        Stock(store, manifest).remove_drafts()
+        ShardInventory(store, manifest).remove_drafts()

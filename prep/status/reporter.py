@@ -10,7 +10,8 @@ from typing import Any, Self
 from prep.errors import StoreError
 from prep.shards.layout import epoch_index
 from prep.shards.manifest import Manifest
-from prep.shards.signals import BEAT_SECONDS, TrainerReport, write_trainer_report
+from prep.status.records import BEAT_SECONDS
+from prep.status.trainers import TrainerReport, write_trainer_report
 from prep.store import Store
 
 _NOTICEABLE_WAIT = 1.0  # seconds

@@ -17,7 +17,7 @@ from prep.store import Store, is_remote
 
 
 @dataclass(frozen=True)
-class Catalogued:
+class LoadedCatalog:
     catalog: Catalog
     catalog_id: str
     report: dict[str, Any]
@@ -25,9 +25,9 @@ class Catalogued:
     for_reruns: dict[str, bytes] = field(default_factory=dict)  # files that spare the next scan
 
 
-def frozen(
+def load_frozen(
     store: Store, manifest: Manifest, options: sources.SourceOptions, listener: Listener
-) -> Catalogued:
+) -> LoadedCatalog:
     roots = tuple(manifest.sources)
     try:
         found = sources.survey(options, Listener()).roots
@@ -38,13 +38,13 @@ def frozen(
     return _stored(store, manifest, roots)
 
 
-def current(
+def load_current(
     store: Store,
     manifest: Manifest | None,
     survey: sources.Survey,
     executor: Executor,
     listener: Listener,
-) -> Catalogued:
+) -> LoadedCatalog:
     if manifest and store.read_if_present(LAST_SCAN) == _last_scan(survey, manifest.catalog_id):
         with contextlib.suppress(DamagedError, NotFoundError):
             return _stored(store, manifest, survey.roots)
@@ -53,12 +53,12 @@ def current(
     scan = sources.scan(survey, listener, map_tasks=executor.map, memory=memory)
     catalog_id = scan.catalog.digest()
     for_reruns = {SCAN_MEMORY: scan.memory, LAST_SCAN: _last_scan(survey, catalog_id)}
-    return Catalogued(scan.catalog, catalog_id, scan.report, False, for_reruns)
+    return LoadedCatalog(scan.catalog, catalog_id, scan.report, False, for_reruns)
 
 
-def _stored(store: Store, manifest: Manifest, roots: tuple[str, ...]) -> Catalogued:
+def _stored(store: Store, manifest: Manifest, roots: tuple[str, ...]) -> LoadedCatalog:
     catalog = read_catalog(store, manifest, roots)
-    return Catalogued(catalog, manifest.catalog_id, read_report(store, manifest), is_stored=True)
+    return LoadedCatalog(catalog, manifest.catalog_id, read_report(store, manifest), is_stored=True)
 
 
 def _last_scan(survey: sources.Survey, catalog_id: str) -> bytes:

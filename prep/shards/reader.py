@@ -1,49 +1,11 @@
-"""A stored dataset, opened for reading."""
-
-import os
-from typing import Any
+"""Reads stored samples by position or by key, and explains the ones that are absent."""
 
 from prep.errors import NotFoundError, PrepError
 from prep.shards.index import read_index
-from prep.shards.layout import ShardId, Split, parse_sample_key, sample_key
-from prep.shards.manifest import Manifest, read_manifest
+from prep.shards.layout import ShardId, Split, eviction_key, parse_sample_key, sample_key
+from prep.shards.manifest import Manifest
 from prep.shards.sample import Sample
-from prep.shards.signals import eviction_key
-from prep.shards.status import Status, read_status
-from prep.store import Store, open_store
-
-
-class Dataset:
-    """What `prep.open` and `prep.run` return."""
-
-    def __init__(self, store: Store, manifest: Manifest) -> None:
-        self._store = store
-        self.manifest = manifest
-
-    def __repr__(self) -> str:
-        sizes = f"{self.manifest.epochs} epochs of {self.manifest.train_samples} samples"
-        return f"<Dataset {self.url!r}: {sizes}>"
-
-    @property
-    def url(self) -> str:
-        return self._store.url
-
-    def status(self) -> Status:
-        return read_status(self._store, read_manifest(self._store))
-
-    def webdataset(self, epoch: int = 0, *, split: Split = "train", **options: Any) -> Any:
-        """One epoch as a `webdataset.WebDataset`, which is given `options`."""
-        from prep.shards.pipeline import ShardPipeline
-
-        epoch = epoch if split == "train" else 0
-        require_planned(self._store, self.manifest, split, epoch)
-        return ShardPipeline(self.url, self.manifest.epoch_shards(split, epoch), **options)
-
-
-def open_dataset(url: str | os.PathLike[str]) -> Dataset:
-    """Opens the dataset in a folder, in a bucket or behind HTTP."""
-    store = open_store(url)
-    return Dataset(store, read_manifest(store))
+from prep.store import Store
 
 
 def require_planned(store: Store, manifest: Manifest, split: Split, epoch: int) -> None:

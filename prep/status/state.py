@@ -2,21 +2,15 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from prep.shards.layout import Partition, ShardId, Split, parse_shard_file
+from prep.shards.layout import Partition, ShardId, Split
+from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
-from prep.shards.signals import (
-    Failure,
-    Heartbeat,
-    TrainerReport,
-    read_evictions,
-    read_failure,
-    read_heartbeat,
-)
-from prep.store import Entry, Store
+from prep.status.heartbeat import Failure, Heartbeat, read_failure, read_heartbeat
+from prep.store import Store
 
 State = Literal["running", "complete", "failed", "stalled"]
 EpochId = tuple[Split, int]  # val is epoch 0 of its split
@@ -51,23 +45,6 @@ class Tally:
     bytes: int = 0
 
 
-def done_shards(entries: Iterable[Entry]) -> dict[ShardId, int]:
-    """The tar's size, for each shard that has both its tar and its index among `entries`."""
-    sizes, indexed = {}, set()
-    for entry in entries:
-        if parsed := parse_shard_file(entry.key):
-            shard, is_tar = parsed
-            if is_tar:
-                sizes[shard] = entry.size
-            else:
-                indexed.add(shard)
-    return {shard: size for shard, size in sizes.items() if shard in indexed}
-
-
-def list_shard_files(store: Store) -> list[Entry]:
-    return [*store.walk("train"), *store.walk("val")]
-
-
 def read_status(store: Store, manifest: Manifest) -> Status:
     # The heartbeat and the clock come first: a run that ends during the listing then reads as
     # complete, and one that outlasts a long listing as running. Neither reads as stalled.
@@ -75,15 +52,6 @@ def read_status(store: Store, manifest: Manifest) -> Status:
     done = done_shards(list_shard_files(store))
     # Evictions come last: each is recorded before its files go, so none reads as a loss.
     return summarise(manifest, done, heartbeat, failure, now, read_evictions(store))
-
-
-def first_held_epoch(manifest: Manifest, trainer: TrainerReport) -> int | None:
-    """The first stored epoch that a trainer keeps from eviction; None if it keeps none."""
-    if not manifest.evicting or trainer.state == "finished":
-        return None
-    # A training that is longer than the dataset comes back to earlier epochs.
-    one_pass = range(trainer.resumes_at, trainer.epochs)[: manifest.epochs]
-    return min((manifest.stored_epoch(epoch, trainer.epochs) for epoch in one_pass), default=0)
 
 
 def summarise(

@@ -3,17 +3,16 @@
 from collections import Counter
 from collections.abc import Container, Iterable
 
-from prep.engine import window
 from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index
+from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
-from prep.shards.signals import read_evictions
-from prep.shards.status import done_shards, list_shard_files
 from prep.shards.writer import write_epoch_index
+from prep.status.window import evict
 from prep.store import Store
 from prep.store.folder import draft_target
 
 
-class Stock:
+class ShardInventory:
     """The shards that a store holds, kept up to date as more are made."""
 
     def __init__(self, store: Store, manifest: Manifest, damaged: Container[ShardId] = ()) -> None:
@@ -53,7 +52,7 @@ class Stock:
         folders = {key.rpartition("/")[0] for key in self._keys}
         for epoch in self.evicted:
             if epoch_folder("train", epoch) in folders:
-                window.evict(self._store, epoch)
+                evict(self._store, epoch)
 
     def remove_drafts(self) -> None:
         """What killed writers left. A live rival that loses its draft finds the finished file."""

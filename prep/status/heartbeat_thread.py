@@ -7,15 +7,17 @@ from collections import deque
 from types import TracebackType
 
 from prep.errors import PrepError, StoreError
-from prep.shards import signals
 from prep.shards.layout import FAILURE, HEARTBEAT
 from prep.shards.manifest import Manifest
+from prep.status.heartbeat import Failure, Heartbeat, write_failure, write_heartbeat
+from prep.status.records import BEAT_SECONDS, FRESH_SECONDS
+from prep.status.trainers import read_trainer_reports
 from prep.store import Store
 
 _RATE_SECONDS = 60.0
 
 
-class Pulse:
+class HeartbeatThread:
     """Beats while it is entered, and leaves the cause behind if the work fails."""
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
@@ -30,7 +32,7 @@ class Pulse:
         """The latest stored epoch that a trainer is waiting for."""
         return self._awaited
 
-    def __enter__(self) -> "Pulse":
+    def __enter__(self) -> "HeartbeatThread":
         self._beat()
         self._store.delete([FAILURE])
         self._thread.start()
@@ -46,12 +48,12 @@ class Pulse:
         with contextlib.suppress(StoreError):
             if isinstance(error, Exception):
                 cause = str(error) if isinstance(error, PrepError) else repr(error)
-                signals.write_failure(store, signals.Failure(cause=cause))
+                write_failure(store, Failure(cause=cause))
         with contextlib.suppress(StoreError):
             store.delete([HEARTBEAT])
 
     def _keep_beating(self) -> None:
-        while not self._stop.wait(signals.BEAT_SECONDS):
+        while not self._stop.wait(BEAT_SECONDS):
             with contextlib.suppress(StoreError):  # if it lasts, the tasks will say so
                 self._beat()
 
@@ -62,10 +64,10 @@ class Pulse:
             self._history.popleft()
         then, before = self._history[0]
         rate = (self.samples - before) / max(now - then, 1e-3)
-        signals.write_heartbeat(self._store, signals.Heartbeat(samples_per_second=rate))
+        write_heartbeat(self._store, Heartbeat(samples_per_second=rate))
         awaited = [
             self._manifest.stored_epoch(report.epoch, report.epochs)
-            for report in signals.read_trainer_reports(self._store)
-            if report.state == "waiting" and time.time() - report.time < signals.FRESH_SECONDS
+            for report in read_trainer_reports(self._store)
+            if report.state == "waiting" and time.time() - report.time < FRESH_SECONDS
         ]
         self._awaited = max(awaited, default=None)

@@ -1,0 +1,43 @@
+"""A stored dataset, opened for reading."""
+
+import os
+from typing import Any
+
+from prep.shards.layout import Split
+from prep.shards.manifest import Manifest, read_manifest
+from prep.shards.reader import require_planned
+from prep.status.state import Status, read_status
+from prep.store import Store, open_store
+
+
+class Dataset:
+    """What `prep.open` and `prep.run` return."""
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._store = store
+        self.manifest = manifest
+
+    def __repr__(self) -> str:
+        sizes = f"{self.manifest.epochs} epochs of {self.manifest.train_samples} samples"
+        return f"<Dataset {self.url!r}: {sizes}>"
+
+    @property
+    def url(self) -> str:
+        return self._store.url
+
+    def status(self) -> Status:
+        return read_status(self._store, read_manifest(self._store))
+
+    def webdataset(self, epoch: int = 0, *, split: Split = "train", **options: Any) -> Any:
+        """One epoch as a `webdataset.WebDataset`, which is given `options`."""
+        from prep.shards.pipeline import ShardPipeline
+
+        epoch = epoch if split == "train" else 0
+        require_planned(self._store, self.manifest, split, epoch)
+        return ShardPipeline(self.url, self.manifest.epoch_shards(split, epoch), **options)
+
+
+def open_dataset(url: str | os.PathLike[str]) -> Dataset:
+    """Opens the dataset in a folder, in a bucket or behind HTTP."""
+    store = open_store(url)
+    return Dataset(store, read_manifest(store))

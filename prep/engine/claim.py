@@ -1,0 +1,123 @@
+"""Takes over the output for a job: creates, extends, refuses or overwrites what is there."""
+
+import time
+from dataclasses import replace
+
+from prep.engine import differences
+from prep.engine.catalogs import LoadedCatalog
+from prep.engine.removal import own_files, remove_dataset
+from prep.errors import DamagedError, NotFoundError, PrepError
+from prep.job import Job
+from prep.shards import layout
+from prep.shards.index import read_index
+from prep.shards.listing import done_shards, list_shard_files, read_evictions
+from prep.shards.manifest import Manifest, read_manifest
+from prep.shards.stored_catalog import read_catalog, write_catalog
+from prep.status.heartbeat import read_heartbeat
+from prep.store import Store
+
+_START_AFRESH = "add --overwrite to start afresh, or choose another --out."
+
+
+def stored_manifest(store: Store) -> Manifest | None:
+    """None where there is none, or where prep's own is damaged and a run can write it again."""
+    try:
+        return read_manifest(store, checked=True)
+    except NotFoundError:
+        return None
+    except DamagedError:
+        if own_files(store, "catalog"):
+            return None
+        raise
+
+
+def claim_output(
+    store: Store, wanted: Manifest, loaded: LoadedCatalog, *, overwrite: bool
+) -> Manifest:
+    """The manifest to work to. Nothing stored is touched unless the job may go ahead."""
+    _require_no_foreign_shards(store)
+    if overwrite:
+        remove_dataset(store)
+    stored = stored_manifest(store)
+    if stored is None:
+        _require_no_other_shards(store, wanted)
+    else:
+        wanted = _continuing(store, stored, wanted, loaded)
+    if stored is None or not loaded.is_stored:
+        write_catalog(store, loaded.catalog, loaded.catalog_id, loaded.report)
+    if stored is None and not store.create(layout.MANIFEST, wanted.to_bytes()):
+        if rival := stored_manifest(store):
+            wanted = _continuing(store, rival, wanted, loaded)
+        store.write(layout.MANIFEST, wanted.to_bytes())
+    elif stored is not None and wanted != stored:
+        store.write(layout.MANIFEST, wanted.to_bytes())
+    for key, data in loaded.for_reruns.items():
+        store.write(key, data)
+    return wanted
+
+
+def manifest_to_claim(store: Store, wanted: Manifest, loaded: LoadedCatalog) -> Manifest:
+    """What `claim_output` would settle on, or its refusal, with nothing written."""
+    stored = stored_manifest(store)
+    return _continuing(store, stored, wanted, loaded) if stored else wanted
+
+
+def _continuing(
+    store: Store, stored: Manifest, wanted: Manifest, scanned: LoadedCatalog
+) -> Manifest:
+    if stored.mosaic_until is not None and wanted.epochs > stored.epochs:
+        raise PrepError(
+            f"{store.url} cannot be extended: with close_mosaic, its {stored.epochs} epochs end "
+            f"without mosaic from epoch {stored.mosaic_until}, and those would no longer be last.",
+            f"Keep --epochs {stored.epochs}, {_START_AFRESH}",
+        )
+    if changes := differences.in_settings(Job.stored_in(stored), Job.stored_in(wanted)):
+        raise PrepError(
+            f"{store.url} was made with other settings: {'; '.join(changes)}.",
+            f"Use the same ones, {_START_AFRESH}",
+        )
+    if stored.catalog_id != wanted.catalog_id:
+        changes = differences.in_source(read_catalog(store, stored), scanned.catalog)
+        raise PrepError(
+            f"The source has changed since {store.url} was made: {'; '.join(changes)}.",
+            f"Add --frozen to go on with the stored labels, {_START_AFRESH}",
+        )
+    epochs = _epochs_to_plan(store, stored, wanted.epochs)
+    return replace(
+        stored, sources=wanted.sources, epochs=epochs, ahead=wanted.ahead, evicting=wanted.evicting
+    )
+
+
+def _epochs_to_plan(store: Store, stored: Manifest, asked: int) -> int:
+    """Asking for fewer drops only planned epochs that nobody has begun."""
+    if asked >= stored.epochs:
+        return asked
+    heartbeat = read_heartbeat(store)
+    if stored.mosaic_until is not None or (heartbeat and heartbeat.is_fresh(time.time())):
+        return stored.epochs
+    begun = (shard.epoch + 1 for shard in done_shards(store.walk("train")) if stored.plans(shard))
+    return max(asked, max(begun, default=0), max(read_evictions(store), default=0) + 1)
+
+
+def _require_no_other_shards(store: Store, wanted: Manifest) -> None:
+    """Shards that have lost their manifest are kept only if they are this very dataset's."""
+    if shard := min(done_shards(list_shard_files(store)), default=None):
+        try:
+            read_index(store, wanted, shard)
+        except DamagedError as error:
+            raise PrepError(
+                f"{store.url} holds shards of another dataset, and no sound manifest.",
+                f"Use the settings that made them, {_START_AFRESH}",
+            ) from error
+
+
+def _require_no_foreign_shards(store: Store) -> None:
+    """Other tools also write `val/shard-00000.tar`, and their files are not prep's to replace."""
+    if store.stat(layout.MANIFEST) or own_files(store, "catalog"):
+        return
+    keys = own_files(store, "train", "val")
+    if keys and not done_shards(list_shard_files(store)):
+        raise PrepError(
+            f"{store.url} holds {min(keys)}, which prep did not write.",
+            "Choose another --out, or move those files away.",
+        )

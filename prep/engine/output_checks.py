@@ -1,0 +1,38 @@
+"""Checks that an output can be written, and lies outside the source."""
+
+import os
+
+from prep.errors import PrepError
+from prep.sources import Survey
+from prep.store import Store, is_remote
+
+
+def require_outside(store: Store, survey: Survey) -> None:
+    """A folder of its own beside the source's images is fine, but not the source's own folders."""
+    fix = "prep never writes into a source: give an --out elsewhere."
+    if _comparable(store.url) in map(_comparable, survey.roots):
+        raise PrepError(f"The output, {store.url}, is the source's own folder.", fix)
+    places = {url: _comparable(url) for url in map(store.locate, ("", "train", "val"))}
+    for folder in survey.folders:
+        top = _comparable(folder)
+        for url, place in places.items():
+            if place.startswith(top):
+                raise PrepError(f"The output, {url}, is inside the source folder {folder}.", fix)
+
+
+def require_writable(store: Store) -> None:
+    if is_remote(store.url):
+        store.children("status")  # a missing bucket looks like a missing file until it is listed
+        return
+    nearest = store.url
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
+        raise PrepError(
+            f"Cannot write {store.url}: {nearest} is not a folder that can be written to.",
+            "Choose another --out.",
+        )
+
+
+def _comparable(url: str) -> str:
+    return f"{url.rstrip('/')}/" if is_remote(url) else os.path.join(os.path.realpath(url), "")

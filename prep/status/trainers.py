@@ -1,0 +1,59 @@
+"""Trainers' reports: one file for each training, which says where it is."""
+
+import re
+import time
+from dataclasses import dataclass, field
+from typing import Literal
+
+import orjson
+
+from prep.shards.index import checksum
+from prep.shards.layout import TRAINERS
+from prep.status.records import SILENT_SECONDS, parse_record
+from prep.store import Store
+
+TrainerState = Literal["training", "waiting", "stopped", "finished"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerReport:
+    name: str  # the same after a resume
+    state: str  # a `TrainerState`; "waiting" asks the run for this epoch's shards first
+    epoch: int
+    epochs: int  # in the whole training
+    samples: int  # consumed in this epoch, by all ranks
+    world_size: int
+    samples_per_second: float
+    waiting_share: float  # of its time, spent waiting for data: 0 to 1
+    checkpoint_epoch: int | None = None  # the epoch that a resume would go on in
+    time: float = field(default_factory=time.time)
+
+    @property
+    def resumes_at(self) -> int:
+        """The earliest epoch that it could still read."""
+        return max(min(self.checkpoint_epoch or 0, self.epoch), 0)
+
+    def is_silent(self, now: float) -> bool:
+        """Whether it has neither finished nor been heard from lately."""
+        return self.state != "finished" and now - self.time > SILENT_SECONDS
+
+
+def trainer_key(name: str) -> str:
+    """A name is the user's text, so the key keeps only its plain letters, and a hash of it."""
+    plain = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:48]
+    return f"{TRAINERS}/{plain}-{checksum(name.encode())[:8]}.json"
+
+
+def write_trainer_report(store: Store, report: TrainerReport) -> None:
+    store.write(trainer_key(report.name), orjson.dumps(report))
+
+
+def read_trainer_files(store: Store) -> dict[str, TrainerReport | None]:
+    """By key, with None for a damaged one."""
+    keys = sorted(entry.key for entry in store.walk(TRAINERS) if entry.key.endswith(".json"))
+    files = ((key, store.read_if_present(key)) for key in keys)
+    return {key: parse_record(TrainerReport, data) for key, data in files if data is not None}
+
+
+def read_trainer_reports(store: Store) -> list[TrainerReport]:
+    return [report for report in read_trainer_files(store).values() if report]
