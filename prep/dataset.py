@@ -11,7 +11,7 @@ from prep.store import Store, open_store
 
 
 class Dataset:
-    """What `prep.open` and `prep.run` return."""
+    """A stored dataset, as `prep.open` and `prep.run` return it."""
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store = store

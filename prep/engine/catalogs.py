@@ -18,6 +18,8 @@ from prep.store import Store, is_remote
 
 @dataclass(frozen=True)
 class LoadedCatalog:
+    """A run's catalog and its report, read from the dataset or newly scanned."""
+
     catalog: Catalog
     catalog_id: str
     report: dict[str, Any]
@@ -28,6 +30,7 @@ class LoadedCatalog:
 def load_frozen(
     store: Store, manifest: Manifest, options: sources.SourceOptions, listener: Listener
 ) -> LoadedCatalog:
+    """Loads the stored catalog for `--frozen`, and finds where its images now lie."""
     roots = tuple(manifest.sources)
     try:
         found = sources.survey(options, Listener()).roots
@@ -45,6 +48,7 @@ def load_current(
     executor: Executor,
     listener: Listener,
 ) -> LoadedCatalog:
+    """Loads the stored catalog if the source is unchanged, and scans the source otherwise."""
     if manifest and store.read_if_present(LAST_SCAN) == _last_scan(survey, manifest.catalog_id):
         with contextlib.suppress(DamagedError, NotFoundError):
             return _stored(store, manifest, survey.roots)

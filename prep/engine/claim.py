@@ -20,7 +20,10 @@ _START_AFRESH = "add --overwrite to start afresh, or choose another --out."
 
 
 def stored_manifest(store: Store) -> Manifest | None:
-    """None where there is none, or where prep's own is damaged and a run can write it again."""
+    """Reads the output's manifest, with its checksum verified.
+
+    Returns None if there is none, or if prep's own is damaged and a run can write it again.
+    """
     try:
         return read_manifest(store, checked=True)
     except NotFoundError:
@@ -34,7 +37,10 @@ def stored_manifest(store: Store) -> Manifest | None:
 def claim_output(
     store: Store, wanted: Manifest, loaded: LoadedCatalog, *, overwrite: bool
 ) -> Manifest:
-    """The manifest to work to. Nothing stored is touched unless the job may go ahead."""
+    """Makes the output this job's, and returns the manifest to work to.
+
+    Nothing stored is touched unless the job may go ahead.
+    """
     _require_no_foreign_shards(store)
     if overwrite:
         remove_dataset(store)
@@ -57,7 +63,7 @@ def claim_output(
 
 
 def manifest_to_claim(store: Store, wanted: Manifest, loaded: LoadedCatalog) -> Manifest:
-    """What `claim_output` would settle on, or its refusal, with nothing written."""
+    """Returns what `claim_output` would, or raises what it would, and writes nothing."""
     stored = stored_manifest(store)
     return _continuing(store, stored, wanted, loaded) if stored else wanted
 
@@ -65,6 +71,7 @@ def manifest_to_claim(store: Store, wanted: Manifest, loaded: LoadedCatalog) -> 
 def _continuing(
     store: Store, stored: Manifest, wanted: Manifest, scanned: LoadedCatalog
 ) -> Manifest:
+    """Returns the manifest that continues the stored dataset, or raises if it is another one."""
     if stored.mosaic_until is not None and wanted.epochs > stored.epochs:
         raise PrepError(
             f"{store.url} cannot be extended: with close_mosaic, its {stored.epochs} epochs end "
@@ -89,7 +96,7 @@ def _continuing(
 
 
 def _epochs_to_plan(store: Store, stored: Manifest, asked: int) -> int:
-    """Asking for fewer drops only planned epochs that nobody has begun."""
+    """Returns how many epochs to plan. Asking for fewer drops only those that nobody has begun."""
     if asked >= stored.epochs:
         return asked
     heartbeat = read_heartbeat(store)
@@ -100,7 +107,7 @@ def _epochs_to_plan(store: Store, stored: Manifest, asked: int) -> int:
 
 
 def _require_no_other_shards(store: Store, wanted: Manifest) -> None:
-    """Shards that have lost their manifest are kept only if they are this very dataset's."""
+    """Refuses shards that have lost their manifest, unless they are this very dataset's."""
     if shard := min(done_shards(list_shard_files(store)), default=None):
         try:
             read_index(store, wanted, shard)
@@ -112,7 +119,7 @@ def _require_no_other_shards(store: Store, wanted: Manifest) -> None:
 
 
 def _require_no_foreign_shards(store: Store) -> None:
-    """Other tools also write `val/shard-00000.tar`, and their files are not prep's to replace."""
+    """Refuses an output with another tool's shards: others also write `val/shard-00000.tar`."""
     if store.stat(layout.MANIFEST) or own_files(store, "catalog"):
         return
     keys = own_files(store, "train", "val")

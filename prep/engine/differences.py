@@ -10,6 +10,7 @@ _EXAMPLES = 3
 
 
 def in_settings(stored: Job, wanted: Job) -> list[str]:
+    """Describes each setting that differs."""
     old, new = stored.description(), wanted.description()
     if old["recipe"] != new["recipe"]:
         return [f"recipe was {old['recipe']} and is now {new['recipe']}"]
@@ -23,6 +24,7 @@ def in_settings(stored: Job, wanted: Job) -> list[str]:
 
 
 def in_source(stored: Catalog, scanned: Catalog) -> list[str]:
+    """Describes how the images and labels differ, with a few examples of each kind."""
     found = [
         _change(name, getattr(stored, name), getattr(scanned, name))
         for name in ("names", "kpt_shape", "flip_idx", "category_ids")
@@ -60,7 +62,7 @@ def _in_split(old: ImageTable, new: ImageTable) -> Iterator[tuple[str, list[str]
 
 
 def _differing_rows(old: ImageTable, new: ImageTable, rows: range) -> Iterator[int]:
-    """Halves the search, since a large source usually has only a few edits."""
+    """Finds the rows that differ by bisection, since a large source usually has few edits."""
     if rows and old.take(rows).digest() != new.take(rows).digest():
         if len(rows) == 1:
             yield rows[0]

@@ -1,4 +1,4 @@
-"""What a run will cost, measured on a few samples; and whether that fits its disk."""
+"""Estimates a run's size and time from a few samples, and checks that it fits the disk."""
 
 import os
 import shutil
@@ -29,6 +29,7 @@ class Cost:
 def forecast(
     store: Store, job: Job, manifest: Manifest, catalog: Catalog, samples: int, workers: int
 ) -> str:
+    """Words the size and time that making `samples` will take, for `--dry-run`."""
     if not samples:
         return f"Nothing would be made: {store.url} lacks no shard."
     cost = _cost(job, manifest, catalog, samples)
@@ -50,6 +51,7 @@ def forecast(
 def require_room(
     store: Store, job: Job, manifest: Manifest, catalog: Catalog, samples: int, reclaimed: int = 0
 ) -> None:
+    """Refuses a run that will not fit its disk, once `reclaimed` bytes are deleted."""
     if is_remote(store.url):
         return
     free = _free_bytes(store) + reclaimed
@@ -81,7 +83,7 @@ def _cost_at_once(manifest: Manifest, samples: int, cost: Cost) -> float:
 
 
 def _cost(job: Job, manifest: Manifest, catalog: Catalog, samples: int) -> Cost:
-    """Val is made early, so it counts only while all else is still to make."""
+    """Estimates the cost of `samples`. Val is made early, so it counts only if all is to make."""
     val = manifest.val_samples * (samples == manifest.total_samples)
     with one_thread():
         parts = [(samples - val, _train_sample(job, manifest, catalog))]

@@ -1,4 +1,4 @@
-"""Where tasks run. The tasks themselves know nothing of it."""
+"""The interface for running tasks, on Ray or in this process."""
 
 import contextlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,12 +13,12 @@ R = TypeVar("R")
 
 class Executor(Protocol):
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """Results in any order. Items are taken only as there is room for them."""
+        """Yields `function(item)` in any order, taking items only as there is room for them."""
 
     def workers(self) -> int: ...
 
     def require_shared(self, paths: Sequence[str]) -> None:
-        """Stops unless every worker sees these paths of this machine."""
+        """Raises unless every worker sees these paths of this machine."""
 
 
 class _InProcess:
@@ -36,7 +36,10 @@ class _InProcess:
 def open_executor(
     workers: int | None, ray_address: str | None, listener: Listener
 ) -> Iterator[Executor]:
-    """Ray starts with the first task, so a run with nothing to do never waits for it."""
+    """Opens the executor that the flags ask for.
+
+    Ray starts with the first task, so a run with nothing to do never waits for it.
+    """
     if workers == 0:
         if ray_address:
             raise PrepError(

@@ -1,4 +1,4 @@
-"""What a store holds of a dataset, as the run that fills it sees it."""
+"""Keeps track of which of a dataset's shards are stored while a run writes the rest."""
 
 from collections import Counter
 from collections.abc import Container, Iterable
@@ -32,7 +32,7 @@ class ShardInventory:
         return {epoch for epoch in epochs if not self.is_whole("train", epoch)}
 
     def samples(self) -> tuple[int, int]:
-        """How many are stored, and how many are due: all that are planned and not evicted."""
+        """Counts the samples that are stored, and those that are due: planned and not evicted."""
         manifest = self._manifest
         due = (manifest.epochs - len(self.evicted)) * manifest.train_samples + manifest.val_samples
         return sum(map(manifest.samples_in, self.sizes)), due
@@ -41,6 +41,7 @@ class ShardInventory:
         return self._in_epoch[split, epoch] == self._manifest.partition(split).shards
 
     def add(self, sizes: dict[ShardId, int]) -> None:
+        """Records newly stored shards, and writes the index of each epoch that they complete."""
         self.sizes |= sizes
         epochs = [(shard.split, shard.epoch) for shard in sizes]
         self._in_epoch.update(epochs)
@@ -55,7 +56,7 @@ class ShardInventory:
                 evict(self._store, epoch)
 
     def remove_drafts(self) -> None:
-        """What killed writers left. A live rival that loses its draft finds the finished file."""
+        """Deletes the temporary files of killed writers, where the finished file now exists."""
         store = self._store
         store.delete(k for k in self._keys if (target := draft_target(k)) and store.stat(target))
 

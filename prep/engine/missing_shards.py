@@ -36,7 +36,10 @@ def write_missing_shards(
     listener: Listener,
     damaged: Collection[ShardId] | None = None,
 ) -> None:
-    """With `damaged`, it is a repair: those shards are replaced, whatever the window says."""
+    """Renders and stores the planned shards that the store lacks.
+
+    With `damaged`, it is a repair: those shards are replaced, whatever the rolling window says.
+    """
     inventory = ShardInventory(store, manifest, damaged or ())
     inventory.finish_interrupted()
     missing, (stored, due) = inventory.missing_epochs(), inventory.samples()

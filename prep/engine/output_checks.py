@@ -8,7 +8,7 @@ from prep.store import Store, is_remote
 
 
 def require_outside(store: Store, survey: Survey) -> None:
-    """A folder of its own beside the source's images is fine, but not the source's own folders."""
+    """Refuses an output in the source's own folders. One beside its images is fine."""
     fix = "prep never writes into a source: give an --out elsewhere."
     if _comparable(store.url) in map(_comparable, survey.roots):
         raise PrepError(f"The output, {store.url}, is the source's own folder.", fix)
@@ -21,6 +21,7 @@ def require_outside(store: Store, survey: Survey) -> None:
 
 
 def require_writable(store: Store) -> None:
+    """Refuses a missing bucket, or a folder that cannot be created or written."""
     if is_remote(store.url):
         store.children("status")  # a missing bucket looks like a missing file until it is listed
         return

@@ -22,7 +22,7 @@ _NO_MORE: Any = object()
 
 
 def _call(function: Callable[[T], R], item: T) -> R | PrepError:
-    """Hands the user's errors back as values, so that they arrive as they were raised."""
+    """Runs a task, returning a `PrepError` as a value so that it arrives as it was raised."""
     try:
         return function(item)
     except PrepError as error:
@@ -61,7 +61,7 @@ class RayExecutor:
         return int(self._resources.get(name, 0))
 
     def _max_in_flight(self) -> int:
-        """With every CPU ours, a queue hides latency and tells an autoscaler to grow."""
+        """How many tasks to submit at once. A queue hides latency and makes an autoscaler grow."""
         workers = self.workers()
         return 2 * workers if workers >= self._resource("CPU") else workers
 

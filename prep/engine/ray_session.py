@@ -74,7 +74,10 @@ def _starting(stack: contextlib.ExitStack, cpus: int | None) -> dict[str, Any]:
 
 
 def _joining(address: str) -> dict[str, Any]:
-    """Ray itself would retry a wrong address for minutes, printing as it goes."""
+    """Checks that a head answers, and returns `ray.init`'s options for joining it.
+
+    Ray itself would retry a wrong address for minutes, printing as it goes.
+    """
     host, _, port = address.rpartition("://")[2].rpartition(":")
     if address == "auto":
         return {"address": address}

@@ -21,7 +21,7 @@ def repair(
     workers: int | None,
     ray_address: str | None,
 ) -> None:
-    """A damaged shard stays in place until its replacement is ready."""
+    """Mends what `verify` found. A damaged shard stays in place until its replacement is ready."""
     job, catalog = Job.stored_in(manifest), read_catalog(store, manifest)
     store.delete(fault.epoch_index for fault in faults if fault.epoch_index)
     damaged = {fault.shard for fault in faults if fault.shard}

@@ -18,7 +18,7 @@ def schedule(
     workers: Callable[[], int],
     awaited_epoch: Callable[[], int | None],
 ) -> Iterator[tuple[ImageTable, tuple[ShardId, ...]]]:
-    """Pools with their missing shards of `epochs` and of val, worked out as they are asked for."""
+    """Lazily yields each task's pool and shards: all that is missing of `epochs` and of val."""
     val = [shard for shard in manifest.epoch_shards("val") if shard not in done]
     partition = manifest.partition("train")
     for first in range(0, manifest.epochs, EPOCHS_PER_DEAL):
@@ -46,7 +46,11 @@ def schedule(
 def _next_piece(
     missing: dict[int, list[int]], workers: int, awaited: int | None
 ) -> tuple[int, list[int]]:
-    """A pool's epochs go together, so that it is decoded once, unless someone would wait."""
+    """Picks the next task's shard number and epochs.
+
+    A pool's epochs go together, so that it is decoded once, unless a worker or a trainer would
+    wait.
+    """
     if awaited is not None:
         for number, epochs in missing.items():
             if epochs[0] <= awaited:

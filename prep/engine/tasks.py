@@ -1,4 +1,4 @@
-"""A task: one pool, rendered for a few epochs."""
+"""The work of one task: rendering a pool's shards for a few epochs, and storing them."""
 
 import contextlib
 import threading
@@ -46,7 +46,10 @@ class TaskResult:
 
 
 def render(task: Task) -> TaskResult:
-    """Each shard is stored while the next is painted, unless two would take too much memory."""
+    """Renders and stores a task's shards.
+
+    Each is stored while the next is painted, unless two would take too much memory.
+    """
     stored: list[Future[ShardIndex]] = []
     with one_thread():
         for shard, tar, index in _built_shards(task):
@@ -83,7 +86,7 @@ def _built_shards(task: Task) -> Iterator[tuple[ShardId, bytes, ShardIndex]]:
 
 
 def _in_background(work: Callable[[], ShardIndex]) -> Future[ShardIndex]:
-    """On a daemon thread, unlike an executor's, so that Ctrl-C never waits for a store."""
+    """Starts `work` on a daemon thread, unlike a pool's, so that Ctrl-C never waits for a store."""
     future: Future[ShardIndex] = Future()
 
     def work_and_report() -> None:
@@ -97,7 +100,7 @@ def _in_background(work: Callable[[], ShardIndex]) -> Future[ShardIndex]:
 
 
 def forget_sources() -> None:
-    """Frees what tasks run in this process have kept."""
+    """Frees the decoded images that tasks in this process have cached."""
     global _cache
     _cache = None
 
@@ -113,7 +116,7 @@ def one_thread() -> Iterator[None]:
 
 
 def _store(task: Task, shard: ShardId, tar: bytes, index: ShardIndex) -> ShardIndex:
-    """Looks, at the last moment before the write, that the output is still this dataset."""
+    """Stores a shard, after checking that no other run has overwritten the output."""
     try:
         stored = read_manifest(task.store)
     except NotFoundError as error:

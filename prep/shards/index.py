@@ -58,7 +58,7 @@ class ShardIndex:
 
 
 def read_index(store: Store, manifest: Manifest, shard: ShardId) -> ShardIndex:
-    """Raises `NotFoundError` until the shard is done."""
+    """Reads and checks a shard's index. Raises `NotFoundError` until the shard is done."""
     return parse_index(store.read(shard.index), manifest, shard, store.locate(shard.index))
 
 

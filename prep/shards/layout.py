@@ -80,7 +80,7 @@ def sample_key(split: Split, epoch: int, position: int) -> str:
 
 
 def parse_sample_key(key: str) -> tuple[Split, int, int] | None:
-    """Split, epoch and position."""
+    """Returns the split, epoch and position that a sample's key names, or None."""
     match = _SAMPLE_KEY.fullmatch(key)
     return match and ("train" if match[1] else "val", int(match[1] or 0), int(match[2]))
 

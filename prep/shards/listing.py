@@ -12,7 +12,7 @@ def list_shard_files(store: Store) -> list[Entry]:
 
 
 def done_shards(entries: Iterable[Entry]) -> dict[ShardId, int]:
-    """The tar's size, for each shard that has both its tar and its index among `entries`."""
+    """Returns the tar size of each shard that has both its tar and its index among `entries`."""
     sizes, indexed = {}, set()
     for entry in entries:
         if parsed := parse_shard_file(entry.key):
@@ -25,6 +25,6 @@ def done_shards(entries: Iterable[Entry]) -> dict[ShardId, int]:
 
 
 def read_evictions(store: Store) -> set[int]:
-    """The stored epochs that a rolling window has deleted."""
+    """Lists the stored epochs that a rolling window has deleted."""
     matches = (re.search(r"/epoch-([0-9]{4,9})\.json$", entry.key) for entry in store.walk(EVICTED))
     return {int(match[1]) for match in matches if match}

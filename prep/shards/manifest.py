@@ -93,7 +93,7 @@ def _checksum(body: dict[str, Any]) -> str:
 
 
 def read_manifest(store: Store, *, checked: bool = False) -> Manifest:
-    """Whoever would write shards by it, or vouch for it, asks for its checksum to be `checked`."""
+    """Reads manifest.json. Pass `checked=True` to verify its checksum before writing shards."""
     try:
         data = store.read(MANIFEST)
     except NotFoundError as error:

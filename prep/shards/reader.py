@@ -9,6 +9,7 @@ from prep.store import Store
 
 
 def require_planned(store: Store, manifest: Manifest, split: Split, epoch: int) -> None:
+    """Raises unless the dataset plans this split and epoch."""
     if split not in ("train", "val"):
         raise PrepError(f"There is no split {split!r}.", "Choose 'train' or 'val'.")
     if split == "val" and not manifest.val_samples:
@@ -23,6 +24,7 @@ def require_planned(store: Store, manifest: Manifest, split: Split, epoch: int) 
 
 
 def not_there_yet(store: Store, shard: ShardId) -> NotFoundError:
+    """Returns the error for an absent shard: evicted, or still to be written."""
     if shard.split == "train" and store.stat(eviction_key(shard.epoch)):
         return NotFoundError(
             f"Epoch {shard.epoch} of {store.url} was evicted.",
@@ -57,7 +59,7 @@ def read_samples(
 
 
 def locate_sample(manifest: Manifest, key: str) -> tuple[Split, int, int]:
-    """Split, epoch and position."""
+    """Returns the split, epoch and position of a sample that the dataset plans."""
     if parsed := parse_sample_key(key):
         split, epoch, position = parsed
         if epoch < manifest.epochs and position < manifest.partition(split).samples:

@@ -28,7 +28,7 @@ class Fault:
 def verify(
     store: Store, manifest: Manifest, listener: Listener
 ) -> tuple[list[ShardId], list[Fault]]:
-    """The shards that were due, and what is wrong."""
+    """Checks every file, and returns the shards that were due and the faults found."""
     faults = []
     for read in (read_catalog, read_report):
         try:
@@ -56,7 +56,7 @@ def verify(
 
 
 def _due_shards(store: Store, manifest: Manifest, done: Iterable[ShardId]) -> list[ShardId]:
-    """All that are planned, but for epochs that a rolling window has evicted or not reached."""
+    """Lists the planned shards, but for epochs that a window has evicted or not reached."""
     epochs = set(range(manifest.epochs))
     if manifest.ahead is not None:
         epochs &= {shard.epoch for shard in done if shard.split == "train"}

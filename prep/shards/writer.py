@@ -28,7 +28,7 @@ def write_shard(
 def build_shard(
     dataset_id: str, samples: Iterable[Sample], dropped: Mapping[str, int]
 ) -> tuple[bytes, ShardIndex]:
-    """`dropped` is read after the last sample, so it may fill while they are made."""
+    """Builds a tar and its index in memory. `dropped` may fill while the samples are made."""
     archive = io.BytesIO()
     entries = []
     for sample in samples:
@@ -65,7 +65,7 @@ def store_shard(
 
 
 def _index_of_twin(theirs: bytes, ours: bytes, index: ShardIndex) -> ShardIndex | None:
-    """The index of a tar of the same samples from other codecs; None for any other bytes."""
+    """Indexes `theirs` if it holds the same samples from other codecs; None otherwise."""
     their_view, our_view = memoryview(theirs), memoryview(ours)
     entries, offset, sizes_differ = [], 0, False
     for entry in index.samples:

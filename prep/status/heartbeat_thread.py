@@ -1,4 +1,4 @@
-"""A running job's heartbeat, and its ear for trainers that are waiting."""
+"""Keeps a running job's heartbeat fresh."""
 
 import contextlib
 import threading
@@ -18,7 +18,10 @@ _RATE_SECONDS = 60.0
 
 
 class HeartbeatThread:
-    """Beats while it is entered, and leaves the cause behind if the work fails."""
+    """Background thread that writes the heartbeat and notes which epoch trainers wait for.
+
+    It runs while it is entered, and stores the cause if the work inside fails.
+    """
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store, self._manifest = store, manifest

@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 
 def parse_record(kind: type[T], data: bytes | None) -> T | None:
+    """Parses a status file into the dataclass `kind`; None if it is absent or damaged."""
     try:
         body = orjson.loads(data or b"")
         types = {name: int | float if t is float else t for name, t in get_type_hints(kind).items()}

@@ -1,4 +1,4 @@
-"""Tells a dataset's `status/` where a training is, from a thread, so that no step waits."""
+"""Writes a training's report from a thread, so that no step waits for the store."""
 
 import contextlib
 import threading
@@ -63,7 +63,7 @@ class Reporter:
             self.saved(*resumed_at)
 
     def start(self) -> None:
-        """Returns once the first report is stored. A rolling window insists on that."""
+        """Stores the first report and starts the thread. A rolling window insists on the report."""
         store = self._store
         if store is None:
             return
@@ -82,7 +82,7 @@ class Reporter:
         self._thread.start()
 
     def stop(self, *, finished: bool) -> None:
-        """A training that has not finished goes on holding the epochs that a resume needs."""
+        """Sends the last report. An unfinished training keeps the epochs that a resume needs."""
         thread, self._thread, self._has_ended = self._thread, None, True
         if thread:
             self._news.set()
@@ -97,18 +97,19 @@ class Reporter:
         self.stop(finished=failure is None)
 
     def moved(self, epoch: int, samples: int) -> None:
-        """All ranks together have consumed `samples` of `epoch`."""
+        """Records that all ranks together have consumed `samples` of `epoch`."""
         if epoch >= self._report.epochs:  # a finished training stays at its last epoch's end
             epoch, samples = self._report.epochs - 1, self._manifest.train_samples
         self._change(epoch=epoch, samples=samples)
 
     def paced(self, samples_per_second: float, waiting_share: float) -> None:
+        """Records the training's speed, and the share of its time spent waiting for data."""
         self._change(
             samples_per_second=float(samples_per_second), waiting_share=float(waiting_share)
         )
 
     def saved(self, epoch: int, samples: int = 0) -> None:
-        """A stored checkpoint goes on from here: after the whole of epoch 3, that is epoch 4."""
+        """Records where a stored checkpoint resumes: after the whole of epoch 3, at epoch 4."""
         self.moved(epoch, samples)
         if epoch != self._report.checkpoint_epoch:
             self._change(checkpoint_epoch=epoch)
@@ -148,7 +149,7 @@ class Reporter:
             pause = BEAT_SECONDS if insist else _SECONDS_AFTER_REFUSAL
 
     def _send(self, state: str) -> bool:
-        """A lost report is harmless: the one before it holds at least the same epochs."""
+        """Tries once to store the report. If it is lost, the one before holds the same epochs."""
         assert self._store is not None
         try:
             report = replace(self._report, state=state, time=time.time())

@@ -18,7 +18,7 @@ EpochId = tuple[Split, int]  # val is epoch 0 of its split
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
-    """What is done is in the store now. A dataset is complete once all is done or evicted."""
+    """A dataset's state and progress. It is complete once every shard is stored or evicted."""
 
     state: State
     cause: str | None  # why it failed
@@ -38,7 +38,7 @@ class Status:
 
 @dataclass(frozen=True, slots=True)
 class Tally:
-    """What is done in one epoch."""
+    """The shards, samples and bytes that are stored of one epoch."""
 
     shards: int = 0
     samples: int = 0
@@ -71,7 +71,7 @@ def summarise(
 
 
 def tally(partition: Partition, sizes: Mapping[int, int]) -> Tally:
-    """`sizes` holds the tar size of each planned shard that is done, by its number."""
+    """Counts an epoch, given the tar size of each of its stored shards by number."""
     samples = sum(len(partition.positions(number)) for number in sizes)
     return Tally(len(sizes), samples, sum(sizes.values()))
 
@@ -84,7 +84,7 @@ def summarise_epochs(
     now: float,
     evicted: Collection[int],
 ) -> Status:
-    """For a watcher that keeps each epoch's tally, and counts again only the ones that change."""
+    """Works out the status from each epoch's tally, which a watcher can keep between looks."""
     gone = {("train", epoch) for epoch in evicted if epoch < manifest.epochs}
     tallies = {epoch: done for epoch, done in tallies.items() if epoch not in gone}
     per_epoch = manifest.partition("train").shards

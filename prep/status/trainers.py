@@ -39,7 +39,7 @@ class TrainerReport:
 
 
 def trainer_key(name: str) -> str:
-    """A name is the user's text, so the key keeps only its plain letters, and a hash of it."""
+    """Returns the key of a trainer's report: the plain letters of its name, and a hash of it."""
     plain = re.sub(r"[^A-Za-z0-9_-]+", "-", name).strip("-")[:48]
     return f"{TRAINERS}/{plain}-{checksum(name.encode())[:8]}.json"
 
@@ -49,7 +49,7 @@ def write_trainer_report(store: Store, report: TrainerReport) -> None:
 
 
 def read_trainer_files(store: Store) -> dict[str, TrainerReport | None]:
-    """By key, with None for a damaged one."""
+    """Reads every trainer's report by its key, with None for a damaged one."""
     keys = sorted(entry.key for entry in store.walk(TRAINERS) if entry.key.endswith(".json"))
     files = ((key, store.read_if_present(key)) for key in keys)
     return {key: parse_record(TrainerReport, data) for key, data in files if data is not None}

@@ -12,7 +12,7 @@ from prep.store import Store
 
 
 def wanted_epochs(manifest: Manifest, trainers: Sequence[TrainerReport]) -> set[int]:
-    """Each trainer's own epoch and the next few; with no trainer, the first few."""
+    """Returns the stored epochs to have ready: each trainer's and the next few, or the first."""
     reach = (manifest.ahead or 0) + 1
     if not trainers:
         return set(range(min(reach, manifest.epochs)))
@@ -33,12 +33,12 @@ def first_held_epoch(manifest: Manifest, trainer: TrainerReport) -> int | None:
 
 
 def evict(store: Store, epoch: int) -> None:
-    """The record goes first and the tars last, so that no reader takes the gap for damage."""
+    """Deletes a stored epoch. It is recorded first, so that no reader takes the gap for damage."""
     write_eviction(store, epoch)
     keys = [e.key for e in store.walk(epoch_folder("train", epoch)) if is_own_file(e.key)]
     store.delete(sorted(keys, key=lambda key: not key.endswith(".json")))
 
 
 def write_eviction(store: Store, epoch: int) -> None:
-    """Written before the epoch's files go, so an evicted epoch may still have some."""
+    """Records an eviction. Its files go later, so an evicted epoch may still have some."""
     store.write(eviction_key(epoch), orjson.dumps({"time": time.time()}))

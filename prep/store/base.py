@@ -49,11 +49,11 @@ class ReadableStore(ABC):
 
     @abstractmethod
     def read_range(self, key: str, start: int, length: int) -> memoryview:
-        """Fewer than `length` bytes come back if the file ends first."""
+        """Reads `length` bytes from `start`, or fewer if the file ends first."""
 
     @abstractmethod
     def stat(self, key: str) -> Entry | None:
-        """None for a folder, too."""
+        """Returns a file's entry; None if it is missing or is a folder."""
 
     @abstractmethod
     def walk(self, folder: str = "") -> Iterator[Entry]:
@@ -72,7 +72,7 @@ class Store(ReadableStore):
 
     @abstractmethod
     def write(self, key: str, data: Data) -> None:
-        """Readers see the old file or the new one, never a part."""
+        """Writes a file atomically: readers see the old one or the new one, never a part."""
 
     @abstractmethod
     def create(self, key: str, data: Data) -> bool:
@@ -80,4 +80,4 @@ class Store(ReadableStore):
 
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
-        """Missing keys are passed over."""
+        """Deletes files, passing over those that are missing."""
