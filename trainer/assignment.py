@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from trainer.network import STRIDES, Predictions, cells, grid_shapes
-from trainer.objects import Objects
+from trainer.targets import Targets
 
 _WINDOW = 2  # cells to each side of the one that holds the centre, on every grid
 _CELLS_PER_OBJECT = 10
@@ -26,7 +26,7 @@ class Assignment:
 
 
 @torch.no_grad()
-def assign(predictions: Predictions, objects: Objects, height: int, width: int) -> Assignment:
+def assign(predictions: Predictions, objects: Targets, height: int, width: int) -> Assignment:
     grid = cells(height, width, objects.boxes.device)
     nearby, on_grid = _nearby_cells(objects.boxes, height, width)
     eligible = on_grid & covers(objects.boxes, grid[nearby])

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from prep.errors import PrepError
-from trainer.settings import Job, Precision, Settings
+from trainer.options import Hyperparameters, Precision, TrainOptions
 
 _EXTRA = ("torch", "torchvision", "tensorboard", "faster_coco_eval")
 _DEVICE_HELP = "auto, cpu, cuda, or a GPU's number."
@@ -28,19 +28,24 @@ def train(
         bool, typer.Option("--resume", help="Go on from OUT/last.pt; start anew if there is none.")
     ] = False,
     weights: Annotated[str | None, typer.Option(help="A checkpoint to fine-tune.")] = None,
-    model: Annotated[Literal["n", "s", "m"] | None, _setting("Its size.", Settings.model)] = None,
+    model: Annotated[
+        Literal["n", "s", "m"] | None, _setting("Its size.", Hyperparameters.model)
+    ] = None,
     epochs: Annotated[
         int | None, _setting("More than are stored are replayed.", "all that are stored", min=1)
     ] = None,
     batch_size: Annotated[
-        int | None, _setting("Samples in a step, over all ranks.", Settings.batch_size, min=1)
+        int | None,
+        _setting("Samples in a step, over all ranks.", Hyperparameters.batch_size, min=1),
     ] = None,
-    lr: Annotated[float | None, _setting("AdamW's peak learning rate.", Settings.lr, min=0)] = None,
+    lr: Annotated[
+        float | None, _setting("AdamW's peak learning rate.", Hyperparameters.lr, min=0)
+    ] = None,
     weight_decay: Annotated[
-        float | None, _setting("AdamW's weight decay.", Settings.weight_decay, min=0)
+        float | None, _setting("AdamW's weight decay.", Hyperparameters.weight_decay, min=0)
     ] = None,
     warmup_steps: Annotated[
-        int | None, _setting("Never over 8% of the training.", Settings.warmup_steps, min=0)
+        int | None, _setting("Never over 8% of the training.", Hyperparameters.warmup_steps, min=0)
     ] = None,
     multi_scale: Annotated[
         bool | None, _setting("Resize each batch by up to 50%.", "no-multi-scale")
@@ -57,32 +62,32 @@ def train(
         int | None,
         _setting(
             "For the first weights, replayed orders and deferred steps.",
-            Settings.seed,
+            Hyperparameters.seed,
             min=0,
             max=2**64 - 1,
         ),
     ] = None,
     max_det: Annotated[
-        int | None, _setting("Detections scored in an image.", Settings.max_det, min=1)
+        int | None, _setting("Detections scored in an image.", Hyperparameters.max_det, min=1)
     ] = None,
     nproc: Annotated[int, typer.Option(min=1, help="Ranks to start on this machine.")] = 1,
-    device: Annotated[str, typer.Option(help=_DEVICE_HELP)] = Job.device,
+    device: Annotated[str, typer.Option(help=_DEVICE_HELP)] = TrainOptions.device,
     precision: Annotated[
         Precision, typer.Option(help="auto is bf16 or fp16 on a GPU, and fp32 on a CPU.")
-    ] = Job.precision,
+    ] = TrainOptions.precision,
     compile: Annotated[bool, typer.Option("--compile", help="Use torch.compile.")] = False,
     accumulate: Annotated[
         int, typer.Option(min=1, help="Take each step in this many passes, to save memory.")
-    ] = Job.accumulate,
+    ] = TrainOptions.accumulate,
     val_every: Annotated[
         int, typer.Option(min=1, help="Epochs between scores; the last is always scored.")
-    ] = Job.val_every,
+    ] = TrainOptions.val_every,
     checkpoint_seconds: Annotated[
         float, typer.Option(min=0, help="Time between checkpoints within an epoch.")
-    ] = Job.checkpoint_seconds,
+    ] = TrainOptions.checkpoint_seconds,
     timeout: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for a shard that is not written yet.")
-    ] = Job.timeout,
+    ] = TrainOptions.timeout,
     name: Annotated[
         str | None, typer.Option(help="What the dataset's status calls this training.")
     ] = None,
@@ -103,7 +108,7 @@ def train(
         "seed": seed,
         "max_det": max_det,
     }
-    job = Job(
+    options = TrainOptions(
         data=data,
         out=out,
         settings={key: value for key, value in settings.items() if value is not None},
@@ -118,7 +123,7 @@ def train(
         checkpoint_seconds=checkpoint_seconds,
         timeout=timeout,
     )
-    launch(job, nproc)
+    launch(options, nproc)
 
 
 def predict(

@@ -1,4 +1,4 @@
-"""From what every cell sees to a few objects for each image."""
+"""Turns the detector's dense predictions into a few detections for each image."""
 
 from dataclasses import dataclass, replace
 
@@ -13,7 +13,7 @@ _CANDIDATES_PER_DETECTION = 30
 
 
 @dataclass(frozen=True)
-class Found:
+class Detections:
     """One image's N objects, best first: detections, or labels with scores of one."""
 
     boxes: Floats  # N×4: x1, y1, x2, y2
@@ -21,8 +21,8 @@ class Found:
     scores: Floats
     keypoints: Floats  # N×K×3: x, y, and confidence or visibility; K may be 0
 
-    def in_source(self, scale: ArrayLike, pad: ArrayLike, size: ArrayLike) -> "Found":
-        """In the image of `size` (width, height) that was scaled and padded into a batch."""
+    def in_source_pixels(self, scale: ArrayLike, pad: ArrayLike, size: ArrayLike) -> "Detections":
+        """Undoes the scaling and padding that put an image of `size` (w, h) into a batch."""
         scale, pad, size = np.asarray(scale), np.asarray(pad), np.asarray(size)
         corners = ((self.boxes.reshape(-1, 2, 2) - pad) / scale).clip(0, size)
         keypoints = self.keypoints.copy()
@@ -30,14 +30,14 @@ class Found:
         return replace(self, boxes=corners.reshape(-1, 4), keypoints=keypoints)
 
 
-def suppress(
+def non_max_suppression(
     predictions: Predictions,
     *,
     confidence: float,
     iou: float = 0.65,
     limit: int = 100,
     runners_up: bool = True,
-) -> list[Found]:
+) -> list[Detections]:
     """Non-maximum suppression within each class. Keypoints stay with their box.
 
     With `runners_up`, a cell offers its less likely classes too, which average precision rewards.
@@ -57,5 +57,5 @@ def suppress(
         keypoints = predictions.keypoints[image, cell[kept]]
         keypoints[..., 2].sigmoid_()
         parts = boxes[kept], kind[kept], scores[kept], keypoints
-        found.append(Found(*(part.cpu().numpy() for part in parts)))
+        found.append(Detections(*(part.cpu().numpy() for part in parts)))
     return found

@@ -6,38 +6,38 @@ import numpy as np
 import torch
 
 from prep.loader import Batch
-from trainer.detections import Found, suppress
+from trainer.detections import Detections, non_max_suppression
 from trainer.network import Detector
-from trainer.objects import Objects, ignored_of, objects_of
-from trainer.scoring import Outcome
+from trainer.scoring import ImageResult
+from trainer.targets import Targets, ignored_of, targets_of
 
 _LOWEST_SCORE = 0.001
 
 
 @torch.inference_mode()
-def detect(model: Detector, batch: Batch, limit: int) -> list[Found]:
-    """In pixels of the batch."""
+def detect(model: Detector, batch: Batch, limit: int) -> list[Detections]:
+    """Each image's detections for scoring, in pixels of the batch."""
     if not batch.keys:
         return []
-    return suppress(model(batch.images), confidence=_LOWEST_SCORE, limit=limit)
+    return non_max_suppression(model(batch.images), confidence=_LOWEST_SCORE, limit=limit)
 
 
-def outcomes_of(batch: Batch, detections: list[Found]) -> list[Outcome]:
-    """In pixels of the source images, where the batch says how to get back to them."""
+def image_results(batch: Batch, detections: list[Detections]) -> list[ImageResult]:
+    """Pairs each image's labels and detections, in source pixels if the batch is of val."""
     labels = replace(batch, images=batch.images[:0], polygons=None).to("cpu")
-    objects, ignored = objects_of(labels), ignored_of(labels)
+    objects, ignored = targets_of(labels), ignored_of(labels)
     mapping = labels.scales, labels.pads, labels.source_sizes
     way_back = [tensor.numpy() for tensor in mapping if tensor is not None]
-    outcomes = []
+    results = []
     for image, found in enumerate(detections):
-        parts = [labelled(objects, image), labelled(ignored, image), found]
+        parts = [as_detections(objects, image), as_detections(ignored, image), found]
         if way_back:
-            parts = [part.in_source(*(rows[image] for rows in way_back)) for part in parts]
-        outcomes.append(Outcome(*parts))
-    return outcomes
+            parts = [part.in_source_pixels(*(rows[image] for rows in way_back)) for part in parts]
+        results.append(ImageResult(*parts))
+    return results
 
 
-def labelled(objects: Objects, image: int) -> Found:
+def as_detections(objects: Targets, image: int) -> Detections:
     own = objects.within(image, image + 1)
     boxes, classes, keypoints = (t.cpu().numpy() for t in (own.boxes, own.classes, own.keypoints))
-    return Found(boxes, classes, np.ones(len(boxes)), keypoints)
+    return Detections(boxes, classes, np.ones(len(boxes)), keypoints)

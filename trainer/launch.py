@@ -15,17 +15,17 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from prep.errors import PrepError
-from trainer.settings import Job
+from trainer.options import TrainOptions
 from trainer.stopping import LostRankError, handling_signals
 
 _GRACE_SECONDS = 30.0
 
 
-def launch(job: Job, processes: int) -> None:
+def launch(options: TrainOptions, processes: int) -> None:
     if processes == 1:
         from trainer.loop import train
 
-        return train(job)
+        return train(options)
     if "WORLD_SIZE" in os.environ:
         raise PrepError(
             "--nproc cannot be used under torchrun (WORLD_SIZE is set).",
@@ -36,7 +36,7 @@ def launch(job: Job, processes: int) -> None:
         rendezvous = f"file://{Path(folder, 'ranks')}"
         pipes = [context.Pipe(duplex=False) for _ in range(processes)]
         ranks: list[BaseProcess] = [
-            context.Process(target=_run_rank, args=(job, rank, processes, rendezvous, sender))
+            context.Process(target=_run_rank, args=(options, rank, processes, rendezvous, sender))
             for rank, (_, sender) in enumerate(pipes)
         ]
         for process in ranks:
@@ -76,7 +76,9 @@ def _ended(rank: int, code: int) -> PrepError:
     return PrepError(f"Rank {rank} {how}.", f"{hint}Go on with --resume.")
 
 
-def _run_rank(job: Job, rank: int, size: int, rendezvous: str, errors: Connection) -> None:
+def _run_rank(
+    options: TrainOptions, rank: int, size: int, rendezvous: str, errors: Connection
+) -> None:
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
     os.environ.update(WORLD_SIZE=str(size), LOCAL_WORLD_SIZE=str(size))
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // size)))
@@ -88,7 +90,7 @@ def _run_rank(job: Job, rank: int, size: int, rendezvous: str, errors: Connectio
     from trainer.loop import train
 
     try:
-        train(job, rendezvous)
+        train(options, rendezvous)
     except PrepError as error:
         errors.send(error)
         sys.exit(1)

@@ -16,14 +16,14 @@ from prep.errors import PrepError
 from prep.loader import Batch
 from trainer.loss import PARTS, summed_loss
 from trainer.network import Detector
-from trainer.objects import Objects, ignored_of, objects_of
+from trainer.options import Hyperparameters, Precision
 from trainer.ranks import Ranks
-from trainer.settings import Precision, Settings
+from trainer.targets import Targets, ignored_of, targets_of
 
 _FINAL_RATE = 0.02  # of the peak
 _MOST_WARMUP = 0.08  # of the training
 _MAX_GRADIENT_NORM = 10.0
-_SLOWEST_AVERAGE = 1e-4
+_SMALLEST_EMA_WEIGHT = 1e-4
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 
 DIVERGED = PrepError(
@@ -32,8 +32,8 @@ DIVERGED = PrepError(
 )
 
 
-def learning_rate(settings: Settings, epoch_samples: int, seen: int) -> float:
-    """For the step that brings the training to `seen` samples: a linear rise and a linear fall.
+def learning_rate(settings: Hyperparameters, epoch_samples: int, seen: int) -> float:
+    """The learning rate once `seen` samples are consumed: a linear warm-up, then a linear decay.
 
     It follows samples and not steps, so a resume with another batch size carries on the curve.
     """
@@ -45,26 +45,28 @@ def learning_rate(settings: Settings, epoch_samples: int, seen: int) -> float:
 
 
 class Learner:
+    """The model, its optimizer, and the exponential moving average (EMA) of its weights."""
+
     def __init__(
         self,
         model: Detector,
         ranks: Ranks,
         *,
-        weight_decay: float = Settings.weight_decay,
+        weight_decay: float = Hyperparameters.weight_decay,
         precision: Precision = "auto",
         compile: bool = False,
         accumulate: int = 1,
     ) -> None:
         device = ranks.device
         self.model = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
-        self.precision = _chosen(precision, device)
+        self.precision = _resolve_precision(precision, device)
         self.steps = 0
         self._ranks, self._accumulate = ranks, accumulate
-        self._shared = _shared(self.model, device) if ranks.size > 1 else None
-        self._forward: Any = self._shared or self.model
+        self._ddp = _ddp(self.model, device) if ranks.size > 1 else None
+        self._forward: Any = self._ddp or self.model
         if compile:
             self._forward = torch.compile(self._forward)
-        self.average: Detector = copy.deepcopy(self.model).eval().requires_grad_(False)
+        self.ema: Detector = copy.deepcopy(self.model).eval().requires_grad_(False)
         self._parameters = list(self.model.parameters())
         groups: list[dict[str, Any]] = [
             {"params": [p for p in self._parameters if p.ndim > 1], "weight_decay": weight_decay},
@@ -77,41 +79,41 @@ class Learner:
 
     def step(self, batch: Batch, rate: float) -> Tensor:
         """Learns from this rank's share of a global batch; returns the loss's global `PARTS`."""
-        losses = self.find_gradients(batch)
+        losses = self.compute_gradients(batch)
         nn.utils.clip_grad_norm_(self._parameters, _MAX_GRADIENT_NORM)
         for group in self._optimizer.param_groups:
             group["lr"] = rate
         self._scaler.step(self._optimizer)
         self._scaler.update()
         # The average spans about the last tenth of the steps, so it suits any length of training.
-        weight = max(9 / (self.steps + 9), _SLOWEST_AVERAGE)
+        weight = max(9 / (self.steps + 9), _SMALLEST_EMA_WEIGHT)
         with torch.no_grad():
-            torch._foreach_lerp_(_floats(self.average), _floats(self.model), weight)
+            torch._foreach_lerp_(_floats(self.ema), _floats(self.model), weight)
         self.steps += 1
         return losses
 
-    def find_gradients(self, batch: Batch) -> Tensor:
+    def compute_gradients(self, batch: Batch) -> Tensor:
         """Leaves the gradient of the global batch's loss, however it is split, in the model."""
         self._optimizer.zero_grad()
         device, dtype = self._ranks.device, _DTYPES[self.precision]
         totals = torch.zeros(len(PARTS) + 1, device=device)
-        for images, objects, ignored, last in self._passes(batch):
-            with self._shared.no_sync() if self._shared and not last else contextlib.nullcontext():
+        for images, objects, ignored, last in self._micro_batches(batch):
+            with self._ddp.no_sync() if self._ddp and not last else contextlib.nullcontext():
                 with torch.autocast(device.type, dtype, enabled=self.precision != "fp32"):
                     predictions = self._forward(images)
                 sums, weight = summed_loss(predictions, objects, ignored, *images.shape[2:])
                 self._scaler.scale(sums.sum() / batch.global_size).backward()
             totals += torch.cat([sums.detach(), weight[None]])
         # The divisor is known only now, once every pass on every rank has made its assignment.
-        self._ranks.add_up(totals)
+        self._ranks.all_reduce(totals)
         divisor = totals[-1].clamp(min=1)
         self._scaler.unscale_(self._optimizer)
         gradients = [p.grad for p in self._parameters if p.grad is not None]
         torch._foreach_mul_(gradients, batch.global_size * self._ranks.size / divisor)
         return totals[:-1] / divisor
 
-    def _passes(self, batch: Batch) -> Iterator[tuple[Tensor, Objects, Objects, bool]]:
-        objects, ignored, count = objects_of(batch), ignored_of(batch), len(batch.images)
+    def _micro_batches(self, batch: Batch) -> Iterator[tuple[Tensor, Targets, Targets, bool]]:
+        objects, ignored, count = targets_of(batch), ignored_of(batch), len(batch.images)
         passes = min(self._accumulate, count)
         if passes <= 1:  # a resume on more ranks can leave one with no sample in its first step
             yield batch.images, objects, ignored, True
@@ -120,15 +122,15 @@ class Learner:
             part = objects.within(start, stop), ignored.within(start, stop)
             yield batch.images[start:stop], *part, stop == count
 
-    def agree_on_average(self) -> None:
-        """Each rank keeps its own batch statistics; the first's are the ones that are saved."""
-        self._ranks.copy_from_first([b for b in self.average.buffers() if b.is_floating_point()])
+    def sync_ema_buffers(self) -> None:
+        """Gives every rank the first one's batch-norm statistics, as they are saved."""
+        self._ranks.broadcast([b for b in self.ema.buffers() if b.is_floating_point()])
 
     def is_finite(self) -> bool:
-        return math.isfinite(nn.utils.get_total_norm(_floats(self.average), math.inf).item())
+        return math.isfinite(nn.utils.get_total_norm(_floats(self.ema), math.inf).item())
 
     def state_dict(self) -> dict[str, Any]:
-        """All but the average, which a checkpoint keeps as its weights."""
+        """What a resume needs, but for the EMA, which a checkpoint keeps as its weights."""
         return {
             "model": self.model.state_dict(),
             "optimizer": self._optimizer.state_dict()["state"],
@@ -146,8 +148,8 @@ class Learner:
         self.steps = state["steps"]
 
 
-def _shared(model: Detector, device: torch.device) -> DistributedDataParallel:
-    """Buffers are not sent with each pass, since ranks may make different numbers of passes."""
+def _ddp(model: Detector, device: torch.device) -> DistributedDataParallel:
+    """Wraps the model in DDP, without syncing buffers: ranks may make unequal numbers of passes."""
     renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
     options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
     return DistributedDataParallel(model, [device] if device.type == "cuda" else None, **options)
@@ -157,7 +159,7 @@ def _floats(model: nn.Module) -> list[Tensor]:
     return [t for t in (*model.parameters(), *model.buffers()) if t.is_floating_point()]
 
 
-def _chosen(precision: Precision, device: torch.device) -> str:
+def _resolve_precision(precision: Precision, device: torch.device) -> str:
     if device.type != "cuda":
         return "fp32" if precision == "auto" else precision
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)

@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from trainer.assignment import Assignment, assign, covers, overlaps
 from trainer.network import Predictions, cells
-from trainer.objects import Objects
+from trainer.targets import Targets
 
 PARTS = ("class", "box", "keypoint")
 _BOX_GAIN = 2.5
@@ -14,7 +14,7 @@ _PLACE_GAIN, _PRESENCE_GAIN = 5.0, 0.5
 
 
 def summed_loss(
-    predictions: Predictions, objects: Objects, ignored: Objects, height: int, width: int
+    predictions: Predictions, objects: Targets, ignored: Targets, height: int, width: int
 ) -> tuple[Tensor, Tensor]:
     """One sum for each of `PARTS`, and the total weight of the cells that answer for objects."""
     assignment = assign(predictions, objects, height, width)
@@ -29,8 +29,8 @@ def summed_loss(
 
 def _class_loss(
     logits: Tensor,
-    objects: Objects,
-    ignored: Objects,
+    objects: Targets,
+    ignored: Targets,
     assignment: Assignment,
     height: int,
     width: int,
@@ -53,7 +53,7 @@ def _class_loss(
     return loss.sum()
 
 
-def _keypoint_loss(predictions: Predictions, objects: Objects, assignment: Assignment) -> Tensor:
+def _keypoint_loss(predictions: Predictions, objects: Targets, assignment: Assignment) -> Tensor:
     """Distance as a share of the object's size, which unlike OKS still pulls from far away."""
     keypoints = predictions.keypoints
     if not keypoints.shape[2]:

@@ -8,24 +8,29 @@ from prep.images import Pixels
 from prep.labels import Labels
 from prep.loader import Batch
 from prep.preview.draw import Panel, encoded, sheet
-from trainer.detections import Found
-from trainer.evaluation import labelled
-from trainer.objects import ignored_of, objects_of
+from trainer.detections import Detections
+from trainer.evaluation import as_detections
+from trainer.targets import ignored_of, targets_of
 
 _PANELS = 16
 _DRAWN_SCORE = 0.3
 
 
 def labels_picture(batch: Batch, names: Sequence[str]) -> bytes:
-    objects, ignored = objects_of(batch), ignored_of(batch)
+    objects, ignored = targets_of(batch), ignored_of(batch)
     panels = []
     for image, (rgb, key) in enumerate(zip(_pixels(batch), batch.keys, strict=False)):
-        parts = _labels(labelled(objects, image)), _labels(labelled(ignored, image), ignore=True)
+        parts = (
+            _labels(as_detections(objects, image)),
+            _labels(as_detections(ignored, image), ignore=True),
+        )
         panels.append(Panel(rgb, Labels.join(parts), key))
     return encoded(sheet(panels, names), ".jpg")
 
 
-def detections_picture(batch: Batch, detections: Sequence[Found], names: Sequence[str]) -> bytes:
+def detections_picture(
+    batch: Batch, detections: Sequence[Detections], names: Sequence[str]
+) -> bytes:
     panels = [
         _panel(rgb, found, path, _DRAWN_SCORE)
         for rgb, found, path in zip(_pixels(batch), detections, batch.paths, strict=False)
@@ -33,7 +38,7 @@ def detections_picture(batch: Batch, detections: Sequence[Found], names: Sequenc
     return encoded(sheet(panels, names), ".jpg")
 
 
-def image_picture(rgb: Pixels, found: Found, names: Sequence[str], caption: str) -> bytes:
+def image_picture(rgb: Pixels, found: Detections, names: Sequence[str], caption: str) -> bytes:
     return encoded(sheet([_panel(rgb, found, caption, 0.0)], names), ".jpg")
 
 
@@ -41,12 +46,12 @@ def _pixels(batch: Batch) -> list[Pixels]:
     return list(batch.images[:_PANELS].permute(0, 2, 3, 1).contiguous().cpu().numpy())
 
 
-def _panel(rgb: Pixels, found: Found, caption: str, lowest_score: float) -> Panel:
+def _panel(rgb: Pixels, found: Detections, caption: str, lowest_score: float) -> Panel:
     best_on_top = np.flatnonzero(found.scores >= lowest_score)[::-1]
     return Panel(rgb, _labels(found).take(best_on_top), caption)
 
 
-def _labels(found: Found, *, ignore: bool = False) -> Labels:
+def _labels(found: Detections, *, ignore: bool = False) -> Labels:
     keypoints = found.keypoints * (found.keypoints[..., 2:] > 0.5)
     return Labels(
         found.boxes,

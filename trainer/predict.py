@@ -16,7 +16,7 @@ from prep.errors import PrepError, StoreError
 from prep.loader.arrange import FILL, STRIDE
 from prep.store import open_store
 from trainer.checkpoint import Checkpoint, read_checkpoint
-from trainer.detections import Found, suppress
+from trainer.detections import Detections, non_max_suppression
 from trainer.pictures import image_picture
 from trainer.ranks import choose_device
 
@@ -54,10 +54,10 @@ def predict_files(
         pixels, scale, pad = _fitted(rgb, checkpoint, size)
         with torch.inference_mode():
             predictions = model(torch.from_numpy(pixels).to(place)[None].permute(0, 3, 1, 2))
-            found = suppress(
+            found = non_max_suppression(
                 predictions, confidence=confidence, iou=iou, limit=limit, runners_up=False
             )[0]
-        found = found.in_source(scale, pad, rgb.shape[1::-1])
+        found = found.in_source_pixels(scale, pad, rgb.shape[1::-1])
         name = file.relative_to(root).as_posix()
         key = name if name.lower().endswith(_JPEG_SUFFIXES) else f"{name}.jpg"
         store.write(key, image_picture(rgb, found, checkpoint.names, name))
@@ -121,7 +121,7 @@ def _fitted(
     return pixels, shown / source, pad
 
 
-def _rows(found: Found, names: Sequence[str]) -> list[dict[str, Any]]:
+def _rows(found: Detections, names: Sequence[str]) -> list[dict[str, Any]]:
     rows = []
     for index, kind in enumerate(found.classes.tolist()):
         row = {

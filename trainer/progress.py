@@ -1,101 +1,55 @@
-"""What the user watches: a bar on a terminal, and plain lines elsewhere."""
+"""How far a training has got. It is the same on every rank, and checkpoints hold it."""
 
-import sys
-import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
+import xxhash
 
-from prep.cli.console import printable
-from prep.events import Listener
-from prep.units import duration
-from trainer.learner import Learner
-from trainer.plan import Plan
-from trainer.position import Position
-from trainer.ranks import Ranks
-
-_LINE_SECONDS = 30.0
-_SCORES = {
-    "map50": "mAP50",
-    "map50_95": "mAP50-95",
-    "oks_map50": "OKS mAP50",
-    "oks_map50_95": "OKS mAP50-95",
-}
+from trainer.loss import PARTS
 
 
-class Display(Listener):
-    def __init__(self, *, silent: bool = False) -> None:
-        self._console = Console(
-            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=silent
-        )
-        self._has_bar = sys.stderr.isatty() and not silent
-        self._bar: Progress | None = None
-        self._last_line = time.monotonic()
-
-    def note(self, message: str) -> None:
-        self._last_line = time.monotonic()
-        self._console.print(printable(message))
-
-    def warn(self, message: str) -> None:
-        self._console.print(printable(f"Warning: {message}"), style="yellow")
-
-    def starting(self, plan: Plan, learner: Learner, ranks: Ranks) -> None:
-        settings, manifest = plan.settings, plan.manifest
-        if plan.position.epoch == settings.epochs:
-            return
-        parameters = sum(parameter.numel() for parameter in learner.model.parameters())
-        self.note(
-            f"Training size {settings.model} ({parameters / 1e6:.1f} M parameters) for "
-            f"{_epochs(settings.epochs)} of {manifest.train_samples:,} samples at "
-            f"{manifest.width}×{manifest.height}, in batches of {settings.batch_size}, on "
-            f"{ranks.size} × {ranks.device.type} in {learner.precision}. Results: {plan.out}"
-        )
-
-    def finished(self, plan: Plan, history: list[dict[str, Any]]) -> None:
-        scores = history[-1]["scores"] or {}
-        if text := _described(scores):
-            self.note(f"On {scores['images']:,} {scores['split']} images: {text}.")
-        self.note(f"Finished {_epochs(len(history))}. The results are in {plan.out}")
-
-    def moved(self, plan: Plan, position: Position) -> None:
-        epochs, samples = plan.settings.epochs, plan.manifest.train_samples
-        loss = sum(position.losses(bool(plan.keypoints)).values())  # its parts do not fit a bar
-        left = (epochs * samples - position.seen(samples)) / position.samples_per_second
-        title = f"Epoch {position.epoch + 1}/{epochs}"
-        pace = _pace(position.samples_per_second, position.waiting_share)
-        figures = f"loss {loss:.3f}, {pace}, {duration(left)} left"
-        if self._has_bar:
-            if self._bar is None:
-                columns = TextColumn(title), BarColumn(20), TextColumn("{task.description}")
-                self._bar = Progress(*columns, console=self._console, transient=True)
-                self._bar.add_task(figures, total=samples)
-                self._bar.start()
-            self._bar.update(self._bar.task_ids[0], completed=position.samples, description=figures)
-        elif position.samples < samples and time.monotonic() - self._last_line >= _LINE_SECONDS:
-            self.note(f"{title}: {position.samples:,}/{samples:,} samples, {figures}")
-
-    def end(self) -> None:
-        if self._bar:
-            self._bar.stop()
-            self._bar = None
-
-    def epoch_done(self, entry: dict[str, Any], epochs: int) -> None:
-        self.end()
-        loss = " + ".join(f"{value:.3f} {part}" for part, value in entry["loss"].items())
-        pace = f"loss {loss}, {_pace(entry['samples_per_second'], entry['waiting_share'])}"
-        scores = _described(entry["scores"] or {})
-        self.note(f"Epoch {entry['epoch'] + 1}/{epochs}: {pace}" + (scores and f"; {scores}"))
+def key_sum(keys: Iterable[str]) -> int:
+    """A checksum of which samples were seen, and how often, whatever their order or rank."""
+    return sum(xxhash.xxh32_intdigest(key.encode()) for key in keys)
 
 
-def _described(scores: dict[str, Any]) -> str:
-    known = [key for key in _SCORES if scores.get(key) is not None]
-    return ", ".join(f"{_SCORES[key]} {scores[key]:.3f}" for key in known)
+@dataclass(kw_only=True)
+class EpochProgress:
+    """Counters of the epoch under way. They cover all ranks, and add up across resumes."""
 
+    epoch: int = 0
+    samples: int = 0
+    key_sum: int = 0
+    seconds: float = 0.0
+    waited: float = 0.0  # of those seconds, for data
+    loss_sums: list[float] = field(default_factory=lambda: [0.0] * len(PARTS))  # over samples
+    loader: dict[str, Any] | None = None  # its state; None at the start of an epoch
 
-def _pace(rate: float, waiting_share: float) -> str:
-    return f"{rate:,.{0 if rate >= 100 else 1}f} images/s, {waiting_share:.0%} waiting"
+    @property
+    def samples_per_second(self) -> float:
+        return self.samples / self.seconds if self.seconds else 0.0
 
+    @property
+    def waiting_share(self) -> float:
+        return min(self.waited / self.seconds, 1.0) if self.seconds else 0.0
 
-def _epochs(count: int) -> str:
-    return f"{count:,} epoch{'s' * (count != 1)}"
+    def seen(self, epoch_samples: int) -> int:
+        """Samples since the training began."""
+        return self.epoch * epoch_samples + self.samples
+
+    def summary(self, with_keypoints: bool) -> dict[str, Any]:
+        return {
+            "epoch": self.epoch,
+            "samples": self.samples,
+            "key_sum": self.key_sum,
+            "loss": self.losses(with_keypoints),
+            "seconds": self.seconds,
+            "samples_per_second": self.samples_per_second,
+            "waiting_share": self.waiting_share,
+        }
+
+    def losses(self, with_keypoints: bool) -> dict[str, float]:
+        sums = zip(PARTS, self.loss_sums, strict=True)
+        means = {part: total / max(self.samples, 1) for part, total in sums}
+        return {part: mean for part, mean in means.items() if with_keypoints or part != "keypoint"}

@@ -26,7 +26,7 @@ _PATIENCE = 1800.0  # seconds, on top of any wait for data: the first rank score
 
 @dataclass(frozen=True)
 class Ranks:
-    """Every method is collective: all ranks must call it, in the same order."""
+    """This process's rank, and the collectives. All ranks must call them, in the same order."""
 
     device: torch.device
     rank: int = 0
@@ -36,22 +36,22 @@ class Ranks:
     def first(self) -> bool:
         return self.rank == 0
 
-    def add_up(self, values: Tensor) -> None:
+    def all_reduce(self, values: Tensor) -> None:
         if self.size > 1:
             dist.all_reduce(values)
 
-    def copy_from_first(self, tensors: Sequence[Tensor]) -> None:
+    def broadcast(self, tensors: Sequence[Tensor]) -> None:
         for tensor in tensors if self.size > 1 else ():
             dist.broadcast(tensor, 0)
 
-    def exchange(self, numbers: Sequence[float]) -> list[list[float]]:
-        """For each of the numbers, every rank's value. Sent between CPUs, so no GPU is awaited."""
+    def all_gather(self, numbers: Sequence[float]) -> list[list[float]]:
+        """Returns every rank's value of each number. It runs on CPUs, so no GPU is awaited."""
         table = torch.zeros(len(numbers), self.size, dtype=torch.float64)
         table[:, self.rank] = torch.tensor(numbers, dtype=torch.float64)
-        self.add_up(table)
+        self.all_reduce(table)
         return table.tolist()
 
-    def to_first(self, value: T) -> list[T]:
+    def gather(self, value: T) -> list[T]:
         """Every rank's value, on the first; nothing on the others."""
         if self.size == 1:
             return [value]
@@ -59,7 +59,7 @@ class Ranks:
         dist.gather_object(value, values or None)
         return values
 
-    def from_first(self, work: Callable[[], T]) -> T:
+    def run_on_first(self, work: Callable[[], T]) -> T:
         """Does the work on the first rank, and gives all its result or its `PrepError`."""
         if self.size == 1:
             return work()
@@ -76,8 +76,8 @@ class Ranks:
 
 
 @contextlib.contextmanager
-def joined(device_name: str, timeout: float, rendezvous: str = "env://") -> Iterator[Ranks]:
-    """This process among those that torchrun's environment variables describe, or alone."""
+def join_ranks(device_name: str, timeout: float, rendezvous: str = "env://") -> Iterator[Ranks]:
+    """Joins the process group that torchrun's environment variables describe, if there is one."""
     size = int(os.environ.get("WORLD_SIZE", "1"))
     device = choose_device(
         device_name, int(os.environ.get("LOCAL_RANK", "0")) if size > 1 else None

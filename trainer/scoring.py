@@ -8,31 +8,31 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
 from prep.labels import Floats
-from trainer.detections import Found
+from trainer.detections import Detections
 
 _COCO_KEYPOINTS = 17  # the evaluator's own sigmas are for these
 _OTHER_SIGMA = 0.05
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ImageResult:
     """One image's labels and detections, in its own pixels."""
 
-    objects: Found
-    ignored: Found
-    detections: Found
+    objects: Detections
+    ignored: Detections
+    detections: Detections
 
 
-def score(outcomes: Sequence[Outcome], names: Sequence[str], limit: int) -> dict[str, Any]:
-    """A score is None where there was nothing to find."""
-    points = outcomes[0].detections.keypoints.shape[1]
+def score(results: Sequence[ImageResult], names: Sequence[str], limit: int) -> dict[str, Any]:
+    """mAP50 and mAP50-95, overall and by class; None where there was nothing to find."""
+    points = results[0].detections.keypoints.shape[1]
     labels: list[dict[str, Any]] = []
     detections: list[dict[str, Any]] = []
-    for image, outcome in enumerate(outcomes):
-        labels += _annotations(outcome.objects, image, points)
-        labels += _annotations(outcome.ignored, image, points, crowd=True)
-        detections += _annotations(outcome.detections, image, points)
-    truth, found = (_as_coco(rows, len(outcomes), len(names)) for rows in (labels, detections))
+    for image, result in enumerate(results):
+        labels += _annotations(result.objects, image, points)
+        labels += _annotations(result.ignored, image, points, crowd=True)
+        detections += _annotations(result.detections, image, points)
+    truth, found = (_as_coco(rows, len(results), len(names)) for rows in (labels, detections))
 
     boxes = _precision(truth, found, limit, iouType="bbox")
     scores: dict[str, Any] = _means(boxes)
@@ -44,11 +44,11 @@ def score(outcomes: Sequence[Outcome], names: Sequence[str], limit: int) -> dict
         )
         scores |= {f"oks_{name}": value for name, value in _means(oks).items()}
     classes = [{"name": name, **_means(boxes[:, :, index])} for index, name in enumerate(names)]
-    return scores | {"images": len(outcomes), "classes": classes}
+    return scores | {"images": len(results), "classes": classes}
 
 
 def _annotations(
-    found: Found, image: int, points: int, *, crowd: bool = False
+    found: Detections, image: int, points: int, *, crowd: bool = False
 ) -> list[dict[str, Any]]:
     columns = found.boxes.tolist(), found.classes.tolist(), found.scores.tolist()
     rows = [

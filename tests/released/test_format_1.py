@@ -17,7 +17,7 @@ from tests.shapes import shard_files, stored_samples
 from tests.support import prep_command
 from trainer.checkpoint import read_checkpoint
 from trainer.loop import train
-from trainer.settings import Job
+from trainer.options import TrainOptions
 
 RELEASED = Path(__file__).parent / "format-1"
 
@@ -54,6 +54,6 @@ def test_the_checkpoint_loads_and_resumes(dataset, tmp_path):
     path.write_bytes(lzma.decompress((RELEASED / "last.pt.xz").read_bytes()))
     assert read_checkpoint(str(path)).keypoints == 5
     options = {"settings": {"epochs": 2}, "device": "cpu", "resume": True}
-    train(Job(data=str(dataset), out=str(tmp_path / "out"), **options))
+    train(TrainOptions(data=str(dataset), out=str(tmp_path / "out"), **options))
     history = json.loads((tmp_path / "out/metrics.json").read_text())["history"]
     assert [(epoch["epoch"], epoch["samples"]) for epoch in history] == [(0, 4), (1, 4)]

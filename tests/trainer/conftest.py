@@ -4,7 +4,7 @@ import prep
 from prep.sources.demo import demo_folder
 from tests.loader.datasets import build, marked_sample
 from trainer.loop import train
-from trainer.settings import Job
+from trainer.options import TrainOptions
 
 
 @pytest.fixture(scope="session")
@@ -21,7 +21,7 @@ def learnt(demo_source, tmp_path_factory):
     gentle = {"mosaic": 0, "scale": 0.1, "hsv_h": 0}
     prep.run(demo_source, folder / "data", epochs=4, imgsz=128, settings=gentle, workers=0)
     settings = {"batch_size": 8}
-    train(Job(data=f"{folder}/data", out=f"{folder}/out", settings=settings, val_every=2))
+    train(TrainOptions(data=f"{folder}/data", out=f"{folder}/out", settings=settings, val_every=2))
     return folder / "out"
 
 
@@ -43,6 +43,6 @@ def run(tmp_path):
 
     def start(settings=None, **options):
         places = {"data": str(tmp_path / "data"), "out": str(tmp_path / "out"), "device": "cpu"}
-        train(Job(settings={"batch_size": 2} | (settings or {}), **places | options))
+        train(TrainOptions(settings={"batch_size": 2} | (settings or {}), **places | options))
 
     return start

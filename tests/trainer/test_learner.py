@@ -9,8 +9,8 @@ import torch
 from tests.trainer.builders import LOOPBACK, flat_gradient, noise_batch, seeded_detector
 from trainer import ranks as ranks_module
 from trainer.learner import Learner, learning_rate
-from trainer.ranks import Ranks, joined
-from trainer.settings import Settings
+from trainer.options import Hyperparameters
+from trainer.ranks import Ranks, join_ranks
 
 CPU = Ranks(torch.device("cpu"))
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -19,7 +19,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CU
 def gradient(batch, ranks=CPU, **options):
     learner = Learner(seeded_detector(), ranks, **options)
     learner.model.eval()  # batch statistics are the one thing that depends on how a step is split
-    losses = learner.find_gradients(batch.to(ranks.device))
+    losses = learner.compute_gradients(batch.to(ranks.device))
     return flat_gradient(learner.model).cpu(), losses.cpu()
 
 
@@ -44,7 +44,7 @@ def gradients_on_two_ranks(rank, file):
     place = {"WORLD_SIZE": "2", "RANK": str(rank), "GLOO_SOCKET_IFNAME": LOOPBACK}
     for cut, late in [(3, None), (5, 0), (1, 1)]:
         time.sleep(0.3 * (rank == late))
-        with mock.patch.dict(os.environ, place), joined("cpu", 0, "kept://") as ranks:
+        with mock.patch.dict(os.environ, place), join_ranks("cpu", 0, "kept://") as ranks:
             rows = slice(cut, None) if rank else slice(cut)
             gradients.append(gradient(noise_batch(5, rows), ranks, accumulate=2))
     return gradients
@@ -95,7 +95,7 @@ def test_a_gpu_gives_nearly_the_same_gradient(options):
 
 
 def test_the_rate_warms_up_and_then_falls_to_a_fiftieth():
-    settings = Settings(epochs=10, batch_size=10, lr=1.0, warmup_steps=5)
+    settings = Hyperparameters(epochs=10, batch_size=10, lr=1.0, warmup_steps=5)
     rates = [learning_rate(settings, 100, seen) for seen in (10, 50, 525, 1000)]
     assert rates == pytest.approx([0.2, 1.0, 0.51, 0.02])
 
@@ -107,4 +107,4 @@ def test_the_average_trails_the_weights():
         learner.step(noise_batch(3), 0.01)
         steps.append(learner.model.stem[0].weight.detach().clone())
     assert not torch.equal(*steps)
-    torch.testing.assert_close(learner.average.stem[0].weight, 0.1 * steps[0] + 0.9 * steps[1])
+    torch.testing.assert_close(learner.ema.stem[0].weight, 0.1 * steps[0] + 0.9 * steps[1])

@@ -5,7 +5,7 @@ from torchvision.ops import box_iou, generalized_box_iou
 from trainer.assignment import assign, overlaps
 from trainer.loss import summed_loss
 from trainer.network import Predictions, cells
-from trainer.objects import Objects
+from trainer.targets import Targets
 
 SIDE = 64
 CENTRES = cells(SIDE, SIDE, torch.device("cpu"))[:, :2]
@@ -13,7 +13,7 @@ CENTRES = cells(SIDE, SIDE, torch.device("cpu"))[:, :2]
 
 def objects(*boxes, kind=0, keypoints=()):
     count = len(boxes)
-    return Objects(
+    return Targets(
         torch.zeros(count, dtype=torch.long),
         torch.full((count,), kind),
         torch.tensor(boxes, dtype=torch.float32).reshape(count, 4),

@@ -6,7 +6,7 @@ from tests.loader.datasets import plan
 from tests.trainer.builders import metrics_of
 from trainer.checkpoint import read_checkpoint
 from trainer.launch import launch
-from trainer.settings import Job
+from trainer.options import TrainOptions
 
 
 def test_an_earlier_training_is_neither_replaced_nor_resumed_wrongly(tiny, run, tmp_path):
@@ -70,7 +70,7 @@ def test_what_cannot_work_is_refused_before_anything_is_written(
 def test_nproc_is_refused_under_torchrun(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(PrepError, match="--nproc-per-node"):
-        launch(Job(data="unused"), 2)
+        launch(TrainOptions(data="unused"), 2)
 
 
 def test_without_a_val_split_the_score_says_that_it_is_of_training_samples(

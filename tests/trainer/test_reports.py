@@ -12,7 +12,7 @@ from prep.store import open_store
 from tests.loader.servers import folder_server
 from tests.support import wait_for
 from tests.trainer.builders import before_step, metrics_of, report_of
-from trainer import logbook
+from trainer import artifacts
 
 
 def test_a_report_follows_position_waiting_checkpoints_and_the_end(tiny, tmp_path, monkeypatch):
@@ -41,14 +41,14 @@ def test_a_report_follows_position_waiting_checkpoints_and_the_end(tiny, tmp_pat
 
 def test_a_checkpoint_that_was_not_stored_is_not_reported(tiny, run, tmp_path):
     tiny(epochs=2, train_samples=2, evicting=True)
-    write = logbook.write_checkpoint
+    write = artifacts.write_checkpoint
 
     def disk_fills(store, key, checkpoint):
         if checkpoint.training and checkpoint.training["position"]["epoch"] == 2:
             raise StoreError("The disk is full.")
         write(store, key, checkpoint)
 
-    with mock.patch.object(logbook, "write_checkpoint", disk_fills), pytest.raises(StoreError):
+    with mock.patch.object(artifacts, "write_checkpoint", disk_fills), pytest.raises(StoreError):
         run()
     stopped = report_of(tmp_path / "data")
     assert (stopped.state, stopped.checkpoint_epoch) == ("stopped", 1)

@@ -6,10 +6,10 @@ import torch
 
 from prep.loader import ShardLoader
 from tests.loader.datasets import LABELLED, build, marked_sample
-from trainer.detections import Found, suppress
-from trainer.evaluation import outcomes_of
+from trainer.detections import Detections, non_max_suppression
+from trainer.evaluation import image_results
 from trainer.network import Predictions
-from trainer.scoring import Outcome, score
+from trainer.scoring import ImageResult, score
 
 BOX, ELSEWHERE = [0, 0, 100, 100], [200, 200, 300, 300]
 
@@ -19,11 +19,13 @@ def found(*boxes, points=()):
     count = len(boxes)
     keypoints = np.tile(np.array(points, float).reshape(1, -1, 3), (count, 1, 1))
     scores = 0.9 - 0.1 * np.arange(count)
-    return Found(np.array(boxes, float).reshape(-1, 4), np.zeros(count, int), scores, keypoints)
+    return Detections(
+        np.array(boxes, float).reshape(-1, 4), np.zeros(count, int), scores, keypoints
+    )
 
 
 def scores_of(objects, detections, ignored=None):
-    return score([Outcome(objects, ignored or found(), detections)], ["cat", "dog"], 100)
+    return score([ImageResult(objects, ignored or found(), detections)], ["cat", "dog"], 100)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +64,7 @@ def test_suppression_works_within_a_class_and_keypoints_stay_with_their_box():
     boxes = torch.tensor([BOX, [0, 0, 100, 95], BOX, ELSEWHERE], dtype=torch.float32)
     keypoints = torch.tensor([[[cell, 10.0 * cell, 0.0]] for cell in range(4)])
     predictions = Predictions(scores.logit()[None], boxes[None], keypoints[None], None)
-    (kept,) = suppress(predictions, confidence=0.1)
+    (kept,) = non_max_suppression(predictions, confidence=0.1)
     assert kept.boxes.tolist() == [[0, 0, 100, 95], BOX, ELSEWHERE]
     assert kept.classes.tolist() == [0, 1, 0]
     assert kept.keypoints.tolist() == [[[1, 10, 0.5]], [[2, 20, 0.5]], [[3, 30, 0.5]]]
@@ -71,8 +73,10 @@ def test_suppression_works_within_a_class_and_keypoints_stay_with_their_box():
 def test_a_cell_torn_between_two_classes_can_be_held_to_the_likelier():
     logits, boxes = torch.tensor([[[0.0, 1.0]]]), torch.tensor([[BOX]], dtype=torch.float32)
     predictions = Predictions(logits, boxes, torch.zeros(1, 1, 0, 3), None)
-    assert suppress(predictions, confidence=0)[0].classes.tolist() == [1, 0]
-    assert suppress(predictions, confidence=0, runners_up=False)[0].classes.tolist() == [1]
+    assert non_max_suppression(predictions, confidence=0)[0].classes.tolist() == [1, 0]
+    assert non_max_suppression(predictions, confidence=0, runners_up=False)[0].classes.tolist() == [
+        1
+    ]
 
 
 @pytest.mark.parametrize("fit", ["pad", "stretch"])
@@ -83,7 +87,7 @@ def test_labels_and_detections_are_scored_in_the_pixels_of_the_source(tmp_path, 
     red = [(image[0] > 180) & (image[1] < 90) for image in batch.images]
     spans = [mask.nonzero().flip(1).aminmax(dim=0) for mask in red]
     detections = [found([*low.tolist(), *(high + 1).tolist()]) for low, high in spans]
-    for position, outcome in enumerate(outcomes_of(batch, detections)):
+    for position, outcome in enumerate(image_results(batch, detections)):
         box = [48 + 6 * position, 24, 120 + 6 * position, 72]
         np.testing.assert_allclose(outcome.objects.boxes, [box], atol=0.01)
         np.testing.assert_allclose(outcome.objects.keypoints[0, 0], [*box[:2], 2], atol=0.01)

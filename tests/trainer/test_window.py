@@ -14,12 +14,12 @@ from tests.engine.processes import run_arguments, started
 from tests.shapes import write_source
 from tests.support import wait_for
 from trainer.loop import train
-from trainer.settings import Job
+from trainer.options import TrainOptions
 
 
 def train_here(data, out):
     options = {"device": "cpu", "val_every": 12, "resume": True, "timeout": 120}
-    train(Job(data=str(data), out=str(out), settings={"batch_size": 4}, **options))
+    train(TrainOptions(data=str(data), out=str(out), settings={"batch_size": 4}, **options))
 
 
 def test_twelve_epochs_pass_through_a_window_of_four(tmp_path):

@@ -97,7 +97,7 @@ class Training:
     def __call__(self, model=None, *, callbacks=(), **arguments):
         from ultralytics import YOLO
 
-        from prep.loader.ultralytics import ShardTrainer
+        from prep.integrations.ultralytics import ShardTrainer
 
         seen = self.epochs = {}
 

@@ -57,7 +57,7 @@ def test_a_task_needs_its_labels(train, url, make_shards, small_model):
 
 
 def test_other_tasks_are_refused(url):
-    from prep.loader.ultralytics import ShardTrainer
+    from prep.integrations.ultralytics import ShardTrainer
 
     with pytest.raises(PrepError, match="whose task is obb"):
         ShardTrainer(overrides={"task": "obb", "data": url})

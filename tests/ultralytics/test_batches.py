@@ -19,12 +19,14 @@ def urls(make_shards):
 def val_feed(url, batch=1, stride=32, square=False, **arguments):
     from ultralytics.cfg import get_cfg
 
-    from prep.loader.ultralytics.data import ShardData
-    from prep.loader.ultralytics.feed import Feed
+    from prep.integrations.ultralytics.data import ShardData
+    from prep.integrations.ultralytics.dataloader import ShardDataLoader
 
     args = get_cfg(overrides={"data": url, "imgsz": SIDE, **arguments})
     sizes = {"stride": stride, "square": SIDE if square else None}
-    return Feed(ShardData(args, 5), args, "val", batch, device=torch.device("cpu"), **sizes)
+    return ShardDataLoader(
+        ShardData(args, 5), args, "val", batch, device=torch.device("cpu"), **sizes
+    )
 
 
 def their_dataset(source, square=False, **arguments):
@@ -113,9 +115,9 @@ def test_a_rank_with_no_val_image_scores_none(urls, small_model, tmp_path):
     from ultralytics import YOLO
     from ultralytics.cfg import get_cfg
 
-    from prep.loader.ultralytics import ShardValidator
-    from prep.loader.ultralytics.data import ShardData
-    from prep.loader.ultralytics.feed import Feed
+    from prep.integrations.ultralytics import ShardValidator
+    from prep.integrations.ultralytics.data import ShardData
+    from prep.integrations.ultralytics.dataloader import ShardDataLoader
 
     class OfALaterRank(ShardValidator):
         def gather_stats(self):
@@ -123,7 +125,9 @@ def test_a_rank_with_no_val_image_scores_none(urls, small_model, tmp_path):
 
     args = get_cfg(overrides={"data": urls["pose"], "imgsz": SIDE, "device": "cpu", "plots": False})
     place = {"device": torch.device("cpu"), "stride": 32, "rank": 4, "world_size": 5}
-    validator = OfALaterRank(Feed(ShardData(args, 5), args, "val", 2, **place), tmp_path, args)
+    validator = OfALaterRank(
+        ShardDataLoader(ShardData(args, 5), args, "val", 2, **place), tmp_path, args
+    )
     with pytest.raises(InterruptedError, match="scored 0 images"):
         validator(model=YOLO(small_model()).model)
 
@@ -143,7 +147,7 @@ def test_each_image_of_a_batch_numbers_its_own_masks(urls):
 
 
 def test_masks_join_parts_and_count_past_255_objects():
-    from prep.loader.ultralytics.masks import paint_masks
+    from prep.integrations.ultralytics.masks import paint_masks
 
     def square(x, y, side):
         return np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.int32) * (side - 1) + np.int32([x, y])
@@ -159,10 +163,10 @@ def test_masks_join_parts_and_count_past_255_objects():
 
 
 def test_a_box_stands_in_for_a_missing_polygon():
+    from prep.integrations.ultralytics.batches import BatchConverter
     from prep.loader import Batch
-    from prep.loader.ultralytics.batches import Converter
 
-    convert = Converter(task="segment", stride=32)
+    convert = BatchConverter(task="segment", stride=32)
     batch = Batch(
         images=torch.zeros(1, 3, 32, 64, dtype=torch.uint8),
         targets=torch.tensor([[0, 3, 0.25, 0.5, 0.25, 0.5]]),

@@ -16,7 +16,7 @@ def test_two_ranks_share_every_epoch_and_the_val_split(
     from ultralytics import YOLO
     from ultralytics.utils.dist import generate_ddp_command
 
-    from prep.loader.ultralytics import ShardTrainer
+    from prep.integrations.ultralytics import ShardTrainer
 
     class OnCpu(ShardTrainer):
         def __init__(self, **arguments):

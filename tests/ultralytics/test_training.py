@@ -68,7 +68,7 @@ def test_detection_trains_from_a_bucket_and_its_weights_need_no_prep(train, make
 
     from ultralytics import YOLO
 
-    from prep.loader.ultralytics import ShardValidator
+    from prep.integrations.ultralytics import ShardValidator
 
     options = {"validator": ShardValidator, "project": str(folder), "plots": False}
     assert YOLO(exported).val(data=url, **options).nt_per_class.sum() == VAL["detect"][1]
@@ -86,7 +86,7 @@ def test_the_model_decides_the_task(train, make_shards, task, model, loss):
 def test_a_model_is_validated_from_shards_outside_a_training(make_shards, small_model, tmp_path):
     from ultralytics import YOLO
 
-    from prep.loader.ultralytics import ShardValidator
+    from prep.integrations.ultralytics import ShardValidator
 
     metrics = YOLO(small_model("segment")).val(
         data=make_shards("segment", epochs=1),

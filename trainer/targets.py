@@ -1,4 +1,4 @@
-"""A batch's labels in the detector's terms."""
+"""A batch's labels as the loss takes them: corner boxes, in pixels."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from prep.loader import Batch
 
 
 @dataclass(frozen=True)
-class Objects:
+class Targets:
     """N objects or ignore regions, in pixels of the batch."""
 
     images: Tensor  # N: index in the batch
@@ -17,23 +17,23 @@ class Objects:
     boxes: Tensor  # N×4: x1, y1, x2, y2
     keypoints: Tensor  # N×K×3: x, y, visibility; K may be 0
 
-    def within(self, start: int, stop: int) -> "Objects":
-        """Those of `images[start:stop]`."""
+    def within(self, start: int, stop: int) -> "Targets":
+        """The targets of `images[start:stop]`."""
         rows = ((self.images >= start) & (self.images < stop)).nonzero()[:, 0]
-        return Objects(
+        return Targets(
             self.images[rows] - start, self.classes[rows], self.boxes[rows], self.keypoints[rows]
         )
 
 
-def objects_of(batch: Batch) -> Objects:
+def targets_of(batch: Batch) -> Targets:
     return _in_pixels(batch, batch.targets, batch.keypoints)
 
 
-def ignored_of(batch: Batch) -> Objects:
+def ignored_of(batch: Batch) -> Targets:
     return _in_pixels(batch, batch.targets[:0] if batch.ignore is None else batch.ignore, None)
 
 
-def _in_pixels(batch: Batch, rows: Tensor, keypoints: Tensor | None) -> Objects:
+def _in_pixels(batch: Batch, rows: Tensor, keypoints: Tensor | None) -> Targets:
     height, width = batch.images.shape[2:]
     x, y, half_width, half_height = rows[:, 2], rows[:, 3], rows[:, 4] / 2, rows[:, 5] / 2
     corners = [x - half_width, y - half_height, x + half_width, y + half_height]
@@ -42,4 +42,4 @@ def _in_pixels(batch: Batch, rows: Tensor, keypoints: Tensor | None) -> Objects:
         keypoints = rows.new_zeros(len(rows), 0, 3)
     x, y, visibility = keypoints.unbind(-1)
     keypoints = torch.stack([x * width, y * height, visibility], -1)
-    return Objects(rows[:, 0].long(), rows[:, 1].long(), boxes, keypoints)
+    return Targets(rows[:, 0].long(), rows[:, 1].long(), boxes, keypoints)

@@ -10,11 +10,11 @@ from ultralytics.models.yolo.pose import PoseValidator
 from ultralytics.models.yolo.segment import SegmentationValidator
 from ultralytics.utils import LOGGER
 
+from prep.integrations.ultralytics.arguments import reconcile_size
+from prep.integrations.ultralytics.data import ShardData
+from prep.integrations.ultralytics.dataloader import ShardDataLoader
+from prep.integrations.ultralytics.tasks import for_task
 from prep.loader.arrange import STRIDE
-from prep.loader.ultralytics.arguments import settle_size
-from prep.loader.ultralytics.data import ShardData
-from prep.loader.ultralytics.feed import Feed
-from prep.loader.ultralytics.tasks import for_task
 
 TIMEOUT = 600.0
 _VALIDATORS = {
@@ -42,7 +42,7 @@ class ShardValidator(DetectionValidator):
     ) -> None:
         super().__init__(dataloader, save_dir, args, _callbacks)
         self._shards = ShardData(self.args, TIMEOUT)
-        settle_size(self.args, dict(args or {}), self._shards)
+        reconcile_size(self.args, dict(args or {}), self._shards)
 
     def __call__(self, trainer: Any = None, model: Any = None, **options: Any) -> Any:
         if trainer is not None:
@@ -65,8 +65,8 @@ class ShardValidator(DetectionValidator):
         if known < len(shards.names):
             LOGGER.warning(f"The model has {known} classes, so later ones are left unscored.")
             shards.classes = [n for n in shards.classes or range(known) if n < known]
-        settle_size(self.args, {"imgsz"}, shards)  # an exported model has brought its own
-        return Feed(
+        reconcile_size(self.args, {"imgsz"}, shards)  # an exported model has brought its own
+        return ShardDataLoader(
             shards,
             self.args,
             "val",

@@ -17,7 +17,7 @@ from prep.store import open_store
 
 
 @dataclass(frozen=True)
-class Listing:
+class LabelsDataset:
     """A split's source images, from which Ultralytics counts classes and plots labels."""
 
     im_files: list[str]
@@ -66,7 +66,7 @@ class ShardData:
         }
         return {key: value for key, value in described.items() if value is not None}
 
-    def listing(self, split: Split) -> Listing:
+    def labels_dataset(self, split: Split) -> LabelsDataset:
         images = self._catalog.train if split == "train" else self._catalog.val
         labels = images.labels
         owners = np.repeat(np.arange(len(images)), images.rows["objects"])
@@ -79,7 +79,9 @@ class ShardData:
         classes = labels.classes[kept, None].astype(np.float32) * (not self.merges_classes)
         cuts = np.searchsorted(owners[kept], np.arange(1, len(images)))
         by_image = zip(np.split(classes, cuts), np.split(boxes[kept], cuts), strict=True)
-        return Listing(images.paths, [{"cls": cls, "bboxes": bboxes} for cls, bboxes in by_image])
+        return LabelsDataset(
+            images.paths, [{"cls": cls, "bboxes": bboxes} for cls, bboxes in by_image]
+        )
 
     def objects_without_polygons(self) -> int:
         return sum(

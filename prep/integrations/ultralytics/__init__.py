@@ -8,7 +8,7 @@ if find_spec("ultralytics") is None:
         name="ultralytics",
     )
 
-from prep.loader.ultralytics.trainer import ShardTrainer
-from prep.loader.ultralytics.validator import ShardValidator
+from prep.integrations.ultralytics.trainer import ShardTrainer
+from prep.integrations.ultralytics.validator import ShardValidator
 
 __all__ = ["ShardTrainer", "ShardValidator"]

@@ -1,11 +1,11 @@
-"""Holds Ultralytics' arguments to what the shards were made with."""
+"""Reconciles Ultralytics' arguments with the settings that the shards were made with."""
 
 import math
 from collections.abc import Collection
 from typing import Any
 
 from prep.errors import PrepError
-from prep.loader.ultralytics.data import ShardData
+from prep.integrations.ultralytics.data import ShardData
 from prep.shards.manifest import Manifest
 
 # These mean the same to Ultralytics and to the yolov5 recipe.
@@ -19,15 +19,15 @@ _STRENGTHS = (
 AUGMENTATION = (*_STRENGTHS, "close_mosaic", "rect")
 
 
-def made_with(manifest: Manifest) -> dict[str, Any]:
-    """Ultralytics' names for the shards' augmentation. Another recipe's steps have none."""
-    own = manifest.settings if is_comparable(manifest) else {}
+def stored_arguments(manifest: Manifest) -> dict[str, Any]:
+    """The shards' augmentation as Ultralytics' arguments; zeros if the recipe has other steps."""
+    own = manifest.settings if shares_arguments(manifest) else {}
     closing = 0 if manifest.mosaic_until is None else manifest.epochs - manifest.mosaic_until
     strengths = {key: own.get(key, 0.0) for key in _STRENGTHS}
     return strengths | {"close_mosaic": closing, "rect": manifest.rect}
 
 
-def is_comparable(manifest: Manifest) -> bool:
+def shares_arguments(manifest: Manifest) -> bool:
     return manifest.settings.get("recipe") == "yolov5"
 
 
@@ -35,26 +35,28 @@ def deferred_strengths(args: Any, manifest: Manifest) -> dict[str, float]:
     return {key: getattr(args, key) for key in _STEP_OF if key in (manifest.deferred or {})}
 
 
-def settle(args: Any, chosen: Collection[str], data: ShardData, *, replay: bool) -> None:
-    """Refuses what the user chose in vain, and sets the rest of `args` to what will happen."""
+def reconcile(args: Any, chosen: Collection[str], data: ShardData, *, replay: bool) -> None:
+    """Sets `args` to what will really happen. A `chosen` one that cannot take effect is refused."""
     manifest = data.manifest
-    settle_size(args, chosen, data)
+    reconcile_size(args, chosen, data)
     if "epochs" not in chosen:
         args.epochs = manifest.epochs
     if args.epochs > manifest.epochs and not replay:
         raise _too_few_epochs(args.epochs, data)
     _refuse_unsupported(args)
-    stored = made_with(manifest)
+    stored = stored_arguments(manifest)
     free = deferred_strengths(args, manifest)
     wanted = {key: getattr(args, key) for key in stored if key in chosen and key not in free}
-    if lost := {key: value for key, value in wanted.items() if not _holds(key, value, manifest)}:
+    if lost := {
+        key: value for key, value in wanted.items() if not _is_satisfied(key, value, manifest)
+    }:
         raise _no_effect(lost, data)
     for key, value in stored.items():
         if key not in chosen or key not in free:
             setattr(args, key, value)
 
 
-def settle_size(args: Any, chosen: Collection[str], data: ShardData) -> None:
+def reconcile_size(args: Any, chosen: Collection[str], data: ShardData) -> None:
     side = max(data.manifest.width, data.manifest.height)
     if "imgsz" in chosen and args.imgsz not in (side, [side], [side, side], (side, side)):
         raise PrepError(
@@ -74,11 +76,11 @@ def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _holds(key: str, value: Any, manifest: Manifest) -> bool:
-    stored = made_with(manifest)
-    if key in _STRENGTHS and not is_comparable(manifest):
+def _is_satisfied(key: str, value: Any, manifest: Manifest) -> bool:
+    stored = stored_arguments(manifest)
+    if key in _STRENGTHS and not shares_arguments(manifest):
         return False
-    if key == "close_mosaic" and is_comparable(manifest) and not any(map(stored.get, _MIXING)):
+    if key == "close_mosaic" and shares_arguments(manifest) and not any(map(stored.get, _MIXING)):
         return True  # there is nothing to close
     if isinstance(stored[key], list):
         return isinstance(value, list | tuple) and list(value) == stored[key]
@@ -118,9 +120,9 @@ def _no_effect(lost: dict[str, Any], data: ShardData) -> PrepError:
     asked = [f"{key}={value}" for key, value in lost.items()]
     cause = f"{', '.join(asked)} cannot take effect: {data.url} was made with"
     leave = f"Leave {'it' if len(lost) == 1 else 'them'} out"
-    if not is_comparable(manifest):
+    if not shares_arguments(manifest):
         return PrepError(f"{cause} the {manifest.settings.get('recipe')} recipe.", f"{leave}.")
-    stored = made_with(manifest)
+    stored = stored_arguments(manifest)
     flags = [f"--set {pair}" for key, pair in zip(lost, asked, strict=True) if key not in _STEP_OF]
     if steps := sorted({_STEP_OF[key] for key in lost if key in _STEP_OF}):
         flags.append(f"--defer {','.join(steps)}")

@@ -11,12 +11,12 @@ from ultralytics.models.yolo.segment import SegmentationTrainer
 from ultralytics.utils import DEFAULT_CFG, DEFAULT_CFG_DICT, LOGGER, RANK
 
 from prep.errors import PrepError
-from prep.loader.ultralytics import arguments
-from prep.loader.ultralytics.data import ShardData
-from prep.loader.ultralytics.feed import Feed
-from prep.loader.ultralytics.tasks import for_task
-from prep.loader.ultralytics.validator import TIMEOUT, ShardValidator
-from prep.status.reporter import Reporter
+from prep.integrations.reporting import ReportingLoader
+from prep.integrations.ultralytics import arguments
+from prep.integrations.ultralytics.data import ShardData
+from prep.integrations.ultralytics.dataloader import ShardDataLoader
+from prep.integrations.ultralytics.tasks import for_task
+from prep.integrations.ultralytics.validator import TIMEOUT, ShardValidator
 
 _TRAINERS = {"detect": DetectionTrainer, "segment": SegmentationTrainer, "pose": PoseTrainer}
 # Checkpoints carry the report's name as plain text on the model, so they load without prep.
@@ -34,11 +34,11 @@ class ShardTrainer(DetectionTrainer):
 
     # Each training has a class of its own, which Ultralytics pickles for the ranks that it starts.
     # They get all arguments as if the user had set them, so they must not judge them again.
-    _is_settled: ClassVar[bool] = False
+    _is_reconciled: ClassVar[bool] = False
 
     def __new__(cls, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None) -> Self:
         task = (overrides or {}).get("task", "detect")
-        return super().__new__(cls if cls._is_settled else for_task(cls, task, _TRAINERS))
+        return super().__new__(cls if cls._is_reconciled else for_task(cls, task, _TRAINERS))
 
     def __init__(
         self, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None
@@ -47,28 +47,28 @@ class ShardTrainer(DetectionTrainer):
         self._replay = overrides.pop("replay", False)
         if not isinstance(self._replay, bool):
             raise PrepError(f"replay cannot be {self._replay!r}.", "Give True or False.")
-        self._reporter: Reporter | None = None
-        self._feeds: list[Feed] = []
+        self._reporting: ReportingLoader | None = None
+        self._loaders: list[ShardDataLoader] = []
         super().__init__(cfg, overrides, _callbacks)
 
     def check_resume(self, overrides: dict[str, Any]) -> None:
-        """This is the last look at the arguments before they are saved, and the run is made."""
+        """Opens the dataset and reconciles the arguments, before Ultralytics makes the run."""
         super().check_resume(overrides)  # type: ignore[no-untyped-call]
         args = self.args
         self._shards = shards = ShardData(args, self.timeout)
         args.data = shards.url
-        if self._is_settled:
+        if self._is_reconciled:
             args.rect = shards.manifest.rect  # the launcher has turned it off, which shards ignore
             return
         chosen = {*overrides}
         if not self.resume:
             chosen |= {key for key in vars(args) if vars(args)[key] != DEFAULT_CFG_DICT.get(key)}
-        elif arguments.is_comparable(shards.manifest):
+        elif arguments.shares_arguments(shards.manifest):
             chosen |= {"epochs", "imgsz", *arguments.AUGMENTATION}
         else:
             chosen |= {"epochs", "imgsz"}
-        arguments.settle(args, chosen, shards, replay=self._replay or bool(self.resume))
-        type(self)._is_settled = True
+        arguments.reconcile(args, chosen, shards, replay=self._replay or bool(self.resume))
+        type(self)._is_reconciled = True
         if RANK <= 0:
             self._announce()
 
@@ -76,12 +76,12 @@ class ShardTrainer(DetectionTrainer):
         return self._shards.description()
 
     def build_dataset(self, img_path: str, mode: str = "train", batch: int | None = None) -> Any:
-        return self._shards.listing("train" if mode == "train" else "val")
+        return self._shards.labels_dataset("train" if mode == "train" else "val")
 
     def get_dataloader(
         self, dataset_path: str, batch_size: int = 16, rank: int = 0, mode: str = "train"
     ) -> Any:
-        """`rank` counts within one machine, and is -1 for a loader that is not shared out."""
+        """A split's loader. `rank` counts within one machine; -1 reads the whole split."""
         manifest = self._shards.manifest
         if self.args.imgsz != max(manifest.width, manifest.height):
             raise PrepError(
@@ -90,7 +90,7 @@ class ShardTrainer(DetectionTrainer):
                 f"Make other shards with `prep run --imgsz {self.args.imgsz}`.",
             )
         shared = rank >= 0 and RANK >= 0
-        feed = Feed(
+        loader = ShardDataLoader(
             self._shards,
             self.args,
             "train" if mode == "train" else "val",
@@ -100,8 +100,8 @@ class ShardTrainer(DetectionTrainer):
             rank=RANK if shared else 0,
             world_size=self.world_size if shared else 1,
         )
-        self._feeds.append(feed)
-        return feed
+        self._loaders.append(loader)
+        return loader
 
     def get_validator(self) -> Any:
         return ShardValidator(self.test_loader, self.save_dir, copy(self.args), self.callbacks)
@@ -112,44 +112,43 @@ class ShardTrainer(DetectionTrainer):
             super().train()  # type: ignore[no-untyped-call]
             finished = True
         finally:
-            for feed in self._feeds:
-                feed.close()
-            if self._reporter:
-                self._reporter.stop(finished=finished)
+            for loader in self._loaders:
+                loader.close()
+            if self._reporting:
+                self._reporting.stop(finished=finished)
 
     def resume_training(self, ckpt: Any) -> None:
-        """Ultralytics ends every set-up here, resumed or not, before any epoch is read."""
+        """Starts reporting. Ultralytics ends every set-up here, resumed or not."""
         super().resume_training(ckpt)  # type: ignore[no-untyped-call]
         if RANK > 0:
             return
         kept = getattr(ckpt.get("ema"), _NAME_ATTRIBUTE, None) if ckpt and self.resume else None
         self._report_name = kept or f"{self.save_dir.name}-{secrets.token_hex(3)}"
-        self._reporter = Reporter(
-            self._shards.store,
-            self._shards.manifest,
+        self._reporting = ReportingLoader(
+            self.train_loader.loader,
+            self._shards.url,
             name=self._report_name,
-            epochs=self.epochs,
-            world_size=max(self.world_size, 1),
             resumed_at=(self.start_epoch, 0) if self.start_epoch else None,
             warn=LOGGER.warning,
         )
-        self._reporter.start()
+        self._reporting.start()
 
     def run_callbacks(self, event: str) -> None:
         # Not a callback of ours, since callbacks are pickled for the ranks.
         if event == "on_train_epoch_start":
             self.train_loader.sampler.set_epoch(self.epoch)
-            self.train_loader.reporter = self._reporter
+            if self._reporting:
+                self.train_loader.report_through(self._reporting)
         super().run_callbacks(event)
 
     def save_model(self) -> bool:
         setattr(self.ema.ema, _NAME_ATTRIBUTE, self._report_name)
         saved = bool(super().save_model())  # type: ignore[no-untyped-call]
-        if saved and self._reporter:
+        if saved and self._reporting:
             # The epochs behind this checkpoint may now be deleted, so it must outlive a power cut.
             with open(self.last, "rb+") as checkpoint:
                 os.fsync(checkpoint.fileno())
-            self._reporter.saved(self.epoch + 1)
+            self._reporting.checkpoint_saved(self.epoch + 1)
         return saved
 
     def _announce(self) -> None:

@@ -1,4 +1,4 @@
-"""Settles what to train and from where, out of the options, the dataset and any checkpoint."""
+"""Works out what to train, and from which state, from the options, dataset and checkpoint."""
 
 import itertools
 import secrets
@@ -15,19 +15,21 @@ from prep.shards.manifest import Manifest
 from prep.store import Store, open_store
 from trainer.checkpoint import LAST, METRICS, Checkpoint, parse_checkpoint, read_checkpoint
 from trainer.network import STRIDES, Detector
-from trainer.position import Position
-from trainer.settings import Job, Settings
+from trainer.options import Hyperparameters, TrainOptions
+from trainer.progress import EpochProgress
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class TrainingSetup:
+    """All that a rank needs to start or resume. The first rank resolves it for the others."""
+
     manifest: Manifest
-    settings: Settings
+    settings: Hyperparameters
     out: str
     name: str
     start: Checkpoint | None = None  # the weights to begin with
     learner: dict[str, Any] | None = None  # its state, on a resume
-    position: Position = field(default_factory=Position)
+    progress: EpochProgress = field(default_factory=EpochProgress)
     history: list[dict[str, Any]] = field(default_factory=list)  # one entry for each epoch done
 
     @property
@@ -35,30 +37,32 @@ class Plan:
         return self.manifest.kpt_shape[0] if self.manifest.kpt_shape else 0
 
 
-def make_plan(job: Job, listener: Listener) -> Plan:
-    data = open_store(job.data)
-    manifest = await_manifest(data, job.timeout)
-    out = open_store(job.out) if job.out else _default_out(data, job.resume)
+def resolve_setup(options: TrainOptions, listener: Listener) -> TrainingSetup:
+    """Chooses between a fresh start and a resume, and refuses options that cannot work."""
+    data = open_store(options.data)
+    manifest = await_manifest(data, options.timeout)
+    out = open_store(options.out) if options.out else _default_out(data, options.resume)
     if out.stat(LAST) is None:
-        if job.resume:
+        if options.resume:
             listener.note(f"There is no {out.locate(LAST)} yet: starting from the beginning.")
-        plan = _anew(job, manifest, out)
-    elif job.resume:
-        plan = _resumed(job, manifest, out, listener)
+        setup = _fresh_setup(options, manifest, out)
+    elif options.resume:
+        setup = _resumed_setup(options, manifest, out, listener)
     else:
         raise PrepError(
             f"{out.url} already holds a training.", "Go on with --resume, or give another --out."
         )
-    _check(plan, data, listener)
-    return plan
+    _check(setup, data, listener)
+    return setup
 
 
-def first_model(plan: Plan, listener: Listener) -> Detector:
-    torch.manual_seed(plan.settings.seed)
-    model = Detector(plan.settings.model, len(plan.manifest.names), plan.keypoints)
-    if plan.start:
+def initial_model(setup: TrainingSetup, listener: Listener) -> Detector:
+    """A seeded detector, with those tensors of the starting weights that fit it."""
+    torch.manual_seed(setup.settings.seed)
+    model = Detector(setup.settings.model, len(setup.manifest.names), setup.keypoints)
+    if setup.start:
         shapes = {key: tensor.shape for key, tensor in model.state_dict().items()}
-        fitting = {key: t for key, t in plan.start.weights.items() if shapes.get(key) == t.shape}
+        fitting = {key: t for key, t in setup.start.weights.items() if shapes.get(key) == t.shape}
         model.load_state_dict(fitting, strict=False)
         if len(fitting) < len(shapes):
             listener.note(
@@ -84,24 +88,28 @@ def _last_part(store: Store) -> str:
     return store.url.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
-def _anew(job: Job, manifest: Manifest, out: Store) -> Plan:
-    start = read_checkpoint(job.weights) if job.weights else None
-    settings = Settings(epochs=manifest.epochs, model=start.model if start else Settings.model)
+def _fresh_setup(options: TrainOptions, manifest: Manifest, out: Store) -> TrainingSetup:
+    start = read_checkpoint(options.weights) if options.weights else None
+    settings = Hyperparameters(
+        epochs=manifest.epochs, model=start.model if start else Hyperparameters.model
+    )
     # Not made from the path, which containers share: two trainers must never share a report.
-    name = job.name or _earlier_name(out) or f"{_last_part(out)}-{secrets.token_hex(3)}"
-    settings = replace(settings, **job.settings)
-    return Plan(manifest=manifest, settings=settings, out=out.url, name=name, start=start)
+    name = options.name or _earlier_name(out) or f"{_last_part(out)}-{secrets.token_hex(3)}"
+    settings = replace(settings, **options.settings)
+    return TrainingSetup(manifest=manifest, settings=settings, out=out.url, name=name, start=start)
 
 
 def _earlier_name(out: Store) -> str | None:
-    """That of a start in the same place which ended before its first checkpoint."""
+    """The report name of an earlier start in `out` that ended before its first checkpoint."""
     try:
         return str(orjson.loads(out.read_if_present(METRICS) or b"")["name"])
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def _resumed(job: Job, manifest: Manifest, out: Store, listener: Listener) -> Plan:
+def _resumed_setup(
+    options: TrainOptions, manifest: Manifest, out: Store, listener: Listener
+) -> TrainingSetup:
     place = out.locate(LAST)
     start = parse_checkpoint(out.read(LAST), place)
     training = start.training
@@ -110,35 +118,42 @@ def _resumed(job: Job, manifest: Manifest, out: Store, listener: Listener) -> Pl
         raise PrepError(
             f"{place} {fault}.", "To fine-tune it, give it as --weights, with a new --out."
         )
-    before, position = Settings(**training["settings"]), Position(**training["position"])
-    settings = replace(before, **job.settings)
+    before, progress = (
+        Hyperparameters(**training["settings"]),
+        EpochProgress(**training["position"]),
+    )
+    settings = replace(before, **options.settings)
     settings = replace(settings, augment=before.augment | settings.augment)
-    _check_changes(before, settings, position, manifest, place)
+    _check_changes(before, settings, progress, manifest, place)
     for key, value in asdict(settings).items():
         if value != getattr(before, key):
             listener.note(
                 f"--{key.replace('_', '-')} was {getattr(before, key)}, and is now {value}."
             )
-    if job.name not in (None, training["name"]):
+    if options.name not in (None, training["name"]):
         listener.note(f"This training keeps its name, {training['name']}.")
-    if position.epoch < settings.epochs:
+    if progress.epoch < settings.epochs:
         listener.note(
-            f"Resuming in epoch {position.epoch + 1}, after {position.samples:,} samples."
+            f"Resuming in epoch {progress.epoch + 1}, after {progress.samples:,} samples."
         )
-    return Plan(
+    return TrainingSetup(
         manifest=manifest,
         settings=settings,
         out=out.url,
         name=training["name"],
         start=replace(start, training=None),
         learner=training["learner"],
-        position=position,
+        progress=progress,
         history=training["history"],
     )
 
 
 def _check_changes(
-    before: Settings, now: Settings, position: Position, manifest: Manifest, place: str
+    before: Hyperparameters,
+    now: Hyperparameters,
+    progress: EpochProgress,
+    manifest: Manifest,
+    place: str,
 ) -> None:
     for key in ("model", "seed"):
         if getattr(now, key) != getattr(before, key):
@@ -146,7 +161,7 @@ def _check_changes(
                 f"{place} has --{key} {getattr(before, key)}, which a resume cannot change.",
                 f"Leave --{key} out, or start anew with another --out.",
             )
-    if position.epoch + bool(position.samples) > now.epochs:
+    if progress.epoch + bool(progress.samples) > now.epochs:
         raise PrepError(
             f"{place} is already past the end of epoch {now.epochs}.",
             "Give more --epochs, or leave it out.",
@@ -154,7 +169,7 @@ def _check_changes(
     # The report would let go of stored epochs that the checkpoint still needs.
     if manifest.evicting and any(
         manifest.stored_epoch(epoch, before.epochs) != manifest.stored_epoch(epoch, now.epochs)
-        for epoch in range(position.epoch, min(before.epochs, now.epochs))
+        for epoch in range(progress.epoch, min(before.epochs, now.epochs))
     ):
         raise PrepError(
             f"--epochs {now.epochs} would read other stored epochs than the {before.epochs} that "
@@ -163,11 +178,11 @@ def _check_changes(
         )
 
 
-def _check(plan: Plan, data: Store, listener: Listener) -> None:
-    manifest, settings = plan.manifest, plan.settings
-    if plan.start and plan.start.model != settings.model:
+def _check(setup: TrainingSetup, data: Store, listener: Listener) -> None:
+    manifest, settings = setup.manifest, setup.settings
+    if setup.start and setup.start.model != settings.model:
         raise PrepError(
-            f"The checkpoint is of size {plan.start.model}, and --model is {settings.model}.",
+            f"The checkpoint is of size {setup.start.model}, and --model is {settings.model}.",
             "Leave --model out.",
         )
     # Batch norm needs two cells on the coarsest grid, and --multi-scale halves the size.

@@ -1,23 +1,21 @@
 """A `ShardLoader` with the parts of a torch `DataLoader` that Ultralytics uses."""
 
-import time
-from collections.abc import Iterator
-from contextlib import nullcontext
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import torch
 
-from prep.loader.loader import ShardLoader
+from prep.integrations.reporting import ReportingLoader
+from prep.integrations.ultralytics.arguments import deferred_strengths
+from prep.integrations.ultralytics.batches import BatchConverter
+from prep.integrations.ultralytics.data import ShardData
+from prep.loader import Batch, ShardLoader
 from prep.loader.ranks import default_threads
 from prep.loader.steps import Schedule
-from prep.loader.ultralytics.arguments import deferred_strengths
-from prep.loader.ultralytics.batches import Converter
-from prep.loader.ultralytics.data import ShardData
 from prep.shards.layout import Split
-from prep.status.reporter import Reporter
 
 
-class Sampler(list[int]):
+class RankSampler(list[int]):
     """The positions in an epoch that fall to this rank, and the epoch to read."""
 
     epoch = 0
@@ -26,7 +24,9 @@ class Sampler(list[int]):
         self.epoch = epoch
 
 
-class Feed:
+class ShardDataLoader:
+    """Yields one split's batches as the dicts that Ultralytics takes."""
+
     drop_last = False
 
     def __init__(
@@ -44,10 +44,9 @@ class Feed:
     ) -> None:
         self.batch_size = batch_size
         self.num_workers = max(1, min(args.workers, default_threads()))
-        self.dataset = data.listing(split)
-        self.reporter: Reporter | None = None
+        self.dataset = data.labels_dataset(split)
         training = split == "train"
-        self._loader = ShardLoader(
+        self.loader = ShardLoader(
             data.url,
             batch_size,
             split=split,
@@ -60,7 +59,8 @@ class Feed:
             seed=args.seed,
             augment=deferred_strengths(args, data.manifest) if training else None,
         )
-        self._convert = Converter(
+        self._batches: Iterable[Batch] = self.loader
+        self._convert = BatchConverter(
             task=args.task,
             stride=stride,
             square=square,
@@ -77,37 +77,28 @@ class Feed:
         )
         shares = [step.own for step in schedule.steps(0, 0) if step.own]
         self._steps = len(shares)
-        self.sampler = Sampler(position for share in shares for position in share)
+        self.sampler = RankSampler(position for share in shares for position in share)
 
     def __len__(self) -> int:
         return self._steps
 
     def __bool__(self) -> bool:
-        """Ultralytics would replace a rank's empty share of val with the whole split."""
+        """Always true, or Ultralytics would replace a rank's empty share of val with all of it."""
         return True
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """The whole of the sampler's epoch. Ultralytics also makes iterators that it never uses."""
-        epoch, reporter = self.sampler.epoch, self.reporter
-        self._loader.set_epoch(epoch)
-        batches = iter(self._loader)
-        samples, started, waited = 0, time.perf_counter(), self._loader.wait_seconds
-        while True:
-            if reporter:
-                reporter.moved(epoch, samples)
-            with reporter.waiting() if reporter else nullcontext():
-                batch = next(batches, None)
-            if batch is None:
-                return
+        """Yields the sampler's epoch, lazily: Ultralytics makes iterators that it never uses."""
+        self.loader.set_epoch(self.sampler.epoch)
+        for batch in self._batches:
             if batch.keys:  # a val split may have fewer images than there are ranks
                 yield self._convert(batch)
-            samples += batch.global_size
-            if reporter:
-                seconds = time.perf_counter() - started
-                reporter.paced(samples / seconds, (self._loader.wait_seconds - waited) / seconds)
+
+    def report_through(self, reporting: ReportingLoader) -> None:
+        """Takes over a training's report. Ultralytics replaces its loader when memory runs out."""
+        reporting.loader, self._batches = self.loader, reporting
 
     def reset(self) -> None:
-        """Ultralytics calls this as mosaic closes, which the stored epochs do by themselves."""
+        """Does nothing. Ultralytics calls it as mosaic closes, which the loader does by itself."""
 
     def close(self) -> None:
-        self._loader.close()
+        self.loader.close()

@@ -1,4 +1,4 @@
-"""Lets one class of ours stand for Ultralytics' three, which differ by task."""
+"""Combines our trainer or validator with Ultralytics' class for the model's task."""
 
 from collections.abc import Mapping
 from typing import TypeVar

@@ -1,4 +1,4 @@
-"""What a training is asked to do. Nothing here imports torch."""
+"""The options and hyperparameters of `prep train`. Nothing here imports torch."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,8 +8,8 @@ Precision = Literal["auto", "bf16", "fp16", "fp32"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings:
-    """What shapes the result. Checkpoints hold these, so a new one needs a default."""
+class Hyperparameters:
+    """The settings that shape the trained model. Checkpoints hold them: give new ones defaults."""
 
     epochs: int
     model: str = "n"
@@ -24,8 +24,8 @@ class Settings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
-    """One start of a training: where and how it runs, which may differ at each resume."""
+class TrainOptions:
+    """The command line of `prep train`: where and how it runs, which may differ at each resume."""
 
     data: str
     out: str | None = None

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from prep.integrations.ultralytics.masks import Masks, Outline, paint_masks
 from prep.loader.arrange import FILL
 from prep.loader.batch import Batch, as_yolov5
-from prep.loader.ultralytics.masks import Masks, Outline, paint_masks
 
 _CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]], np.float32)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Converter:
+class BatchConverter:
     task: str
     stride: int
     square: int | None = None  # the one side that the model takes, as an exported one may
