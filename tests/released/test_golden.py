@@ -30,7 +30,8 @@ def dataset(source, tmp_path_factory):
 def test_a_recipe_gives_the_released_scenes_labels_and_draws(source, name):
     found = golden.of_recipe(source, name)
     for part, expected in GOLDEN["recipes"][name].items():
-        assert found[part] == pytest.approx(expected, rel=0, abs=1e-3), part
+        assert found[part]["hash"] == expected["hash"], part
+        assert found[part]["sum"] == pytest.approx(expected["sum"], abs=1e-3), part
 
 
 @pytest.mark.parametrize("name", golden.CASES)
