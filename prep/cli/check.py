@@ -7,14 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from prep.cli import source_options as options
 from prep.cli.console import ConsoleListener, printable
-from prep.sources import scan, survey
-from prep.sources.report import box_sizes, count_lines, problem_lines
+from prep.cli.source_options import SourceFlags, with_source_flags
+from prep.sources import SourceOptions, discover_sources, scan_sources
+from prep.sources.scan.report import box_sizes, count_lines, problem_lines
 
 _EXAMPLES = 10
 
 
+@with_source_flags
 def check(
     sources: Annotated[
         list[str],
@@ -22,23 +23,15 @@ def check(
     ],
     imgsz: Annotated[int, typer.Option(min=1, help="The size at which boxes are judged.")] = 640,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
-    val: options.Val = None,
-    val_fraction: options.ValFraction = None,
-    format: options.Format = None,
-    kpt_shape: options.KptShape = None,
-    flip_idx: options.FlipIdx = None,
-    exif: options.Exif = None,
-    strict: options.Strict = False,
+    *,
+    source_flags: SourceFlags,
 ) -> None:
     """Say what a source holds, and all that would be repaired or left out."""
     listener = ConsoleListener()
-    chosen = options.source_options(
-        sources, val, val_fraction, format, kpt_shape, flip_idx, exif, strict
-    )
-    surveyed = survey(chosen, listener)
+    discovery = discover_sources(SourceOptions(sources=tuple(sources), **source_flags), listener)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))  # decoders release the GIL
     try:
-        scanned = scan(surveyed, listener, map_tasks=pool.map)
+        scanned = scan_sources(discovery, listener, map_tasks=pool.map)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     report = scanned.report | {"box_sizes": box_sizes(scanned.catalog, imgsz)}

@@ -1,67 +1,98 @@
-"""The options that say how to read a source, shared by `check`, `run` and `preview`."""
+"""The flags that say how to read a source, declared once for `check`, `run` and `preview`."""
 
+import functools
+import inspect
 import re
-from collections.abc import Sequence
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
 from prep.errors import PrepError
 from prep.sources.formats import FORMAT_NAMES
-from prep.sources.options import SourceOptions, checked_kpt_shape
+
+# The flags that were given, as keywords of `SourceOptions` and of `prep.run`.
+SourceFlags = dict[str, Any]
 
 
-def _option(name: str, metavar: str | None, text: str) -> object:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Reading the source")
+class _Flag(NamedTuple):
+    type: Any  # as Typer parses it
+    metavar: str | None
+    help: str
+    convert: Callable[[Any], Any] = lambda value: value
+    default: Any = None
 
 
-Val = Annotated[str | None, _option("--val", "SRC", "A separate source for the val split.")]
-ValFraction = Annotated[
-    float | None,
-    _option("--val-fraction", "SHARE", "Hold out this share of train as val, by path hash."),
-]
-Format = Annotated[
-    str | None, _option("--format", "NAME", f"Settles doubt: {', '.join(FORMAT_NAMES)}.")
-]
-KptShape = Annotated[
-    str | None, _option("--kpt-shape", "K,D", "Keypoints in each label row, as in 17,3 or 5,2.")
-]
-FlipIdx = Annotated[
-    str | None, _option("--flip-idx", "I,J,...", "The keypoints' order in a mirror: 1,0,2,4,3.")
-]
-Exif = Annotated[
-    str | None, _option("--exif", "apply|ignore", "Whether EXIF orientation turns the images.")
-]
-Strict = Annotated[bool, _option("--strict", None, "Stop where a repair or a skip is needed.")]
+def _integers(flag: str, example: str) -> Callable[[str], tuple[int, ...]]:
+    def convert(text: str) -> tuple[int, ...]:
+        words = re.split(r"[\s,x×]+", text.strip("[]() "))
+        if not all(re.fullmatch(r"[0-9]{1,9}", word) for word in words):
+            raise PrepError(f"{flag} is {text!r}.", f"Give whole numbers, as in {example}.")
+        return tuple(map(int, words))
+
+    return convert
 
 
-def source_options(
-    sources: Sequence[str],
-    val: str | None,
-    val_fraction: float | None,
-    format: str | None,
-    kpt_shape: str | None,
-    flip_idx: str | None,
-    exif: str | None,
-    strict: bool,
-) -> SourceOptions:
-    shape = _integers(kpt_shape, "--kpt-shape", "17,3")
-    return SourceOptions(
-        sources=tuple(sources),
-        val=val,
-        val_fraction=val_fraction,
-        format=format and format.lower(),
-        kpt_shape=checked_kpt_shape(shape, "--kpt-shape") if shape else None,
-        flip_idx=_integers(flip_idx, "--flip-idx", "1,0,2,4,3"),
-        exif=exif and exif.lower(),
-        strict=strict,
+# By the field of `SourceOptions` that each one sets.
+_FLAGS = {
+    "val": _Flag(str | None, "SRC", "A separate source for the val split."),
+    "val_fraction": _Flag(float | None, "SHARE", "Hold out this share of train as val."),
+    "format": _Flag(
+        str | None,
+        "NAME",
+        f"The annotation format, where a folder holds several: {', '.join(FORMAT_NAMES)}.",
+        str.lower,
+    ),
+    "kpt_shape": _Flag(
+        str | None,
+        "K,D",
+        "Keypoints in each label row, and numbers for each, as in 17,3 or 5,2.",
+        _integers("--kpt-shape", "17,3"),
+    ),
+    "flip_idx": _Flag(
+        str | None,
+        "I,J,...",
+        "The keypoints' order in a mirrored image, as in 1,0,2,4,3.",
+        _integers("--flip-idx", "1,0,2,4,3"),
+    ),
+    "exif": _Flag(
+        str | None, "apply|ignore", "Whether EXIF orientation turns the images.", str.lower
+    ),
+    "strict": _Flag(
+        bool, None, "Stop where anything would be repaired or left out.", default=False
+    ),
+}
+
+
+def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the source flags to a command, which gets those that were given as `source_flags`."""
+
+    @functools.wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        given: SourceFlags = {}
+        for name, flag in _FLAGS.items():
+            if (value := arguments.pop(name)) is not flag.default:
+                given[name] = flag.convert(value)
+        command(**arguments, source_flags=given)
+
+    signature = inspect.signature(command)
+    parameters = [own for name, own in signature.parameters.items() if name != "source_flags"]
+    parameters += [_parameter(name, flag) for name, flag in _FLAGS.items()]
+    with_flags.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags
+
+
+def _parameter(name: str, flag: _Flag) -> inspect.Parameter:
+    option = typer.Option(
+        f"--{name.replace('_', '-')}",
+        metavar=flag.metavar,
+        help=flag.help,
+        rich_help_panel="Reading the source",
     )
-
-
-def _integers(text: str | None, flag: str, example: str) -> tuple[int, ...] | None:
-    if text is None:
-        return None
-    words = re.split(r"[\s,x×]+", text.strip("[]() "))
-    if not all(re.fullmatch(r"[0-9]{1,9}", word) for word in words):
-        raise PrepError(f"{flag} is {text!r}.", f"Give whole numbers, as in {example}.")
-    return tuple(map(int, words))
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=flag.default,
+        annotation=Annotated[flag.type, option],
+    )

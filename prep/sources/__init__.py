@@ -1,8 +1,19 @@
-"""Users' images and annotation files, read as they are, into one catalog and a report."""
+"""Reads users' images and annotation files, as they are, into one catalog and a report.
 
+`discover_sources` lists the files and chooses a format; `scan_sources` then reads every image.
+"""
+
+from prep.sources.discover.discovery import Discovery, discover_sources
 from prep.sources.options import SourceOptions, source_name
-from prep.sources.report import summary
-from prep.sources.scanning import Scan, scan
-from prep.sources.surveying import Survey, survey
+from prep.sources.scan.report import summary
+from prep.sources.scan.scanner import ScanResult, scan_sources
 
-__all__ = ["Scan", "SourceOptions", "Survey", "scan", "source_name", "summary", "survey"]
+__all__ = [
+    "Discovery",
+    "ScanResult",
+    "SourceOptions",
+    "discover_sources",
+    "scan_sources",
+    "source_name",
+    "summary",
+]

@@ -1,4 +1,4 @@
-"""What a source may hold. Each is far above real use; `prep.images` limits an image's pixels."""
+"""Limits on what a source may hold, far above real use. `prep.images` limits pixels."""
 
 MAX_ANNOTATION_BYTES = 2_000_000_000  # a file for many images: COCO JSON, lines, a list
 MAX_LABEL_BYTES = 32_000_000  # one image's label file

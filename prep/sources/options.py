@@ -1,8 +1,10 @@
-"""What the user says about the sources."""
+"""The options that say how to read the sources."""
 
+import operator
 import os
 import posixpath
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from prep.errors import PrepError
@@ -20,16 +22,20 @@ _COMMON_NAME = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
+    """Which sources to read, and how. Each field but `sources` is a flag of the same name."""
+
     sources: tuple[str, ...]
     val: str | None = None
     val_fraction: float | None = None
     format: str | None = None
-    kpt_shape: tuple[int, int] | None = None
-    flip_idx: tuple[int, ...] | None = None
+    kpt_shape: Sequence[int] | None = None
+    flip_idx: Sequence[int] | None = None
     exif: str | None = None  # "apply" or "ignore"; by default the format decides
     strict: bool = False
 
     def __post_init__(self) -> None:
+        for name, example in (("kpt_shape", (17, 3)), ("flip_idx", (1, 0, 2, 4, 3))):
+            object.__setattr__(self, name, _whole_numbers(name, getattr(self, name), example))
         if not self.sources or not all(self.sources) or self.val == "":
             raise PrepError("No source was given.", "Name a folder or annotation file, or `demo`.")
         if self.val is not None and self.val_fraction is not None:
@@ -44,11 +50,25 @@ class SourceOptions:
             checked_kpt_shape(self.kpt_shape, "--kpt-shape")
 
     @property
+    def keypoint_shape(self) -> tuple[int, int] | None:
+        return checked_kpt_shape(self.kpt_shape, "--kpt-shape") if self.kpt_shape else None
+
+    @property
     def replaces_val(self) -> bool:
         return self.val is not None or self.val_fraction is not None
 
 
-def checked_kpt_shape(shape: tuple[int, ...], origin: str) -> tuple[int, int]:
+def _whole_numbers(
+    name: str, given: Sequence[int] | None, example: tuple[int, ...]
+) -> tuple[int, ...] | None:
+    try:
+        return None if given is None else tuple(map(operator.index, given))
+    except TypeError:
+        raise PrepError(f"{name} is {given!r}.", f"Give whole numbers, as in {example}.") from None
+
+
+def checked_kpt_shape(shape: Sequence[int], origin: str) -> tuple[int, int]:
+    """The shape as a pair, or an error that names its `origin`."""
     if len(shape) != 2 or not 1 <= shape[0] <= MAX_KEYPOINTS or shape[1] not in (2, 3):
         raise PrepError(
             f"{origin} is {list(shape)}.",
@@ -64,6 +84,7 @@ def source_name(options: SourceOptions) -> str:
 
 
 def name_of(source: str) -> str:
+    """A short name for a source: that of its file, or of the nearest folder that says more."""
     if not is_remote(source):
         source = os.path.abspath(os.path.expanduser(source.removeprefix("file://")))
     *folders, last = posixpath.normpath(source.split("://")[-1].replace("\\", "/")).split("/")

@@ -1,4 +1,4 @@
-"""What a path's spelling says. Paths in a source are absolute and `/`-separated on every system."""
+"""Functions on paths as text. Paths in a source are absolute and `/`-separated everywhere."""
 
 import re
 import unicodedata
@@ -24,7 +24,7 @@ def stem_of(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    """Equal for names that Windows or macOS would take for the same file."""
+    """The name in one case and Unicode form, to compare as Windows or macOS would."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -54,7 +54,7 @@ def names_trainval(path: str) -> bool:
 
 
 def portable(path: str) -> str:
-    """NFC, with any bytes that are not UTF-8 written as escapes."""
+    """The path as samples name it: NFC, with any bytes that are not UTF-8 written as escapes."""
     if path.isascii():
         return path
     text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -25,6 +25,7 @@ CAUSES = {
     "repeated-image": ("image listed twice", "last entry kept"),
     "second-label-file": ("second XML file for one image", "file left out"),
     "label-without-image": ("label with no image", "label left out"),
+    "unread-annotation": ("annotation of a kind that is not read", "annotation left out"),
     "empty-box": ("box with no area in its image", "box dropped"),
     "origin-row": ("Darknet row centred at 0 0", "box dropped"),
     "duplicate-label": ("duplicate label", "duplicate dropped"),
@@ -41,11 +42,14 @@ CAUSES = {
     "maybe-keypoints": ("polygons that may be keypoints", NOTED),
     "class-names": ("doubt about class names", NOTED),
     "unused-images": ("images outside train and val", NOTED),
+    "unread-file": ("file that was not read", NOTED),
     "train-val-overlap": ("image in both train and val", NOTED),
 }
 
 
 class Problem(NamedTuple):
+    """One thing that was repaired, left out or noted, and where."""
+
     cause: str  # a key of `CAUSES`
     message: str
     file: str
@@ -56,16 +60,15 @@ class Problem(NamedTuple):
         return CAUSES[self.cause][1]
 
     @property
-    def place(self) -> tuple[str, int, str, str]:
-        """To sort by."""
+    def sort_key(self) -> tuple[str, int, str, str]:
         return self.file, self.line or 0, self.cause, self.message
 
     def __str__(self) -> str:
         return f"{self.file}{f':{self.line}' if self.line else ''}: {self.message}"
 
 
-class Tally:
-    """Counts problems, and keeps the first of each cause: every row of a source may have one."""
+class ProblemLog:
+    """Collects problems, and only counts those past a limit: every row of a source may have one."""
 
     def __init__(self, problems: Iterable[Problem]) -> None:
         self._kept: dict[str, list[Problem]] = defaultdict(list)
@@ -86,7 +89,7 @@ class Tally:
 
     def _trim(self, cause: str) -> None:
         kept = self._kept[cause]
-        kept.sort(key=lambda problem: problem.place)
+        kept.sort(key=lambda problem: problem.sort_key)
         self._dropped[cause] += len(kept[MAX_LISTED_PROBLEMS:])
         del kept[MAX_LISTED_PROBLEMS:]
 

@@ -1,4 +1,4 @@
-"""Text files as numbered lines."""
+"""Turns users' text files into strings and numbered lines."""
 
 import re
 import unicodedata
@@ -11,7 +11,7 @@ _LINE = re.compile(
 
 
 def decode(data: bytes) -> str:
-    """Raises `UnicodeError` for any other encoding."""
+    """A file's text. Raises `UnicodeError` unless it is UTF-8."""
     if b"\0" in data:  # valid UTF-8, but only ever seen in UTF-16 and binary files
         raise UnicodeError(NOT_UTF8)
     return data.decode("utf-8-sig")
@@ -26,5 +26,5 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def class_name(text: str) -> str:
-    """Classes are matched by name, so names that look the same must be the same."""
+    """A class name in one spacing and Unicode form, so that names which look equal are equal."""
     return unicodedata.normalize("NFC", " ".join(text.split()))

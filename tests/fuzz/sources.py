@@ -21,11 +21,11 @@ from prep.errors import PrepError
 from prep.events import Listener
 
 with atheris.instrument_imports(include=["prep.sources"]):
-    from prep.sources import SourceOptions, survey
+    from prep.sources import SourceOptions, discover_sources
+    from prep.sources.annotations import LabelSchema
     from prep.sources.formats.voc_xml import parse_xml
     from prep.sources.formats.yolo_rows import parse_rows
-    from prep.sources.parts import Schema
-    from prep.sources.repair import fit_labels
+    from prep.sources.scan.repair import fit_labels
     from tests.sources.support import HEIGHT, ROW, WIDTH, coco, pairs, voc, voc_object, write
 
 SHAPE = {"segmentation": [[1, 2, 30, 4, 5, 60]], "keypoints": [9, 9, 2], "iscrowd": 0}
@@ -48,7 +48,7 @@ WORDS = [
 
 
 def label_file(parse, kpt_shape=None):
-    schema = Schema.of(("cat", "dog"), kpt_shape)
+    schema = LabelSchema.of(("cat", "dog"), kpt_shape)
     return lambda data, folder: check(parse(data, "a", schema), kpt_shape)
 
 
@@ -58,10 +58,12 @@ def dataset_file(name, format):
         if name.endswith(".yaml") and (b":/" in data or b"\\" in data):
             return
         (folder / name).write_bytes(data)
-        found = survey(SourceOptions(sources=(str(folder / name),), format=format), Listener())
-        for batch in found.batches:
-            schema = Schema.of(found.plans[0].parts[batch.part].names)
-            for item in batch.items():
+        found = discover_sources(
+            SourceOptions(sources=(str(folder / name),), format=format), Listener()
+        )
+        for batch in found.packed:
+            schema = LabelSchema.of(found.sources[0].subsets[batch.subset].names)
+            for item in batch.unpack():
                 if not isinstance(item.labels, str | None):
                     check(item.labels.parse(schema), found.kpt_shape)
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 from prep.catalog import Catalog
 from prep.events import Listener
-from prep.sources import SourceOptions, scan, survey
+from prep.sources import SourceOptions, discover_sources, scan_sources
 
 WIDTH, HEIGHT = 200, 100
 ROW = "0 0.5 0.5 0.2 0.2\n"
@@ -81,7 +81,7 @@ class Notes(Listener):
 class Reading:
     catalog: Catalog
     report: dict
-    memory: bytes
+    cache: bytes
     fingerprint: str
     notes: str
 
@@ -115,10 +115,10 @@ def rounded(values):
     return np.asarray(values, np.float64).round(2).tolist()
 
 
-def read(*sources, memory=None, map_tasks=map, val=None, **options):
+def read(*sources, cache=None, map_tasks=map, val=None, **options):
     notes = Notes()
     chosen = SourceOptions(sources=tuple(map(str, sources)), val=val and str(val), **options)
-    surveyed = survey(chosen, notes)
-    found = scan(surveyed, notes, memory=memory, map_tasks=map_tasks)
+    discovery = discover_sources(chosen, notes)
+    found = scan_sources(discovery, notes, cache=cache, map_tasks=map_tasks)
     said = "\n".join(notes.said)
-    return Reading(found.catalog, found.report, found.memory, surveyed.fingerprint, said)
+    return Reading(found.catalog, found.report, found.cache, discovery.fingerprint, said)

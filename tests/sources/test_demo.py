@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from prep.sources import demo
+from prep.sources.builtin import demo
 from tests.sources.support import read
 
 

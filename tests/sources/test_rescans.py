@@ -33,14 +33,14 @@ def test_a_rescan_reads_only_the_images_that_changed(folder, images_read):
     first = read(folder)
     assert sorted(images_read) == ["a.jpg", "b.jpg", "bad.jpg"]
     images_read.clear()
-    again = read(folder, memory=first.memory)
+    again = read(folder, cache=first.cache)
     assert (again.fingerprint, again.catalog.digest()) == (
         first.fingerprint,
         first.catalog.digest(),
     )
     assert images_read == []
     write(folder, {"images/b.jpg": picture(300, 100), "labels/a.txt": ""})
-    assert read(folder, memory=first.memory).boxes == [[120, 40, 180, 60]]
+    assert read(folder, cache=first.cache).boxes == [[120, 40, 180, 60]]
     assert images_read == ["b.jpg"]
 
 
@@ -52,21 +52,21 @@ def test_an_edit_is_noticed_even_at_the_same_length_and_time(folder, name, text)
     while (folder / name).stat().st_ctime_ns == status.st_ctime_ns:  # the clock ticks coarsely
         write(folder, {name: text})
         os.utime(folder / name, ns=(status.st_atime_ns, status.st_mtime_ns))
-    again = read(folder, memory=first.memory)
+    again = read(folder, cache=first.cache)
     assert again.fingerprint != first.fingerprint
     assert again.catalog.digest() != first.catalog.digest()
 
 
 def test_a_damaged_memory_only_costs_a_full_scan(folder):
     first = read(folder)
-    assert read(folder, memory=first.memory[:200]).report == first.report
+    assert read(folder, cache=first.cache[:200]).report == first.report
 
 
 def test_the_order_in_which_tasks_finish_changes_nothing(tmp_path):
     write(tmp_path, pairs(*range(70), row="0 0.5 0.5 0.2 0.2 0.9") | pairs(5, row="3 0.5 0.5 1 1"))
     plain = read(tmp_path)
     backwards = read(tmp_path, map_tasks=lambda task, chunks: map(task, list(chunks)[::-1]))
-    assert (backwards.report, backwards.memory) == (plain.report, plain.memory)
+    assert (backwards.report, backwards.cache) == (plain.report, plain.cache)
     assert backwards.catalog.digest() == plain.catalog.digest()
 
 

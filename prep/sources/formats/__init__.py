@@ -3,21 +3,24 @@
 from typing import Protocol
 
 from prep.errors import PrepError
+from prep.sources.annotations import Subset
+from prep.sources.discover.source import Source
 from prep.sources.formats import coco, darknet, lines, retinaface, voc, yolo, yolo_yaml, yolov5_face
-from prep.sources.parts import Part
-from prep.sources.source import Source
 
 
 class Format(Protocol):
+    """What a format's module defines."""
+
     TITLE: str
 
-    def claims(self, source: Source) -> bool:
+    def recognises(self, source: Source) -> bool:
         """Whether the source, which is a file, is of this format."""
 
     def find(self, source: Source) -> list[str]:
         """The files of this format in the source, which is a folder."""
 
-    def read(self, source: Source, files: list[str]) -> list[Part]: ...
+    def read(self, source: Source, files: list[str]) -> list[Subset]:
+        """The images and labels of the files that `find` gave, or of the source's own file."""
 
 
 # By `--format` name, in the order in which they are tried.
@@ -35,16 +38,16 @@ FORMAT_NAMES = sorted({name for name, _ in FORMATS})
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
-def read_source(source: Source) -> tuple[str, list[Part], str]:
-    """The format's name, the parts, and a few words on what was chosen."""
+def read_source(source: Source) -> tuple[str, list[Subset], str]:
+    """Chooses a source's format and reads it. Returns its name, the subsets, and its title."""
     wanted = source.options.format
     if wanted not in (None, *FORMAT_NAMES):
         raise PrepError(f"--format is {wanted!r}.", f"Give one of {', '.join(FORMAT_NAMES)}.")
     formats = [(name, reader) for name, reader in FORMATS if wanted in (None, name)]
     for name, reader in formats:
         if source.is_file:
-            is_last_hope = wanted and reader is formats[-1][1]
-            files = [source.path] if is_last_hope or reader.claims(source) else []
+            is_forced = wanted and reader is formats[-1][1]
+            files = [source.path] if is_forced or reader.recognises(source) else []
         else:
             files = reader.find(source)
         if files:

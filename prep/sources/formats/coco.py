@@ -8,13 +8,19 @@ from collections import Counter
 from typing import Any
 
 from prep.errors import PrepError
-from prep.sources.formats.coco_objects import ImageEntry, Packer, file_name, id_key, unpacked
+from prep.sources.annotations import Subset, stated_size
+from prep.sources.discover.source import Source
+from prep.sources.formats.coco_objects import (
+    AnnotationPacker,
+    CocoImage,
+    file_name,
+    id_key,
+    unpacked,
+)
 from prep.sources.limits import MAX_ANNOTATION_BYTES, MAX_NESTING
 from prep.sources.options import checked_kpt_shape
-from prep.sources.parts import Part, stated_size
 from prep.sources.paths import child, is_within, names_trainval, split_named, stem_of
 from prep.sources.problems import quoted
-from prep.sources.source import Source
 from prep.sources.text import class_name
 
 TITLE = "COCO JSON"
@@ -22,7 +28,7 @@ TITLE = "COCO JSON"
 _OTHER_TASKS = re.compile(r"captions|image_info|panoptic|stuff")
 
 
-def claims(source: Source) -> bool:
+def recognises(source: Source) -> bool:
     return source.path.lower().endswith(".json")
 
 
@@ -48,9 +54,9 @@ def find(source: Source) -> list[str]:
     return [] if only_val and is_yolo else files
 
 
-def read(source: Source, files: list[str]) -> list[Part]:
+def read(source: Source, files: list[str]) -> list[Subset]:
     splits = source.by_split({file: file for file in files})
-    return [_part(source, file, split) for split, group in splits.items() for file in group]
+    return [_subset(source, file, split) for split, group in splits.items() for file in group]
 
 
 def fits(head: str) -> bool:
@@ -58,8 +64,8 @@ def fits(head: str) -> bool:
     return head.lstrip().startswith("{") and bool(re.search(keys, head))
 
 
-def _part(source: Source, file: str, split: str) -> Part:
-    place, packer = source.tree.locate(file), Packer()
+def _subset(source: Source, file: str, split: str) -> Subset:
+    place, packer = source.tree.locate(file), AnnotationPacker()
     document = _load(source, file, packer)
     categories = _categories(document["categories"], place)
     classes = {id_key(category["id"]): number for number, category in enumerate(categories)}
@@ -73,7 +79,7 @@ def _part(source: Source, file: str, split: str) -> Part:
             source.report("missing-image", f"{quoted(image)} lacks an id or a file_name", file)
             continue
         key = id_key(image_id)
-        entry = ImageEntry(
+        entry = CocoImage(
             file,
             key if isinstance(image_id, float) else image_id,
             stated_size(image.get("width"), image.get("height")),
@@ -83,15 +89,15 @@ def _part(source: Source, file: str, split: str) -> Part:
         )
         entries.append((None, name, entry))
     for key, packed in packer.by_image.items():
-        for stray in unpacked(bytes(packed)):
-            message = f"annotation {quoted(stray['id'])} is of image {key}, which is not listed"
+        for orphan in unpacked(bytes(packed)):
+            message = f"annotation {quoted(orphan['id'])} is of image {key}, which is not listed"
             source.report("label-without-image", message, file)
-    for stray in filter(None, document["annotations"]):
-        source.report("label-without-image", f"{quoted(stray)} has no image_id", file)
+    for orphan in filter(None, document["annotations"]):
+        source.report("label-without-image", f"{quoted(orphan)} has no image_id", file)
     points = packer.points
-    return Part(
+    return Subset(
         split=split,
-        items=source.annotated_items(file, entries, _image_folders(source, file)),
+        entries=source.annotated_entries(file, entries, _image_folders(source, file)),
         names=tuple(map(_name, categories)),
         category_ids=tuple(category["id"] for category in categories),
         kpt_shape=checked_kpt_shape((points, 3), f"The keypoints' shape in {place}")
@@ -105,7 +111,7 @@ def _image_id(image: dict[str, Any]) -> Any:
     return image.get("id", image.get("image_id"))
 
 
-def _load(source: Source, file: str, packer: Packer) -> dict[str, Any]:
+def _load(source: Source, file: str, packer: AnnotationPacker) -> dict[str, Any]:
     place = source.tree.locate(file)
     was_collecting = gc.isenabled()
     gc.disable()  # it would search millions of new objects, over and over, and find no cycle
@@ -167,8 +173,8 @@ def _flip_order(categories: list[dict[str, Any]], points: int) -> tuple[int, ...
 def _image_folders(source: Source, file: str) -> list[str]:
     """Where COCO, Roboflow, CVAT, Label Studio and FiftyOne put the images, given the JSON."""
     folder, name = posixpath.split(file)
-    subset = re.sub(r"^(instances|person_keypoints|annotations?)_", "", stem_of(name))
+    split = re.sub(r"^(instances|person_keypoints|annotations?)_", "", stem_of(name))
     tops = [top for top in (folder, posixpath.dirname(folder)) if is_within(top, source.home)]
-    places = [child(top, inner) for top in tops for inner in (f"images/{subset}", subset)]
+    places = [child(top, inner) for top in tops for inner in (f"images/{split}", split)]
     places += [*tops, *(child(top, inner) for top in tops for inner in ("images", "data"))]
     return list(filter(source.tree.is_folder, places))

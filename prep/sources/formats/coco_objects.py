@@ -7,7 +7,7 @@ from array import array
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from prep.sources.parts import Annotation, RawObject, Schema, finite_numbers
+from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
 from prep.sources.problems import LabelError, quoted
 
 _FIELDS = ("id", "category_id", "bbox", "segmentation", "keypoints", "iscrowd", "ignore")
@@ -22,8 +22,8 @@ def file_name(image: dict[str, Any]) -> Any:
     return image.get("file_name") or image.get("filename") or image.get("coco_url")
 
 
-class Packer:
-    """A JSON `object_hook`, which takes the annotations out and leaves None in their places."""
+class AnnotationPacker:
+    """A JSON `object_hook` that packs annotations by image, and leaves None in their places."""
 
     def __init__(self) -> None:
         self.by_image: dict[str, bytearray] = defaultdict(bytearray)
@@ -50,7 +50,7 @@ def unpacked(packed: bytes) -> list[dict[str, Any]]:
     return entries
 
 
-class ImageEntry(NamedTuple):
+class CocoImage(NamedTuple):
     file: str
     image_id: int | str
     size: tuple[int, int] | None
@@ -58,7 +58,7 @@ class ImageEntry(NamedTuple):
     classes: dict[str, int]  # by category id; shared by the file's images
     shares_id: bool
 
-    def parse(self, schema: Schema) -> Annotation:
+    def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file, size=self.size, image_id=self.image_id)
         if self.shares_id:
             annotation.report("repeated-id", f"several images have the id {quoted(self.image_id)}")

@@ -4,19 +4,19 @@ import dataclasses
 import re
 
 from prep.errors import PrepError
+from prep.sources.annotations import Annotation, LabelSchema, Subset
+from prep.sources.discover.names import read_names
+from prep.sources.discover.source import Source
 from prep.sources.formats import yolo
-from prep.sources.formats.yolo_files import images_listed, labelled_parts
+from prep.sources.formats.yolo_files import images_listed, labelled_subsets
 from prep.sources.formats.yolo_rows import parse_rows
 from prep.sources.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
-from prep.sources.names import read_names
-from prep.sources.parts import Annotation, Part, Schema
-from prep.sources.source import Source
 from prep.sources.text import numbered_lines
 
 TITLE = "Darknet"
 
 
-def claims(source: Source) -> bool:
+def recognises(source: Source) -> bool:
     return source.path.lower().endswith(".data") or _fits(source, source.path)
 
 
@@ -27,16 +27,16 @@ def find(source: Source) -> list[str]:
     return source.at_most_one(files, ".data files")
 
 
-def read(source: Source, files: list[str]) -> list[Part]:
+def read(source: Source, files: list[str]) -> list[Subset]:
     if files[0].lower().endswith(".data") or (files[0] != source.home and _fits(source, files[0])):
-        parts = _read_data(source, files[0])
+        subsets = _read_data(source, files[0])
     else:
-        parts = yolo.read(source, files)
+        subsets = yolo.read(source, files)
     # Darknet never looks at EXIF, so its users' labels are drawn on the pixels as stored.
-    return [dataclasses.replace(part, exif="ignore", parse=_parse_rows) for part in parts]
+    return [dataclasses.replace(subset, exif="ignore", parse=_parse_rows) for subset in subsets]
 
 
-def _parse_rows(data: bytes, file: str, schema: Schema) -> Annotation:
+def _parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     annotation = parse_rows(data, file, schema)
     objects, annotation.objects = annotation.objects, []
     for raw in objects:
@@ -52,14 +52,14 @@ def _fits(source: Source, file: str) -> bool:
     return bool(re.search(r"(?:^|[\r\n])[ \t]*train[ \t]*=", source.tree.head(file), re.IGNORECASE))
 
 
-def _read_data(source: Source, file: str) -> list[Part]:
+def _read_data(source: Source, file: str) -> list[Subset]:
     settings: dict[str, str] = {}
     for _, line in numbered_lines(source.tree.text(file, MAX_SETTINGS_BYTES)):
         key, _, value = line.partition("=")
         if value := re.sub(r"\s[#;]\s.*", "", value).strip():
             settings.setdefault(key.strip().lower(), value)
     bases = source.bases(file) + source.working_folder()
-    train = source.finder.file(settings["train"], bases) if "train" in settings else None
+    train = source.resolver.file(settings["train"], bases) if "train" in settings else None
     if not train:
         raise PrepError(
             f"`train` in {source.tree.locate(file)} "
@@ -73,26 +73,28 @@ def _read_data(source: Source, file: str) -> list[Part]:
     splits = {"train": images_listed(source, train)}
     if written := settings.get("valid") or settings.get("val"):
         # Darknet trains without opening it, so many working files name one that was never made.
-        if valid := source.finder.file(written, bases):
+        if valid := source.resolver.file(written, bases):
             splits["val"] = images_listed(source, valid)
         else:
             source.report("missing-list", f"`valid` names {written}, which was not found", file)
     names = None
     if written := settings.get("names") or settings.get("labels"):
-        if found := source.finder.file(written, bases):
+        if found := source.resolver.file(written, bases):
             names = read_names(source.tree, found)
         else:
             source.report("class-names", f"`names` names {written}, which was not found", file)
-    parts = labelled_parts(source, splits, names)
-    return _with_class_count(source, file, settings.get("classes", ""), parts)
+    subsets = labelled_subsets(source, splits, names)
+    return _with_class_count(source, file, settings.get("classes", ""), subsets)
 
 
-def _with_class_count(source: Source, file: str, written: str, parts: list[Part]) -> list[Part]:
+def _with_class_count(
+    source: Source, file: str, written: str, subsets: list[Subset]
+) -> list[Subset]:
     count = int(written) if re.fullmatch(r"[0-9]{1,9}", written) else 0
-    names = parts[0].names
+    names = subsets[0].names
     if names and count not in (0, len(names)):
         message = f"it says {count} classes, but there are {len(names)} names, which are used"
         source.report("class-names", message, file)
     if names or not 0 < count <= MAX_CLASSES:
-        return parts
-    return [dataclasses.replace(part, names=tuple(map(str, range(count)))) for part in parts]
+        return subsets
+    return [dataclasses.replace(subset, names=tuple(map(str, range(count)))) for subset in subsets]

@@ -4,12 +4,12 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
+from prep.sources.discover.names import find_names
+from prep.sources.discover.source import Source
 from prep.sources.limits import MAX_ANNOTATION_BYTES
-from prep.sources.names import find_names
-from prep.sources.parts import Annotation, Part, RawObject, Schema, finite_numbers
 from prep.sources.paths import IMAGE_ENDINGS, child
 from prep.sources.problems import LabelError, quoted
-from prep.sources.source import Source
 from prep.sources.text import numbered_lines
 
 TITLE = "lines of a path and its boxes"
@@ -19,7 +19,7 @@ _PATH_END = re.compile(rf"""\.(?:{IMAGE_ENDINGS})["']?(?=\s|$)""", re.IGNORECASE
 _FIRST_BOX = re.compile(rf"{_PATH_END.pattern}[ \t]+(-?[\d.]+ ?, ?){{4}}", re.IGNORECASE)
 
 
-def claims(source: Source) -> bool:
+def recognises(source: Source) -> bool:
     return _fits(source, source.path)
 
 
@@ -28,17 +28,19 @@ def find(source: Source) -> list[str]:
     return [file for file in files if _fits(source, file)]
 
 
-def read(source: Source, files: list[str]) -> list[Part]:
+def read(source: Source, files: list[str]) -> list[Subset]:
     names = find_names(source, map(posixpath.dirname, files))
     splits = source.by_split({file: file for file in files})
-    return [_part(source, file, split, names) for split, group in splits.items() for file in group]
+    return [
+        _subset(source, file, split, names) for split, group in splits.items() for file in group
+    ]
 
 
 def _fits(source: Source, file: str) -> bool:
     return bool(_FIRST_BOX.search(source.tree.head(file)))
 
 
-def _part(source: Source, file: str, split: str, names: tuple[str, ...] | None) -> Part:
+def _subset(source: Source, file: str, split: str, names: tuple[str, ...] | None) -> Subset:
     entries = []
     for line, text in numbered_lines(source.tree.text(file, MAX_ANNOTATION_BYTES)):
         end = max((match.end() for match in _PATH_END.finditer(text)), default=0)
@@ -46,7 +48,7 @@ def _part(source: Source, file: str, split: str, names: tuple[str, ...] | None) 
             end = end or len(text)
             entries.append((line, text[:end], _Boxes(file, line, text[end:])))
     bases = [*source.bases(file), child(source.home, "images"), *source.working_folder()]
-    return Part(split=split, items=source.annotated_items(file, entries, bases), names=names)
+    return Subset(split=split, entries=source.annotated_entries(file, entries, bases), names=names)
 
 
 class _Boxes(NamedTuple):
@@ -54,7 +56,7 @@ class _Boxes(NamedTuple):
     line: int
     text: str
 
-    def parse(self, schema: Schema) -> Annotation:
+    def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file)
         for group in " ".join(self.text.split()).replace(" ,", ",").replace(", ", ",").split():
             try:
@@ -64,7 +66,7 @@ class _Boxes(NamedTuple):
         return annotation
 
 
-def _object(group: str, line: int, schema: Schema) -> RawObject:
+def _object(group: str, line: int, schema: LabelSchema) -> RawObject:
     *corners, name = group.rstrip(",;").split(",")
     if len(corners) != 4:
         raise LabelError("malformed-label", f"{quoted(group)} is not x1,y1,x2,y2,class")

@@ -4,12 +4,12 @@ import posixpath
 import re
 from typing import NamedTuple
 
+from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
+from prep.sources.discover.source import Source
 from prep.sources.formats.yolov5_face import FLIP_IDX
 from prep.sources.limits import MAX_ANNOTATION_BYTES
-from prep.sources.parts import Annotation, Part, RawObject, Schema, finite_numbers
 from prep.sources.paths import IMAGE_ENDINGS, child, is_image
 from prep.sources.problems import LabelError
-from prep.sources.source import Source
 from prep.sources.text import numbered_lines
 
 TITLE = "RetinaFace"
@@ -20,7 +20,7 @@ _OPENING = re.compile(
 _VISIBILITY = {0: 2, 1: 1}  # from its flags to COCO's; any other means missing
 
 
-def claims(source: Source) -> bool:
+def recognises(source: Source) -> bool:
     return _fits(source, source.path)
 
 
@@ -28,16 +28,16 @@ def find(source: Source) -> list[str]:
     return [file for file in source.files_like(r".*labels?\.txt") if _fits(source, file)]
 
 
-def read(source: Source, files: list[str]) -> list[Part]:
+def read(source: Source, files: list[str]) -> list[Subset]:
     splits = source.by_split({file: file for file in files})
-    return [_part(source, file, split) for split, group in splits.items() for file in group]
+    return [_subset(source, file, split) for split, group in splits.items() for file in group]
 
 
 def _fits(source: Source, file: str) -> bool:
     return bool(_OPENING.search(source.tree.head(file)[:8192]))
 
 
-def _part(source: Source, file: str, split: str) -> Part:
+def _subset(source: Source, file: str, split: str) -> Subset:
     entries: list[tuple[int, str, _Faces]] = []
     for line, text in numbered_lines(source.tree.text(file, MAX_ANNOTATION_BYTES)):
         if text[0] == "#":
@@ -48,9 +48,9 @@ def _part(source: Source, file: str, split: str) -> Part:
         else:
             source.report("label-without-image", "no `# path` line comes before it", file, line)
     bases = [child(posixpath.dirname(file), "images"), *source.bases(file)]
-    return Part(
+    return Subset(
         split=split,
-        items=source.annotated_items(file, entries, bases),
+        entries=source.annotated_entries(file, entries, bases),
         names=("face",),
         kpt_shape=(5, 3),
         flip_idx=FLIP_IDX,
@@ -61,7 +61,7 @@ class _Faces(NamedTuple):
     file: str
     lines: list[tuple[int, str]]
 
-    def parse(self, schema: Schema) -> Annotation:
+    def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file)
         for line, text in self.lines:
             try:

@@ -6,10 +6,12 @@ import re
 from collections import defaultdict
 
 from prep.errors import PrepError
+from prep.sources.annotations import ImageEntry, Subset
+from prep.sources.discover.names import find_names
+from prep.sources.discover.source import Source
+from prep.sources.discover.tree import FolderListing
 from prep.sources.formats.voc_xml import parse_xml
 from prep.sources.limits import MAX_ANNOTATION_BYTES
-from prep.sources.names import find_names
-from prep.sources.parts import Item, Part
 from prep.sources.paths import (
     IMAGE_FOLDERS,
     child,
@@ -20,9 +22,7 @@ from prep.sources.paths import (
     stem_of,
 )
 from prep.sources.problems import quoted
-from prep.sources.source import Source
 from prep.sources.text import numbered_lines
-from prep.sources.tree import Listing
 
 TITLE = "Pascal VOC"
 
@@ -30,7 +30,7 @@ _IMAGE_SETS = re.compile(r"/imagesets/(?:[^/]+/)?[^/]+$", re.IGNORECASE)
 _MASKS = re.compile(r"segmentation|mask", re.IGNORECASE)
 
 
-def claims(source: Source) -> bool:
+def recognises(source: Source) -> bool:
     return bool(_IMAGE_SETS.search(source.path))
 
 
@@ -49,9 +49,9 @@ def find(source: Source) -> list[str]:
     return folders
 
 
-def read(source: Source, files: list[str]) -> list[Part]:
+def read(source: Source, files: list[str]) -> list[Subset]:
     if source.is_file:
-        source.settle(source.tree, _IMAGE_SETS.sub("", source.path) or "/")
+        source.set_home(source.tree, _IMAGE_SETS.sub("", source.path) or "/")
         source.options = dataclasses.replace(source.options, format="voc")
         files = [] if source.home == source.path else find(source)
         if not files:
@@ -60,36 +60,36 @@ def read(source: Source, files: list[str]) -> list[Part]:
                 "Give the dataset's folder, or a list in its ImageSets.",
             )
     elif _has_images_beside(source):
-        source.settle(source.tree, posixpath.dirname(source.home))
+        source.set_home(source.tree, posixpath.dirname(source.home))
     by_stem = _all_images(source)
     paired = _one_file_each(source, {folder: _pair(source, folder, by_stem) for folder in files})
-    splits: dict[str, list[Item]] = defaultdict(list)
+    splits: dict[str, list[ImageEntry]] = defaultdict(list)
     unlisted = {}
-    for top, items in _with_backgrounds(source, paired).items():
+    for top, entries in _with_backgrounds(source, paired).items():
         lists = {"train": source.path} if source.is_file else _image_sets(source, top)
-        listed = {split: _listed(source, file, items) for split, file in lists.items()}
+        listed = {split: _listed(source, file, entries) for split, file in lists.items()}
         if "val" in listed and lists["train"].lower().endswith("trainval.txt"):
             held_out = set(listed["val"])
-            rest = [item for item in listed["train"] if item not in held_out]
+            rest = [entry for entry in listed["train"] if entry not in held_out]
             listed["train"] = rest or listed["train"]  # small datasets validate on all they have
         for split, chosen in listed.items():
             splits[split] += chosen
         if not lists:
-            unlisted.update({item.image: item for item in items})
-    for split, items in source.by_split(unlisted).items():
-        splits[split] += items
+            unlisted.update({entry.image: entry for entry in entries})
+    for split, entries in source.by_split(unlisted).items():
+        splits[split] += entries
     names = find_names(source, files)
     return [
-        Part(split=split, items=items, names=names, parse=parse_xml, named_in_labels=True)
-        for split, items in splits.items()
+        Subset(split=split, entries=entries, names=names, parse=parse_xml, named_in_labels=True)
+        for split, entries in splits.items()
     ]
 
 
-def _stems(listing: Listing, ending: str) -> dict[str, str]:
+def _stems(listing: FolderListing, ending: str) -> dict[str, str]:
     return {folded(stem_of(name)): name for name in listing.files if name.lower().endswith(ending)}
 
 
-def _images(listing: Listing) -> dict[str, str]:
+def _images(listing: FolderListing) -> dict[str, str]:
     return {folded(stem_of(name)): name for name in listing.files if is_image(name)}
 
 
@@ -105,7 +105,7 @@ def _has_images_beside(source: Source) -> bool:
     """Whether the source is only a dataset's folder of XML files, under whatever name."""
     if any(listing.has_images for _, listing in source.tree.walk(source.home)):
         return False
-    above = source.tree.peek(posixpath.dirname(source.home))
+    above = source.tree.try_listing(posixpath.dirname(source.home))
     return any(map(above.folder_like, IMAGE_FOLDERS))
 
 
@@ -118,9 +118,9 @@ def _all_images(source: Source) -> dict[str, list[str]]:
     return by_stem
 
 
-def _pair(source: Source, folder: str, by_stem: dict[str, list[str]]) -> list[Item]:
+def _pair(source: Source, folder: str, by_stem: dict[str, list[str]]) -> list[ImageEntry]:
     """Each XML file's image, by the file's own name: its `<filename>` is too often wrong."""
-    tree, items = source.tree, []
+    tree, entries = source.tree, []
     beside = _images(tree.listing(folder))
     for stem, name in _stems(tree.listing(folder), ".xml").items():
         file = child(folder, name)
@@ -134,14 +134,16 @@ def _pair(source: Source, folder: str, by_stem: dict[str, list[str]]) -> list[It
                 "Keep the images in JPEGImages, or beside their XML files.",
             )
         if images:
-            tree.depend(file)
-            items.append(Item(images[0], tree.depend(images[0]), file))
+            tree.use(file)
+            entries.append(ImageEntry(images[0], tree.use(images[0]), file))
         else:
             source.report("label-without-image", "no image has its name", file)
-    return items
+    return entries
 
 
-def _one_file_each(source: Source, paired: dict[str, list[Item]]) -> dict[str, list[Item]]:
+def _one_file_each(
+    source: Source, paired: dict[str, list[ImageEntry]]
+) -> dict[str, list[ImageEntry]]:
     """Where folders such as Annotations and Annotations_old label one image, the first counts."""
 
     def is_given(path: str) -> bool:
@@ -150,15 +152,17 @@ def _one_file_each(source: Source, paired: dict[str, list[Item]]) -> dict[str, l
     def rank(folder: str) -> tuple[bool, bool]:
         return not is_given(folder), "annotations" not in source.show(folder).lower().split("/")
 
-    first: dict[str, Item] = {}
+    first: dict[str, ImageEntry] = {}
     for folder in sorted(paired, key=rank):
-        for item in paired[folder]:
-            used = str(first.setdefault(item.image, item).labels)
+        for entry in paired[folder]:
+            used = str(first.setdefault(entry.image, entry).labels)
             # Naming a folder settles it, so that --strict can pass.
-            if used != item.labels and (is_given(folder) or not is_given(used)):
+            if used != entry.labels and (is_given(folder) or not is_given(used)):
                 message = f"{source.show(used)} is used; give either folder as the source to choose"
-                source.report("second-label-file", message, str(item.labels))
-    return {folder: [i for i in items if first[i.image] == i] for folder, items in paired.items()}
+                source.report("second-label-file", message, str(entry.labels))
+    return {
+        folder: [i for i in entries if first[i.image] == i] for folder, entries in paired.items()
+    }
 
 
 def _nearest(source: Source, folder: str, images: list[str]) -> list[str]:
@@ -175,19 +179,21 @@ def _nearest(source: Source, folder: str, images: list[str]) -> list[str]:
     return [image for image in images if closeness(image) == best]
 
 
-def _with_backgrounds(source: Source, paired: dict[str, list[Item]]) -> dict[str, list[Item]]:
-    """The items by the folder that may hold their `ImageSets`, with the images that lack XML."""
-    labelled = {stem_of(item.image) for items in paired.values() for item in items}
-    groups: dict[str, list[Item]] = defaultdict(list)
+def _with_backgrounds(
+    source: Source, paired: dict[str, list[ImageEntry]]
+) -> dict[str, list[ImageEntry]]:
+    """The entries by the folder that may hold their `ImageSets`, with the images that lack XML."""
+    labelled = {stem_of(entry.image) for entries in paired.values() for entry in entries}
+    groups: dict[str, list[ImageEntry]] = defaultdict(list)
     seen: set[str] = set()
-    for folder, items in paired.items():
+    for folder, entries in paired.items():
         group = groups[_set_owner(source, folder)]
-        group += items
-        for place in sorted({posixpath.dirname(item.image) for item in items} - seen):
+        group += entries
+        for place in sorted({posixpath.dirname(entry.image) for entry in entries} - seen):
             seen.add(place)
             images = [child(place, name) for name in _images(source.tree.listing(place)).values()]
             bare = [image for image in images if stem_of(image) not in labelled]
-            group += [Item(image, source.tree.depend(image), None) for image in bare]
+            group += [ImageEntry(image, source.tree.use(image), None) for image in bare]
             if 2 * len(bare) > len(images):
                 message = (
                     f"{len(bare):,} of {len(images):,} images here have no XML file in "
@@ -221,10 +227,10 @@ def _image_sets(source: Source, top: str) -> dict[str, str]:
     return {"train": train} | ({"val": val} if val else {}) if train else {}
 
 
-def _listed(source: Source, file: str, items: list[Item]) -> list[Item]:
-    by_id: dict[str, list[Item]] = defaultdict(list)
-    for item in items:
-        by_id[folded(stem_of(posixpath.basename(item.image)))].append(item)
+def _listed(source: Source, file: str, entries: list[ImageEntry]) -> list[ImageEntry]:
+    by_id: dict[str, list[ImageEntry]] = defaultdict(list)
+    for entry in entries:
+        by_id[folded(stem_of(posixpath.basename(entry.image)))].append(entry)
     listed = []
     for line, text in numbered_lines(source.tree.text(file, MAX_ANNOTATION_BYTES)):
         # An id may be followed by 1, 0 or -1, and a path by its XML file or its boxes.
@@ -237,18 +243,20 @@ def _listed(source: Source, file: str, items: list[Item]) -> list[Item]:
                 source.report("missing-image", f"no image has the id {quoted(text)}", file, line)
             continue
         named = by_id[posixpath.basename(ids[0])]
-        listed += _meant(source, file, ids, named) if len(named) > 1 else named
+        listed += _best_matches(source, file, ids, named) if len(named) > 1 else named
     return listed
 
 
-def _meant(source: Source, file: str, ids: list[str], namesakes: list[Item]) -> list[Item]:
+def _best_matches(
+    source: Source, file: str, ids: list[str], namesakes: list[ImageEntry]
+) -> list[ImageEntry]:
     """Those whose paths end most like a line of a list, and then those of the list's split."""
     split = split_named(source.show(file))
 
-    def likeness(item: Item) -> tuple[int, bool]:
-        own = folded(stem_of(item.image)).split("/")[::-1]
+    def likeness(entry: ImageEntry) -> tuple[int, bool]:
+        own = folded(stem_of(entry.image)).split("/")[::-1]
         shared = max(len(posixpath.commonprefix([own, id_.split("/")[::-1]])) for id_ in ids)
-        return shared, split_named(source.show(posixpath.dirname(item.image))) == split
+        return shared, split_named(source.show(posixpath.dirname(entry.image))) == split
 
     best = max(map(likeness, namesakes))
-    return [item for item in namesakes if likeness(item) == best]
+    return [entry for entry in namesakes if likeness(entry) == best]

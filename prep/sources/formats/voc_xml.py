@@ -6,8 +6,8 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
+from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers, stated_size
 from prep.sources.limits import MAX_NESTING
-from prep.sources.parts import Annotation, RawObject, Schema, finite_numbers, stated_size
 from prep.sources.problems import LabelError
 from prep.sources.text import class_name
 
@@ -38,7 +38,7 @@ class _Builder(TreeBuilder):
         return super().end(tag.rpartition("}")[2].lower())
 
 
-def parse_xml(data: bytes, file: str, schema: Schema) -> Annotation:
+def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     annotation, builder = Annotation(file), _Builder()
     if not data.strip():
         return annotation

@@ -2,10 +2,10 @@
 
 import posixpath
 
-from prep.sources.formats.yolo_files import images_listed, labelled_parts
-from prep.sources.parts import Part
+from prep.sources.annotations import Subset
+from prep.sources.discover.source import Source
+from prep.sources.formats.yolo_files import images_listed, labelled_subsets
 from prep.sources.paths import IMAGE_FOLDERS, below, is_image, split_named
-from prep.sources.source import Source
 from prep.sources.text import numbered_lines
 
 TITLE = "YOLO"
@@ -17,7 +17,7 @@ _LISTS = (
 )
 
 
-def claims(source: Source) -> bool:
+def recognises(source: Source) -> bool:
     return _is_list(source, source.path)
 
 
@@ -30,7 +30,7 @@ def find(source: Source) -> list[str]:
     return [source.home] if has_images else []
 
 
-def read(source: Source, files: list[str]) -> list[Part]:
+def read(source: Source, files: list[str]) -> list[Subset]:
     if files == [source.home]:
         groups = _by_folder(source)
     else:
@@ -39,7 +39,7 @@ def read(source: Source, files: list[str]) -> list[Part]:
         split: [image for group in chosen for image in group]
         for split, chosen in source.by_split(groups).items()
     }
-    return labelled_parts(source, splits)
+    return labelled_subsets(source, splits)
 
 
 def _is_list(source: Source, file: str) -> bool:

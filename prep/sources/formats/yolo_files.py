@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from functools import cache
 
 from prep.errors import PrepError
+from prep.sources.annotations import ImageEntry, Subset
+from prep.sources.discover.names import find_names, is_names_file
+from prep.sources.discover.source import Source
+from prep.sources.discover.tree import FileTree
 from prep.sources.formats import coco, voc
 from prep.sources.formats.yolo_rows import parse_rows
 from prep.sources.limits import MAX_ANNOTATION_BYTES
-from prep.sources.names import find_names, is_names_file
-from prep.sources.parts import Item, Part
 from prep.sources.paths import IMAGE_FOLDERS, child, folded, is_image, split_named, stem_of
-from prep.sources.source import Source
 from prep.sources.text import numbered_lines
-from prep.sources.tree import Tree
 
 _NOT_LABELS = re.compile(r"(readme|licen[cs]e|notes?|requirements)\b.*", re.IGNORECASE)
 
@@ -27,7 +27,7 @@ def images_listed(source: Source, file: str) -> list[str]:
     return list(filter(None, source.listed_images(file, entries, bases)))
 
 
-def label_folders(tree: Tree, folder: str) -> list[str]:
+def label_folders(tree: FileTree, folder: str) -> list[str]:
     """Where the labels of a folder's images may be, in the order in which they are tried."""
     parts = folder.split("/")
     places = []
@@ -35,19 +35,19 @@ def label_folders(tree: Tree, folder: str) -> list[str]:
         for index in reversed(range(len(parts))):
             if parts[index].lower() in names:
                 above = "/".join(parts[:index]) or "/"
-                labels = tree.peek(above).folder_like("labels") or "labels"
+                labels = tree.try_listing(above).folder_like("labels") or "labels"
                 places.append(posixpath.join(above, labels, *parts[index + 1 :]))
     # Darknet replaces the first of several where Ultralytics replaces the last.
     return [*places[:1], folder, *filter(tree.is_folder, places[1:])]
 
 
-def labelled_parts(
+def labelled_subsets(
     source: Source,
     splits: Mapping[str, list[str]],
     names: tuple[str, ...] | None = None,
     kpt_shape: tuple[int, int] | None = None,
     flip_idx: tuple[int, ...] | None = None,
-) -> list[Part]:
+) -> list[Subset]:
     tree = source.tree
     places_for = cache(lambda folder: label_folders(tree, folder))
     pairs: set[tuple[str, str]] = set()  # a folder of images, and one that has labels for them
@@ -56,7 +56,7 @@ def labelled_parts(
     def stems_in(folder: str) -> set[str]:
         return {stem_of(name) for name in tree.listing(folder).files if is_image(name)}
 
-    def item(image: str) -> Item:
+    def entry(image: str) -> ImageEntry:
         folder, name = posixpath.split(image)
         stem = stem_of(name)
         for place in places_for(folder):
@@ -64,44 +64,44 @@ def labelled_parts(
             # a.txt serves A.jpg, unless there is an a.jpg too.
             if found and (stem_of(found) == stem or stem_of(found) not in stems_in(folder)):
                 pairs.add((folder, place))
-                tree.depend(labels := child(place, found))
-                return Item(image, tree.depend(image), labels)
-        return Item(image, tree.depend(image), None)
+                tree.use(labels := child(place, found))
+                return ImageEntry(image, tree.use(image), labels)
+        return ImageEntry(image, tree.use(image), None)
 
-    items = {split: [item(image) for image in images] for split, images in splits.items()}
-    for split, group in items.items():
+    entries = {split: [entry(image) for image in images] for split, images in splits.items()}
+    for split, group in entries.items():
         _check_coverage(source, split, group)
     for folder, place in sorted(pairs):
-        _report_strays(source, folder, place)
+        _report_orphans(source, folder, place)
     source.searched.update(place for _, place in pairs)
     names = names or find_names(source, (place for _, place in pairs))
     return [
-        Part(
+        Subset(
             split=split,
-            items=group,
+            entries=group,
             names=names,
             parse=parse_rows,
-            kpt_shape=source.options.kpt_shape or kpt_shape,
+            kpt_shape=source.options.keypoint_shape or kpt_shape,
             flip_idx=flip_idx,
         )
-        for split, group in items.items()
+        for split, group in entries.items()
     ]
 
 
-def _check_coverage(source: Source, split: str, items: list[Item]) -> None:
-    bare = [item.image for item in items if item.labels is None]
-    if 2 * len(bare) <= len(items):
+def _check_coverage(source: Source, split: str, entries: list[ImageEntry]) -> None:
+    bare = [entry.image for entry in entries if entry.labels is None]
+    if 2 * len(bare) <= len(entries):
         return
     folder, name = posixpath.split(bare[0])
     tried = [child(place, f"{stem_of(name)}.txt") for place in label_folders(source.tree, folder)]
-    if len(bare) == len(items) and split == "train":
+    if len(bare) == len(entries) and split == "train":
         raise PrepError(
             f"No labels were found for any image: those of {source.tree.locate(bare[0])} "
             f"were looked for at {' and '.join(map(source.tree.locate, tried))}.",
             _advice(source, name),
         )
     message = (
-        f"{len(bare):,} of {len(items):,} {split} images have no label file, and count as "
+        f"{len(bare):,} of {len(entries):,} {split} images have no label file, and count as "
         f"background; this one's was looked for at {' and '.join(map(source.show, tried))}"
     )
     source.report("few-labels", message, bare[0])
@@ -124,7 +124,7 @@ def _advice(source: Source, image_name: str) -> str:
     return "Put the label files there, or give --src the dataset's annotation file."
 
 
-def _report_strays(source: Source, folder: str, place: str) -> None:
+def _report_orphans(source: Source, folder: str, place: str) -> None:
     images = {folded(stem_of(name)) for name in source.tree.listing(folder).files if is_image(name)}
     for name in source.tree.listing(place).files:
         if name.lower().endswith(".txt") and folded(stem_of(name)) not in images:

@@ -1,8 +1,8 @@
 """One image's YOLO label file. Each row is a box, a polygon, or a box with keypoints."""
 
 from prep.errors import PrepError
+from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
 from prep.sources.limits import MAX_OBJECTS
-from prep.sources.parts import Annotation, RawObject, Schema, finite_numbers
 from prep.sources.problems import LabelError
 from prep.sources.text import NOT_UTF8, decode, numbered_lines
 
@@ -10,7 +10,7 @@ _LARGEST_FRACTION = 2.0  # an object may reach past the edge, but not this far
 _COCO_POSE_VALUES = 4 + 17 * 3
 
 
-def parse_rows(data: bytes, file: str, schema: Schema) -> Annotation:
+def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     annotation = Annotation(file, normalised=True)
     try:
         text = decode(data)
@@ -29,7 +29,7 @@ def parse_rows(data: bytes, file: str, schema: Schema) -> Annotation:
     return annotation
 
 
-def _fields(row: str, schema: Schema) -> list[str]:
+def _fields(row: str, schema: LabelSchema) -> list[str]:
     """The class, then the numbers."""
     if row[0] == "#" and row.split()[0] not in schema.numbers:
         return []
@@ -46,7 +46,7 @@ def _fields(row: str, schema: Schema) -> list[str]:
     return fields
 
 
-def _object(fields: list[str], line: int, schema: Schema, annotation: Annotation) -> RawObject:
+def _object(fields: list[str], line: int, schema: LabelSchema, annotation: Annotation) -> RawObject:
     if len(fields) < 5:
         raise LabelError(
             "malformed-label", f"the row has {len(fields)} fields, and a box needs class x y w h"

@@ -8,18 +8,18 @@ from typing import Any
 import yaml
 
 from prep.errors import PrepError
-from prep.sources.cache import data_folder
-from prep.sources.finder import tidy
-from prep.sources.formats.yolo_files import images_listed, labelled_parts
+from prep.sources.annotations import Subset
+from prep.sources.builtin.folders import data_folder
+from prep.sources.discover.names import read_names
+from prep.sources.discover.resolver import clean_path
+from prep.sources.discover.source import Source
+from prep.sources.discover.tree import open_tree
+from prep.sources.formats.yolo_files import images_listed, labelled_subsets
 from prep.sources.limits import MAX_CLASSES, MAX_NESTING, MAX_SETTINGS_BYTES
-from prep.sources.names import read_names
 from prep.sources.options import checked_kpt_shape
-from prep.sources.parts import Part
 from prep.sources.paths import child, is_image, is_within, split_named
 from prep.sources.problems import quoted
-from prep.sources.source import Source
 from prep.sources.text import class_name
-from prep.sources.tree import open_tree
 from prep.store import is_remote
 
 TITLE = "YOLO"
@@ -29,7 +29,7 @@ _SPLIT_KEYS = {"train": ("train", "training"), "val": ("val", "valid", "validati
 _NOTHING: tuple[object, ...] = ("", "~", "null", "Null", "NULL", "None", [])
 
 
-def claims(source: Source) -> bool:
+def recognises(source: Source) -> bool:
     return source.path.lower().endswith((".yaml", ".yml"))
 
 
@@ -44,7 +44,7 @@ def find(source: Source) -> list[str]:
     return []
 
 
-def read(source: Source, files: list[str]) -> list[Part]:
+def read(source: Source, files: list[str]) -> list[Subset]:
     file, place = files[0], source.tree.locate(files[0])
     settings = _load(source.tree.text(file, MAX_SETTINGS_BYTES), place)
     entries = {
@@ -57,10 +57,10 @@ def read(source: Source, files: list[str]) -> list[Part]:
     )
     if not (first := entries["train"] or entries["val"]):
         raise no_train
-    source.settle(source.tree, posixpath.dirname(file))
+    source.set_home(source.tree, posixpath.dirname(file))
     names = _names(source, settings, place)
-    top = tidy(_texts(settings, "path", place)[0]) if "path" in settings else "."
-    top = _enter(source, top, first[1][0])
+    top = clean_path(_texts(settings, "path", place)[0]) if "path" in settings else "."
+    top = _follow_path_key(source, top, first[1][0])
     if not entries["train"]:  # FiftyOne calls an only split `val`
         if _has_train_folder(source):
             raise no_train
@@ -75,7 +75,7 @@ def read(source: Source, files: list[str]) -> list[Part]:
     shape = _integers(settings, "kpt_shape", place)
     kpt_shape = checked_kpt_shape(shape, f"kpt_shape in {place}") if shape else None
     flip_idx = _integers(settings, "flip_idx", place) or None
-    return labelled_parts(source, splits, names, kpt_shape, flip_idx)
+    return labelled_subsets(source, splits, names, kpt_shape, flip_idx)
 
 
 def _stem(file: str) -> str:
@@ -143,7 +143,7 @@ def _names(source: Source, settings: dict[str, Any], place: str) -> tuple[str, .
         given, count = dict(zip(numbers, texts, strict=False)), count or 0
         size = max(numbers, default=-1) + 1
     elif isinstance(value, str):
-        file = source.finder.file(value, [source.home])
+        file = source.resolver.file(value, [source.home])
         if not file:
             raise PrepError(
                 f"`names` in {place} is {value!r}, and there is no such file.",
@@ -168,16 +168,16 @@ def _names(source: Source, settings: dict[str, Any], place: str) -> tuple[str, .
     return tuple(class_name(given.get(number, "")) or str(number) for number in range(size)) or None
 
 
-def _enter(source: Source, top: str, train: str) -> str:
+def _follow_path_key(source: Source, top: str, train: str) -> str:
     """Moves to the folder that `path:` names. If there is none, returns what to look under."""
     if is_remote(top):
         checksum = source.tree.checksum
-        source.settle(*open_tree(top))
+        source.set_home(*open_tree(top))
         source.tree.checksum += checksum
         return "."
     bases, top = [source.home], "." if posixpath.normpath(top) == "." else top
     if top == ".":
-        if source.finder.exported_folder(train):
+        if source.resolver.exported_folder(train):
             return "."
         # With no `path`, YOLOv5 and YOLOv7 start from their checkout, which holds the YAML.
         bases += [posixpath.dirname(source.home)]
@@ -186,28 +186,32 @@ def _enter(source: Source, top: str, train: str) -> str:
         # YOLOv5 starts it from its checkout, and Ultralytics from its folder of datasets.
         bases += [posixpath.dirname(source.home), *source.working_folder()]
         bases += [child(base, "datasets") for base in bases]
-        bases += source.finder.literal(data_folder().as_posix(), [])
-    for folder in source.finder.literal(top, bases):
-        for path in source.finder.literal(train, [folder]):
+        bases += source.resolver.literal(data_folder().as_posix(), [])
+    for folder in source.resolver.literal(top, bases):
+        for path in source.resolver.literal(train, [folder]):
             if source.tree.is_folder(folder) and (
                 source.tree.is_folder(path) or source.tree.file_at(path)
             ):
                 if top != "." or not is_within(path, source.home):
-                    source.settle(source.tree, folder)
+                    source.set_home(source.tree, folder)
                 return "."
     return top
 
 
 def _images(source: Source, top: str, entry: str, key: str, place: str) -> list[str]:
-    written = entry if top == "." else posixpath.join(top, tidy(entry))
-    bases, finder = [source.home], source.finder
-    is_beside = any(map(source.tree.is_folder, finder.literal(entry, bases)))
-    if not is_beside and re.search(r"\.\w{1,4}$", entry) and (file := finder.file(written, bases)):
+    written = entry if top == "." else posixpath.join(top, clean_path(entry))
+    bases, resolver = [source.home], source.resolver
+    is_beside = any(map(source.tree.is_folder, resolver.literal(entry, bases)))
+    if (
+        not is_beside
+        and re.search(r"\.\w{1,4}$", entry)
+        and (file := resolver.file(written, bases))
+    ):
         return [file] if is_image(file) else images_listed(source, file)
-    folder = finder.image_folder(entry if is_beside else written, bases)
+    folder = resolver.image_folder(entry if is_beside else written, bases)
     if folder and (images := list(source.images_in(folder))):
         return images
-    tried = [source.tree.locate(path) for path in finder.literal(written, bases)]
+    tried = [source.tree.locate(path) for path in resolver.literal(written, bases)]
     raise PrepError(
         f"`{key}` in {place} names {entry}, but "
         + (

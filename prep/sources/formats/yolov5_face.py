@@ -2,15 +2,15 @@
 
 import dataclasses
 
+from prep.sources.annotations import Subset
+from prep.sources.discover.source import Source
 from prep.sources.formats import yolo, yolo_yaml
-from prep.sources.parts import Part
-from prep.sources.source import Source
 
 TITLE = "yolov5-face"
 FLIP_IDX = (1, 0, 2, 4, 3)
 
 
-def claims(source: Source) -> bool:
+def recognises(source: Source) -> bool:
     return False
 
 
@@ -18,11 +18,11 @@ def find(source: Source) -> list[str]:
     return (yolo_yaml.find(source) or yolo.find(source)) if source.options.format else []
 
 
-def read(source: Source, files: list[str]) -> list[Part]:
+def read(source: Source, files: list[str]) -> list[Subset]:
     reader = yolo_yaml.read if files[0].lower().endswith((".yaml", ".yml")) else yolo.read
     return [
         dataclasses.replace(
-            part, names=part.names or ("face",), kpt_shape=(5, 2), flip_idx=FLIP_IDX
+            subset, names=subset.names or ("face",), kpt_shape=(5, 2), flip_idx=FLIP_IDX
         )
-        for part in reader(source, files)
+        for subset in reader(source, files)
     ]

@@ -21,7 +21,9 @@ _HEAD_BYTES = 1 << 18
 
 
 @dataclass(frozen=True)
-class Listing:
+class FolderListing:
+    """The folders and files directly inside one folder."""
+
     folders: list[str] = field(default_factory=list)  # names, sorted
     files: dict[str, int] = field(default_factory=dict)  # each name's version, sorted
 
@@ -49,23 +51,27 @@ class Listing:
         return name if name in self.folders else next(alike, None)
 
 
-def open_tree(location: str) -> tuple["Tree", str]:
+def open_tree(location: str) -> tuple["FileTree", str]:
     """The tree that holds a path or URL, and its path there. Links are not resolved."""
     url = open_store(location).url
     if is_remote(url):
         scheme, _, rest = url.partition("://")
         host, _, path = rest.partition("/")
-        return Tree(open_store(f"{scheme}://{host}")), posixpath.normpath(f"/{path.lstrip('/')}")
+        return FileTree(open_store(f"{scheme}://{host}")), posixpath.normpath(
+            f"/{path.lstrip('/')}"
+        )
     local = Path(url)
-    return Tree(open_store(local.anchor)), posixpath.normpath("/" + "/".join(local.parts[1:]))
+    return FileTree(open_store(local.anchor)), posixpath.normpath("/" + "/".join(local.parts[1:]))
 
 
-class Tree:
+class FileTree:
+    """A store's files by absolute path, with a record of those that the catalog depends on."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
         self.checksum = 0  # of the versions of all the files that were read or depended on
         self.oversized: set[str] = set()  # files too large to be one image's labels
-        self._listings: dict[str, Listing] = {}
+        self._listings: dict[str, FolderListing] = {}
 
     def locate(self, path: str) -> str:
         return self.store.locate(path[1:])
@@ -77,38 +83,38 @@ class Tree:
             return None
         return posixpath.normpath("/" + written[len(top) :].lstrip("/"))
 
-    def listing(self, folder: str) -> Listing:
-        """Without hidden files and the clutter of systems and tools; empty if it is not there."""
+    def listing(self, folder: str) -> FolderListing:
+        """A folder's contents, without hidden files and clutter; empty if it is not there."""
         if folder not in self._listings:
             self._listings[folder] = self._list(folder)
         return self._listings[folder]
 
-    def forget(self) -> None:
-        """Frees the listings, which are the larger half of a survey's memory."""
+    def drop_listings(self) -> None:
+        """Frees the listings, which are the larger half of a discovery's memory."""
         self._listings.clear()
 
-    def peek(self, folder: str) -> Listing:
-        """Like `listing`, for a guess, which may well land where the user has no rights."""
+    def try_listing(self, folder: str) -> FolderListing:
+        """Like `listing`, but empty where the user has no rights: for folders that are guesses."""
         try:
             return self.listing(folder)
         except ValueError:  # not a name that a file system can hold
-            return Listing()
+            return FolderListing()
         except StoreError as error:
             if is_remote(self.store.url) and "refused" not in error.cause:
                 raise
-            return Listing()
+            return FolderListing()
 
     def file_at(self, path: str) -> str | None:
         """The path as the store spells it, if it is a file."""
         folder, name = posixpath.split(path)
-        found = self.peek(folder).file_like(name)
+        found = self.try_listing(folder).file_like(name)
         return found and child(folder, found)
 
     def is_folder(self, path: str) -> bool:
-        listing = self.peek(path)
+        listing = self.try_listing(path)
         return bool(listing.files or listing.folders)
 
-    def walk(self, top: str, depth: int | None = None) -> Iterator[tuple[str, Listing]]:
+    def walk(self, top: str, depth: int | None = None) -> Iterator[tuple[str, FolderListing]]:
         """Folders from the top down, passing over prep's own output and Python environments."""
         pending: deque[tuple[str, tuple[str, ...]]] = deque([(top, ())])
         while pending:
@@ -125,19 +131,20 @@ class Tree:
                     (child(folder, name), (*ancestors, real)) for name in listing.folders
                 )
 
-    def depend(self, path: str) -> int:
-        """Marks a listed file as one that the catalog depends on, and returns its version."""
+    def use(self, path: str) -> int:
+        """Marks a listed file as used, so that a rerun notices its edits. Returns its version."""
         folder, name = posixpath.split(path)
         version = self.listing(folder).files[name]
         self.checksum += version
         return version
 
     def head(self, path: str) -> str:
-        """The start of a file, to tell its kind by."""
+        """The start of a file, to tell its kind by. This does not mark it as used."""
         data = bytes(self.store.read_range(path[1:], 0, _HEAD_BYTES))
         return data.decode("utf-8-sig", errors="ignore").replace("\0", "")
 
     def text(self, path: str, limit: int) -> str:
+        """Reads a whole text file of at most `limit` bytes, and marks it as used."""
         entry = self.store.stat(path[1:])
         if entry and entry.size > limit:
             raise PrepError(
@@ -151,7 +158,7 @@ class Tree:
         except UnicodeError:
             raise PrepError(f"{self.locate(path)} {NOT_UTF8}.", "Save it as UTF-8.") from None
 
-    def _list(self, folder: str) -> Listing:
+    def _list(self, folder: str) -> FolderListing:
         folders, entries = self.store.children(folder[1:])
         entries.sort(key=lambda entry: entry.key, reverse=True)
         files = {}
@@ -163,12 +170,12 @@ class Tree:
                 if entry.size > MAX_LABEL_BYTES:
                     self.oversized.add(f"/{entry.key}")
         names = (key.rstrip("/").rpartition("/")[2] for key in folders)
-        return Listing(sorted(n for n in names if n[:1] != "." and n not in _CLUTTER), files)
+        return FolderListing(sorted(n for n in names if n[:1] != "." and n not in _CLUTTER), files)
 
 
 def _hash(text: str) -> int:
     return xxhash.xxh3_64_intdigest(text.encode(errors="surrogatepass"))
 
 
-def _is_foreign(listing: Listing) -> bool:
+def _is_foreign(listing: FolderListing) -> bool:
     return listing.is_output or "pyvenv.cfg" in listing.files or "conda-meta" in listing.folders

@@ -23,8 +23,8 @@ def is_filled(folder: Path) -> bool:
 
 
 @contextlib.contextmanager
-def drafted(target: Path) -> Iterator[Path]:
-    """A hidden folder to fill, which then becomes `target` unless a rival has got there first."""
+def atomic_folder(target: Path) -> Iterator[Path]:
+    """Yields a hidden folder to fill, and renames it to `target` unless that exists by then."""
     draft = target.with_name(f".{target.name}.{secrets.token_hex(6)}")
     draft.mkdir(parents=True)
     try:

@@ -1,4 +1,4 @@
-"""One source while it is being surveyed: where it is, and what has been noticed so far."""
+"""One source as a format's reader sees it: its files, its options and its problems so far."""
 
 import posixpath
 import re
@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from prep.errors import PrepError
-from prep.sources.finder import Finder
+from prep.sources.annotations import ImageEntry, InlineLabels
+from prep.sources.discover.resolver import PathResolver
+from prep.sources.discover.tree import FileTree, open_tree
 from prep.sources.options import SourceOptions
-from prep.sources.parts import Excerpt, Item
 from prep.sources.paths import below, child, is_image, split_named, stem_of
 from prep.sources.problems import Problem, quoted
-from prep.sources.tree import Tree, open_tree
 from prep.store import is_remote
 
 T = TypeVar("T")
@@ -25,6 +25,11 @@ _MOST_GUESSES = 64
 
 
 class Source:
+    """A source that is being discovered.
+
+    `path` is the file or folder that the user gave, and `home` is the dataset's own folder.
+    """
+
     def __init__(self, location: str, options: SourceOptions) -> None:
         self.options = options
         self.problems: list[Problem] = []
@@ -51,18 +56,24 @@ class Source:
             listing.has_images for _, listing in self.tree.walk(folder)
         ):
             folder = posixpath.dirname(folder)
-        self.settle(self.tree, folder)
+        self.set_home(self.tree, folder)
 
-    def settle(self, tree: Tree, home: str) -> None:
+    def set_home(self, tree: FileTree, home: str) -> None:
         """Sets the dataset's folder, in which paths from another machine are looked for."""
         self.tree, self.home = tree, home
-        self.finder = Finder(tree, home, self._note_move)
+        self.resolver = PathResolver(tree, home, self._note_move)
         self._has_moved = False
 
     def report(self, cause: str, message: str, file: str, line: int | None = None) -> None:
+        """Records a problem. `cause` is a key of `CAUSES`."""
         self.problems.append(Problem(cause, message, file, line))
 
+    def pass_over(self, path: str, reason: str) -> None:
+        """Reports a file or folder that is left unread on purpose, and why."""
+        self.report("unread-file", reason, path)
+
     def show(self, path: str) -> str:
+        """A path as messages give it: relative to the dataset's folder."""
         return posixpath.relpath(path, self.home)
 
     def bases(self, file: str) -> list[str]:
@@ -70,7 +81,7 @@ class Source:
         return list(dict.fromkeys([posixpath.dirname(file), self.home]))
 
     def working_folder(self) -> list[str]:
-        """Where the original tools start a relative path, if that is on the source's disk."""
+        """The current folder, where the original tools start paths, if on the source's disk."""
         tree, path = open_tree(".")
         return [path] if tree.store.url == self.tree.store.url else []
 
@@ -119,7 +130,7 @@ class Source:
     ) -> list[str | None]:
         """Finds the image that each line of a file names, and reports those that are not there."""
         paths = [written for _, written in entries]
-        found = self.finder.files(paths, bases, split_named(self.show(file)))
+        found = self.resolver.files(paths, bases, split_named(self.show(file)))
         if not entries:
             return found
         if not any(found):
@@ -137,14 +148,17 @@ class Source:
                 self.report("missing-image", f"{quoted(written)} was not found", file, line)
         return found
 
-    def annotated_items(
-        self, file: str, entries: Sequence[tuple[int | None, str, Excerpt]], bases: Iterable[str]
-    ) -> list[Item]:
-        """For a file that holds many images' labels: each entry is a line, a path and labels."""
+    def annotated_entries(
+        self,
+        file: str,
+        entries: Sequence[tuple[int | None, str, InlineLabels]],
+        bases: Iterable[str],
+    ) -> list[ImageEntry]:
+        """Finds the images of a file for many. Each of `entries` is a line, a path and labels."""
         images = self.listed_images(file, [entry[:2] for entry in entries], list(bases))
         return [
-            Item(image, self.tree.depend(image), excerpt)
-            for image, (_, _, excerpt) in zip(images, entries, strict=True)
+            ImageEntry(image, self.tree.use(image), labels)
+            for image, (_, _, labels) in zip(images, entries, strict=True)
             if image
         ]
 

@@ -1,39 +1,43 @@
-"""Makes one list of classes, and one kind of keypoints, out of all the parts."""
+"""Merges the subsets' class names into one list, and their keypoints into one shape."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Collection, Sequence
 
 from prep.errors import PrepError
+from prep.sources.annotations import Category, Subset
 from prep.sources.options import SourceOptions
-from prep.sources.parts import Category, Part
 
 
-def lend_names(train: list[Part], val: list[Part]) -> list[Part]:
-    """A val source that says nothing of its classes or keypoints numbers them as train does."""
-    if all(part.is_nameless for part in train) and not all(part.is_nameless for part in val):
+def inherit_names(train: list[Subset], val: list[Subset]) -> list[Subset]:
+    """Gives a separate val source train's class names and keypoints, where it has none."""
+    if all(subset.is_nameless for subset in train) and not all(
+        subset.is_nameless for subset in val
+    ):
         raise PrepError(
             "The val source names its classes, and the training source does not.",
             "Put a classes.txt in the training source's folder, with one name on each line.",
         )
-    names = _merged([part.names or () for part in train])
-    known = bool(names) and not any(part.named_in_labels for part in train)
-    kpt_shape = next((part.kpt_shape for part in train if part.kpt_shape), None)
+    names = _merged([subset.names or () for subset in train])
+    known = bool(names) and not any(subset.named_in_labels for subset in train)
+    kpt_shape = next((subset.kpt_shape for subset in train if subset.kpt_shape), None)
     return [
         dataclasses.replace(
-            part,
-            names=tuple(name for name, _ in names) if part.is_nameless and known else part.names,
-            kpt_shape=part.kpt_shape or kpt_shape,
+            subset,
+            names=tuple(name for name, _ in names)
+            if subset.is_nameless and known
+            else subset.names,
+            kpt_shape=subset.kpt_shape or kpt_shape,
         )
-        for part in val
+        for subset in val
     ]
 
 
 def agreed_keypoints(
-    parts: list[Part], options: SourceOptions
+    subsets: list[Subset], options: SourceOptions
 ) -> tuple[tuple[int, int] | None, tuple[int, ...] | None]:
-    """The keypoints' shape and flip order."""
-    shapes = [part.kpt_shape for part in parts if part.kpt_shape]
+    """The keypoints' shape and flip order, on which all subsets must agree."""
+    shapes = [subset.kpt_shape for subset in subsets if subset.kpt_shape]
     counts = sorted({shape[0] for shape in shapes})
     if len(counts) > 1:
         raise PrepError(
@@ -46,7 +50,7 @@ def agreed_keypoints(
         if options.flip_idx:
             raise PrepError("--flip-idx is given, but there are no keypoints.", "Add --kpt-shape.")
         return None, None
-    orders = {options.flip_idx or part.flip_idx or () for part in parts} - {()}
+    orders = {tuple(options.flip_idx or subset.flip_idx or ()) for subset in subsets} - {()}
     if len(orders) > 1:
         raise PrepError("The sources disagree about flip_idx.", "Settle it with --flip-idx.")
     order = orders.pop() if orders else None
@@ -59,19 +63,19 @@ def agreed_keypoints(
 
 
 def merge_classes(
-    parts: Sequence[Part], found: Sequence[Collection[Category]]
+    subsets: Sequence[Subset], found: Sequence[Collection[Category]]
 ) -> tuple[tuple[str, ...], list[dict[Category, int]]]:
-    """All the names and, for each part, the class of every category that was found in it."""
-    if all(part.is_nameless for part in parts):
+    """All the class names and, for each subset, the class of every category found in it."""
+    if all(subset.is_nameless for subset in subsets):
         count = 1 + max((int(number) for numbers in found for number in numbers), default=0)
         return tuple(map(str, range(count))), [{n: int(n) for n in numbers} for numbers in found]
     # Names from label files are sorted together, so that it does not matter which split has one.
-    listed = [part.names or () for part in parts]
+    listed = [subset.names or () for subset in subsets]
     unlisted = sorted({name for names in found for name in names if isinstance(name, str)})
     classes = {key: number for number, key in enumerate(_merged([*listed, unlisted]))}
     maps = []
-    for part, categories in zip(parts, found, strict=True):
-        keys = _numbered(part.names) if part.names else list(classes)
+    for subset, categories in zip(subsets, found, strict=True):
+        keys = _numbered(subset.names) if subset.names else list(classes)
         if beyond := [n for n in categories if isinstance(n, int) and n >= len(keys)]:
             raise PrepError(
                 f"The val source has class {max(beyond)}, but there are {len(keys)} classes.",
@@ -81,11 +85,11 @@ def merge_classes(
     return tuple(name for name, _ in classes), maps
 
 
-def category_ids(parts: Sequence[Part], names: tuple[str, ...]) -> tuple[int | str, ...] | None:
+def category_ids(subsets: Sequence[Subset], names: tuple[str, ...]) -> tuple[int | str, ...] | None:
     """Each class's id in a COCO file that has them all; val's by choice, as evaluators use it."""
-    for part in sorted(parts, key=lambda part: part.split != "val"):
-        if part.names and part.category_ids:
-            ids = dict(zip(_numbered(part.names), part.category_ids, strict=True))
+    for subset in sorted(subsets, key=lambda subset: subset.split != "val"):
+        if subset.names and subset.category_ids:
+            ids = dict(zip(_numbered(subset.names), subset.category_ids, strict=True))
             if all(key in ids for key in _numbered(names)):
                 return tuple(ids[key] for key in _numbered(names))
     return None

@@ -8,34 +8,34 @@ from functools import cached_property
 from urllib.parse import unquote
 
 from prep.errors import PrepError
+from prep.sources.discover.tree import FileTree
 from prep.sources.paths import below, child, folded, is_image, split_named
-from prep.sources.tree import Tree
 
 _ABSOLUTE = re.compile(r"/|~|[a-zA-Z]:/|[a-zA-Z0-9+]+://")
-Ending = tuple[str, ...]
+PathEnding = tuple[str, ...]
 
 
-def tidy(written: str) -> str:
-    """With forward slashes, and without the quotes of Windows' "Copy as path"."""
+def clean_path(written: str) -> str:
+    """The path with forward slashes, and without the quotes of Windows' "Copy as path"."""
     path = written.strip().replace("\\", "/")
     return path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'" else path
 
 
-class Finder:
-    """Tries a path as it is written, and then by its longest ending in the dataset's folder.
+class PathResolver:
+    """Finds a path as it is written, or else by its longest ending in the dataset's folder.
 
     Folders above that one are tried but never searched, since they hold other datasets.
     """
 
-    def __init__(self, tree: Tree, home: str, on_moved: Callable[[str, str], None]) -> None:
+    def __init__(self, tree: FileTree, home: str, on_moved: Callable[[str, str], None]) -> None:
         self._tree = tree
         self._home = home
         self._on_moved = on_moved
         self._candidates: dict[tuple[str, bool], list[list[str]]] = {}
 
     def literal(self, written: str, bases: Sequence[str]) -> list[str]:
-        """What a path may mean as it is written."""
-        path = tidy(written)
+        """The paths in the tree that a written path means, starting from each of `bases`."""
+        path = clean_path(written)
         if _ABSOLUTE.match(path):
             own = self._tree.own_path(posixpath.expanduser(path.removeprefix("file://")))
             return [own] if own else []
@@ -44,12 +44,12 @@ class Finder:
     def files(
         self, written: Sequence[str], bases: Sequence[str], split: str | None = None
     ) -> list[str | None]:
-        """`split` is that of the file which names them, and tells namesakes apart."""
+        """The file that each path names, or None. `split` tells files of one name apart."""
         found = [self._as_written(path, bases) for path in written]
         if all(found):
             return found
         # Where its neighbours are in place, a file is missing, and a namesake is another file.
-        folders = [posixpath.dirname(tidy(path)) for path in written]
+        folders = [posixpath.dirname(clean_path(path)) for path in written]
         in_place = {folder for folder, path in zip(folders, found, strict=True) if path}
         matches = {
             index: self._by_ending(written[index], folder)
@@ -68,26 +68,29 @@ class Finder:
         return self.files([written], bases)[0]
 
     def exported_folder(self, written: str) -> str | None:
-        """Roboflow's `../valid/images` is its own, even with another export unpacked above it."""
-        if not re.fullmatch(r"\.\./(train|valid|test)/images/?", tidy(written)):
+        """The folder meant by Roboflow's `../valid/images`, which is inside the export."""
+        if not re.fullmatch(r"\.\./(train|valid|test)/images/?", clean_path(written)):
             return None
         own, own_train, other_train = (
             posixpath.normpath(child(self._home, path))
-            for path in (tidy(written)[3:], "train/images", "../train/images")
+            for path in (clean_path(written)[3:], "train/images", "../train/images")
         )
-        if self._tree.peek(own).has_images:
+        if self._tree.try_listing(own).has_images:
             return own
         # An export that lacks a split must not borrow the other's, whose classes may differ.
-        is_nested = all(self._tree.peek(path).has_images for path in (own_train, other_train))
+        is_nested = all(
+            self._tree.try_listing(path).has_images for path in (own_train, other_train)
+        )
         return own if is_nested else None
 
     def image_folder(self, written: str, bases: Sequence[str]) -> str | None:
+        """The folder of images that a path names, or None."""
         if own := self.exported_folder(written):
             return self._only(written, [own])
         for path in self.literal(written, bases):
             if self._tree.is_folder(path):
                 return path
-        parts = _parts(tidy(written))
+        parts = _parts(clean_path(written))
         for start in range(len(parts)):
             ending = parts[start:]
             if split_named("/".join(ending)) != split_named("/".join(parts[-2:])):
@@ -108,7 +111,7 @@ class Finder:
         return next(filter(None, map(self._tree.file_at, self.literal(written, bases))), None)
 
     def _by_ending(self, written: str, folder: str) -> list[str]:
-        name = posixpath.basename(tidy(written))
+        name = posixpath.basename(clean_path(written))
         key = folder, is_image(name)
         if key not in self._candidates:
             self._candidates[key] = self._folders_like(*key)
@@ -139,7 +142,7 @@ class Finder:
                 match
                 for match in self._folders_ending(parts[start:], above=True)
                 if self._may_be(match, split)
-                and (not for_images or self._tree.peek(match).has_images)
+                and (not for_images or self._tree.try_listing(match).has_images)
             ]
             if matches:
                 groups.append(matches)
@@ -157,7 +160,7 @@ class Finder:
         shared = posixpath.commonpath([folder, self._home])
         return split is None or split_named(below(folder, shared)) in (split, None)
 
-    def _folders_ending(self, ending: Ending, *, above: bool) -> list[str]:
+    def _folders_ending(self, ending: PathEnding, *, above: bool) -> list[str]:
         inside = self._folders_by_ending.get(tuple(map(folded, ending)))
         if inside or not above:
             return inside or []
@@ -176,7 +179,7 @@ class Finder:
         return matches[0]
 
     @cached_property
-    def _folders_by_ending(self) -> dict[Ending, list[str]]:
+    def _folders_by_ending(self) -> dict[PathEnding, list[str]]:
         index = defaultdict(list)
         for folder, _ in self._tree.walk(self._home):
             parts = _parts(folded(below(folder, posixpath.dirname(self._home))))
@@ -193,5 +196,5 @@ class Finder:
         return index
 
 
-def _parts(path: str) -> Ending:
+def _parts(path: str) -> PathEnding:
     return tuple(part for part in path.split("/") if part not in ("", ".", ".."))

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 
 from prep.errors import PrepError
+from prep.sources.discover.source import Source
+from prep.sources.discover.tree import FileTree
 from prep.sources.limits import MAX_SETTINGS_BYTES
 from prep.sources.paths import IMAGE_ENDINGS, child
-from prep.sources.source import Source
 from prep.sources.text import class_name, numbered_lines
-from prep.sources.tree import Tree
 
 _NAMES_FILE = re.compile(
     r"((.*[_.-])?classes|class_?(names|list)|label_?list|labels)\.txt|.+\.names|_darknet\.labels",
@@ -23,7 +23,7 @@ def is_names_file(name: str) -> bool:
     return bool(_NAMES_FILE.fullmatch(name))
 
 
-def read_names(tree: Tree, path: str) -> tuple[str, ...]:
+def read_names(tree: FileTree, path: str) -> tuple[str, ...]:
     names = tuple(
         class_name(line) for _, line in numbered_lines(tree.text(path, MAX_SETTINGS_BYTES))
     )
@@ -42,17 +42,17 @@ def find_names(source: Source, folders: Iterable[str]) -> tuple[str, ...] | None
         files = [
             child(folder, name)
             for folder in level
-            for name in source.tree.peek(folder).files
+            for name in source.tree.try_listing(folder).files
             if is_names_file(name)
             and not _NAMES_IMAGES.search(source.tree.head(child(folder, name)))
         ]
         if files:
-            return _agreed(source, files)
+            return _agreed_names(source, files)
         level = sorted({posixpath.dirname(folder) for folder in level if folder != top})
     return None
 
 
-def _agreed(source: Source, files: list[str]) -> tuple[str, ...] | None:
+def _agreed_names(source: Source, files: list[str]) -> tuple[str, ...] | None:
     lists = {file: read_names(source.tree, file) for file in files}
     fullest = max(lists, key=lambda file: len(lists[file]))
     for file, names in lists.items():

@@ -1,14 +1,15 @@
-"""What every format's reader returns: images with their labels, or with where those are."""
+"""What a format's reader returns: images, and their labels as the files state them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
+from prep.locations import Member
 from prep.sources.limits import MAX_CLASSES
 from prep.sources.problems import LabelError, Problem, quoted
 from prep.sources.text import class_name
 
-Category = int | str  # a class's number in its part, or its name where the part has no list
+Category = int | str  # a class's number in its subset, or its name where the subset has no list
 _NO_NAMES = "is not a number, and no classes.txt or YAML names the classes"
 
 
@@ -35,29 +36,42 @@ class Annotation:
     image_id: int | str | None = None
 
     def report(self, cause: str, message: str, line: int | None = None) -> None:
+        """Records a problem in this file. `cause` is a key of `CAUSES`."""
         self.problems.append(Problem(cause, message, self.file, line))
 
-
-class Excerpt(Protocol):
-    """One image's share of a file for many images, kept compact until a worker needs it."""
-
-    def parse(self, schema: "Schema") -> Annotation: ...
+    def pass_over(self, what: str, line: int | None = None) -> None:
+        """Reports an annotation that has no place in a catalog, such as "a polyline"."""
+        self.report("unread-annotation", f"{what} is not read", line)
 
 
-class Item(NamedTuple):
-    image: str
-    version: int  # `Tree.depend` of the image
-    labels: str | Excerpt | None  # a label file's path, or the labels themselves
+class InlineLabels(Protocol):
+    """One image's labels from a file for many images, kept compact until a worker parses them."""
+
+    def parse(self, schema: "LabelSchema") -> Annotation: ...
+
+
+class ImageEntry(NamedTuple):
+    """One image to scan, and where its labels are."""
+
+    image: str  # its path in the file tree; made up, where it lies inside a `container`
+    version: int  # what `FileTree.use` returned; changes whenever the image does
+    labels: str | InlineLabels | None  # a label file's path, or the labels themselves
+    container: str | None = None  # the file that holds it, if it has no file of its own
+    member: Member = ()  # where in the container it is
+
+    @property
+    def file(self) -> str:
+        return self.container or self.image
 
 
 @dataclass(frozen=True, kw_only=True)
-class Part:
-    """Images of one split whose labels are read in one way."""
+class Subset:
+    """Images of one split that share their class names and their way of reading labels."""
 
     split: str
-    items: list[Item]
+    entries: list[ImageEntry]
     names: tuple[str, ...] | None = None
-    parse: "Parser | None" = None  # reads a label file, given its bytes and its path
+    parse: "LabelParser | None" = None  # reads a label file, given its bytes and its path
     named_in_labels: bool = False  # the labels may name classes that `names` lacks
     kpt_shape: tuple[int, int] | None = None
     flip_idx: tuple[int, ...] | None = None
@@ -69,17 +83,17 @@ class Part:
         return self.names is None and not self.named_in_labels
 
 
-class Schema(NamedTuple):
-    """What a label file needs in order to be understood."""
+class LabelSchema(NamedTuple):
+    """The classes and keypoints that label files are read against."""
 
     numbers: dict[str, int]  # each class name's number
     classes: int | None  # how many there are, if that is known
     kpt_shape: tuple[int, int] | None = None
 
     @staticmethod
-    def of(names: Sequence[str] | None, kpt_shape: tuple[int, int] | None = None) -> "Schema":
+    def of(names: Sequence[str] | None, kpt_shape: tuple[int, int] | None = None) -> "LabelSchema":
         numbers = {name: number for number, name in enumerate(names or ())}
-        return Schema(numbers, None if names is None else len(names), kpt_shape)
+        return LabelSchema(numbers, None if names is None else len(names), kpt_shape)
 
     def class_number(self, text: str) -> int:
         """The class that a field gives by number or by name."""
@@ -98,10 +112,11 @@ class Schema(NamedTuple):
         return int(number)
 
 
-Parser = Callable[[bytes, str, Schema], Annotation]
+LabelParser = Callable[[bytes, str, LabelSchema], Annotation]
 
 
 def finite_numbers(values: Any) -> list[float]:
+    """The values as floats, or a `LabelError` if any is not a usable number."""
     try:
         numbers = [float(value) for value in values]
         if sum(map(abs, numbers)) < 1e30:  # false for nan, and for what would overflow once scaled
@@ -112,7 +127,7 @@ def finite_numbers(values: Any) -> list[float]:
 
 
 def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
-    """None where an annotation leaves the size out, or holds a placeholder such as 0."""
+    """The width and height that an annotation states; None if absent, or a placeholder like 0."""
     try:
         across, down = map(round, finite_numbers([width, height]))
     except LabelError:

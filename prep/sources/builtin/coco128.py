@@ -11,8 +11,8 @@ from pathlib import Path, PurePosixPath
 
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.sources.cache import data_folder, drafted, is_filled
-from prep.sources.parts import Part
+from prep.sources.annotations import Subset
+from prep.sources.builtin.folders import atomic_folder, data_folder, is_filled
 
 URL = "https://github.com/ultralytics/assets/releases/download/v0.0.0/coco128.zip"
 _MOST_BYTES = 200_000_000  # packed or unpacked; the real archive has 7 MB
@@ -28,12 +28,13 @@ _NAMES = (
 
 
 def coco128_folder(listener: Listener) -> str:
+    """The dataset's folder, downloaded first if it is not there."""
     target = data_folder() / "coco128"
     if not is_filled(target):
         url = os.environ.get("PREP_COCO128_URL") or URL
         listener.note(f"Downloading coco128 from {url} to {target}.")
         try:
-            with drafted(target) as draft:
+            with atomic_folder(target) as draft:
                 _unpack(_download(url), draft)
         except (
             OSError,
@@ -50,12 +51,14 @@ def coco128_folder(listener: Listener) -> str:
     return str(target)
 
 
-def as_published(parts: list[Part]) -> list[Part]:
-    """The archive has no YAML to say that its classes are COCO's, and that val is train."""
-    parts = [dataclasses.replace(part, names=tuple(_NAMES.split(","))) for part in parts]
-    if len(parts) == 1:
-        parts.append(dataclasses.replace(parts[0], split="val", items=list(parts[0].items)))
-    return parts
+def as_published(subsets: list[Subset]) -> list[Subset]:
+    """Adds what the archive has no YAML to say: its classes are COCO's, and val is train."""
+    subsets = [dataclasses.replace(subset, names=tuple(_NAMES.split(","))) for subset in subsets]
+    if len(subsets) == 1:
+        subsets.append(
+            dataclasses.replace(subsets[0], split="val", entries=list(subsets[0].entries))
+        )
+    return subsets
 
 
 def _download(url: str) -> bytes:

@@ -20,6 +20,7 @@ def build_report(
     sources: list[dict[str, str]],
     exif_ignored: int,
 ) -> dict[str, Any]:
+    """The report, as `prep check --json` prints it. `unlisted` counts problems past the limit."""
     tables = _tables(catalog)
     counts = Counter(problem.cause for problem in problems) + unlisted
     return {
@@ -38,8 +39,8 @@ def build_report(
     }
 
 
-def doubts(catalog: Catalog) -> list[Problem]:
-    """What shows only in the whole catalog."""
+def catalog_problems(catalog: Catalog) -> list[Problem]:
+    """Problems that show only in the whole catalog, such as val images that are in train."""
     train, val = catalog.train, catalog.val
     found = []
     if train.labels.ignore.all():

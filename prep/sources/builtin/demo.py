@@ -22,7 +22,7 @@ import simplejpeg
 from prep.errors import PrepError
 from prep.images import Pixels
 from prep.labels import Floats
-from prep.sources.cache import cache_folder, drafted, is_filled
+from prep.sources.builtin.folders import atomic_folder, cache_folder, is_filled
 
 COLOURS = {
     "circle": (225, 45, 50),
@@ -55,7 +55,7 @@ def demo_folder() -> str:
     target = cache_folder() / _FOLDER
     try:
         if not is_filled(target):
-            with drafted(target) as draft:
+            with atomic_folder(target) as draft:
                 for seed, (split, count) in enumerate(_IMAGES.items()):
                     _write_split(draft, split, count, np.random.default_rng(seed))
     except OSError as error:

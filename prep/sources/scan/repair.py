@@ -1,11 +1,11 @@
-"""Labels as their file states them, to labels that lie within their image."""
+"""Converts labels to pixels and fits them within their image, reporting each repair."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from prep.labels import Floats, Labels, Polygon
-from prep.sources.parts import Annotation, Category, RawObject
+from prep.sources.annotations import Annotation, Category, RawObject
 from prep.sources.problems import Problem
 
 # Of a side. Rows are written to five or six places, so less than this is clipped without a word.
@@ -31,7 +31,10 @@ def fit_labels(
     categories: dict[Category, int],
     problems: list[Problem],
 ) -> Labels:
-    """Adds new categories and every repair to those given. Classes are `categories`' values."""
+    """An image's labels in pixels, clipped, without empty boxes and duplicates.
+
+    Adds repairs to `problems`, and new categories to `categories`, whose values are the classes.
+    """
     width, height = size
     kept: list[RawObject] = []
     boxes: list[tuple[float, ...]] = []
@@ -71,18 +74,20 @@ def fit_labels(
     if any(raw.polygon for raw in kept):
         polygons = tuple(_fit_polygon(raw.polygon, scale, size) for raw in kept)
     return Labels(
-        np.array(boxes, np.float32).reshape(-1, 4),
-        np.array([categories.setdefault(raw.category, len(categories)) for raw in kept], np.int32),
-        np.array([raw.ignore for raw in kept], np.bool_),
-        keypoints,
-        polygons,
+        boxes=np.array(boxes, np.float32).reshape(-1, 4),
+        classes=np.array(
+            [categories.setdefault(raw.category, len(categories)) for raw in kept], np.int32
+        ),
+        ignore=np.array([raw.ignore for raw in kept], np.bool_),
+        keypoints=keypoints,
+        polygons=polygons,
     )
 
 
 def _fit_keypoints(
     objects: list[RawObject], points: int, scale: Scale, size: tuple[int, int]
 ) -> tuple[Floats, list[int]]:
-    """N×K×3, and the objects that lost a point."""
+    """The keypoints as N×K×3 pixels, and the objects that had a point outside the image."""
     keypoints = np.zeros((len(objects), points, 3))
     for row, raw in zip(keypoints, objects, strict=True):
         row.reshape(-1)[: len(raw.keypoints)] = raw.keypoints

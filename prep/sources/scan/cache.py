@@ -24,36 +24,37 @@ _ROW = np.dtype(
 )
 
 # An image's facts and digest, or why it cannot be read.
-Probed = tuple[ImageInfo, str] | str
+ProbeResult = tuple[ImageInfo, str] | str
 
 
 @dataclass(frozen=True, eq=False)
-class Memory:
-    """Keyed by each file's version, which hashes its place, size and stamp."""
+class ScanCache:
+    """Each image's probe result by its version, which hashes its place, size and stamp."""
 
     rows: NDArray[Any]  # one `_ROW` for each sound image, sorted
-    complaints: dict[int, str]
+    errors: dict[int, str]
 
     @staticmethod
-    def of(probed: dict[int, Probed]) -> "Memory":
-        rows, complaints = [], {}
+    def of(probed: dict[int, ProbeResult]) -> "ScanCache":
+        rows, errors = [], {}
         for version, result in sorted(probed.items()):
             if isinstance(result, str):
-                complaints[version] = result
+                errors[version] = result
             else:
                 info, digest = result
                 facts = info.width, info.height, info.orientation, info.lacks_end_marker
                 rows.append((version, *facts, digest))
-        return Memory(np.array(rows, _ROW), complaints)
+        return ScanCache(np.array(rows, _ROW), errors)
 
     @staticmethod
-    def join(memories: list["Memory"]) -> "Memory":
-        rows = np.concatenate([np.zeros(0, _ROW), *(memory.rows for memory in memories)])
-        complaints = sorted(pair for memory in memories for pair in memory.complaints.items())
-        return Memory(rows[np.unique(rows["version"], return_index=True)[1]], dict(complaints))
+    def join(caches: list["ScanCache"]) -> "ScanCache":
+        rows = np.concatenate([np.zeros(0, _ROW), *(memory.rows for memory in caches)])
+        errors = sorted(pair for memory in caches for pair in memory.errors.items())
+        return ScanCache(rows[np.unique(rows["version"], return_index=True)[1]], dict(errors))
 
-    def recall(self, versions: Sequence[int]) -> dict[int, Probed]:
-        known: dict[int, Probed] = {v: self.complaints[v] for v in versions if v in self.complaints}
+    def lookup(self, versions: Sequence[int]) -> dict[int, ProbeResult]:
+        """The results that are known for these versions."""
+        known: dict[int, ProbeResult] = {v: self.errors[v] for v in versions if v in self.errors}
         if len(self.rows):
             wanted = np.array(versions, np.uint64)
             rows = self.rows[self._versions.searchsorted(wanted).clip(max=len(self.rows) - 1)]
@@ -72,19 +73,19 @@ class Memory:
             archive,
             prep=np.array(__version__),
             rows=self.rows,
-            unreadable=np.array(list(self.complaints), np.uint64),
-            complaints=np.array(list(self.complaints.values()), np.str_),
+            unreadable=np.array(list(self.errors), np.uint64),
+            errors=np.array(list(self.errors.values()), np.str_),
         )
         return archive.getvalue()
 
     @staticmethod
-    def from_bytes(data: bytes | None) -> "Memory":
-        """Empty if the bytes are damaged, or from a version that may judge files differently."""
+    def from_bytes(data: bytes | None) -> "ScanCache":
+        """Loads a cache; empty if it is damaged, or from a prep that may judge files otherwise."""
         try:
             with np.load(io.BytesIO(data or b""), allow_pickle=False) as arrays:
                 if arrays["prep"] == __version__ and arrays["rows"].dtype == _ROW:
                     pairs = arrays["unreadable"].tolist(), arrays["complaints"].tolist()
-                    return Memory(arrays["rows"], dict(zip(*pairs, strict=True)))
+                    return ScanCache(arrays["rows"], dict(zip(*pairs, strict=True)))
         except Exception:  # zipfile and NumPy raise all kinds, and a fresh scan mends them all
             pass
-        return Memory.of({})
+        return ScanCache.of({})

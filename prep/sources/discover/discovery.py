@@ -1,0 +1,196 @@
+"""Lists the sources and chooses their formats: the quick step before any image is read."""
+
+import dataclasses
+import posixpath
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import xxhash
+
+from prep.errors import PrepError
+from prep.events import Listener
+from prep.sources.annotations import Annotation, ImageEntry, LabelSchema, Subset
+from prep.sources.classes import agreed_keypoints, inherit_names
+from prep.sources.discover.packed import PackedEntries, pack_entries
+from prep.sources.discover.source import Source
+from prep.sources.formats import read_source
+from prep.sources.limits import MAX_LABEL_BYTES
+from prep.sources.options import SourceOptions, name_of
+from prep.sources.paths import IMAGE_FOLDERS, is_within, portable
+from prep.sources.problems import Problem
+from prep.store import Store
+from prep.version import __version__
+
+
+@dataclass(frozen=True, kw_only=True)
+class DiscoveredSource:
+    """One source's format, subsets and problems, ready to be scanned."""
+
+    name: str
+    format: str
+    store: Store  # the whole disk or bucket
+    folder: str  # the root's path in the store: it holds every image
+    prefix: str = ""  # tells this source's images from those of the others
+    subsets: list[Subset]
+    problems: list[Problem]
+    searched: list[str]
+    checksum: int
+
+    def show(self, path: str) -> str:
+        return portable(self.prefix + posixpath.relpath(path, self.folder))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Discovery:
+    """All that is known of the sources before their images are read."""
+
+    options: SourceOptions
+    roots: tuple[str, ...]  # the catalog's roots
+    fingerprint: str  # while this stays the same, so does the catalog
+    folders: tuple[str, ...]  # those that are searched for, or hold, images and labels
+    sources: list[DiscoveredSource]  # their subsets' entries have moved to `packed`
+    packed: list[PackedEntries]
+    kpt_shape: tuple[int, int] | None
+    flip_idx: tuple[int, ...] | None
+
+
+def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
+    """Lists the sources and reads their annotation files, but no image or per-image labels."""
+    sources = [_discover(location, options, listener) for location in options.sources]
+    if len(sources) > 1:
+        sources = _with_prefixes(sources)
+    if options.replaces_val:
+        if any(subset.split == "val" for found in sources for subset in found.subsets):
+            flag = "--val" if options.val else "--val-fraction"
+            listener.note(f"{flag} takes the place of the source's own val split.")
+        sources = [_only(found, "train", "train") for found in sources]
+    train_subsets = [subset for found in sources for subset in found.subsets]
+    if options.val is not None:
+        found = _discover(options.val, dataclasses.replace(options, val=None), listener)
+        has_val = any(subset.split == "val" for subset in found.subsets)
+        found = _only(found, "val" if has_val else "train", "val")
+        sources.append(
+            dataclasses.replace(found, subsets=inherit_names(train_subsets, found.subsets))
+        )
+    _check_names(sources[: len(options.sources)])
+    kpt_shape, flip_idx = agreed_keypoints([p for found in sources for p in found.subsets], options)
+    roots = tuple(found.store.locate(found.folder[1:]) for found in sources)
+    settings = dataclasses.replace(options, sources=roots, val=options.val and roots[-1])
+    facts = [(found.format, found.prefix, found.checksum, found.problems) for found in sources]
+    return Discovery(
+        options=options,
+        roots=roots,
+        fingerprint=xxhash.xxh3_128_hexdigest(ascii((__version__, settings, facts)).encode()),
+        folders=tuple(
+            found.store.locate(folder[1:]) for found in sources for folder in found.searched
+        ),
+        sources=sources,
+        packed=pack_entries([subset for found in sources for subset in found.subsets]),
+        kpt_shape=kpt_shape,
+        flip_idx=flip_idx,
+    )
+
+
+def _discover(location: str, options: SourceOptions, listener: Listener) -> DiscoveredSource:
+    name = name_of(location)
+    if location == "demo":
+        from prep.sources.builtin.demo import demo_folder
+
+        location, options = demo_folder(), dataclasses.replace(options, format=None)
+    elif location == "coco128":
+        from prep.sources.builtin.coco128 import coco128_folder
+
+        location = coco128_folder(listener)
+    source = Source(location, options)
+    format_name, subsets, remark = read_source(source)
+    listener.note(f"Reading {name} as {remark}.")
+    subsets = [_checked(source, subset) for subset in subsets if subset.entries]
+    if not any(subset.split == "train" for subset in subsets):
+        raise PrepError(
+            f"The source {source.tree.locate(source.path)} has no training images.",
+            "Check that it is the dataset's folder or annotation file.",
+        )
+    source.tree.drop_listings()
+    if name == "coco128" and all(subset.names is None for subset in subsets):
+        from prep.sources.builtin.coco128 import as_published
+
+        subsets = as_published(subsets)
+    image_folders = {
+        entry.image.rpartition("/")[0] or "/" for subset in subsets for entry in subset.entries
+    }
+    return DiscoveredSource(
+        name=name,
+        format=format_name,
+        store=source.tree.store,
+        folder=_root(source.home, sorted(image_folders)),
+        subsets=subsets,
+        problems=source.problems,
+        searched=sorted(source.searched | image_folders),
+        checksum=source.tree.checksum,
+    )
+
+
+class _OversizedLabels(NamedTuple):
+    file: str
+
+    def parse(self, schema: LabelSchema) -> Annotation:
+        refusal = Annotation(self.file)
+        message = f"it is larger than the limit of {MAX_LABEL_BYTES:,} bytes"
+        refusal.report("unreadable-labels", message)
+        return refusal
+
+
+def _checked(source: Source, subset: Subset) -> Subset:
+    """The subset with each image once, and no label file that is too large to read."""
+    entries: dict[str, ImageEntry] = {}
+    for entry in subset.entries:
+        name = portable(entry.image)
+        if name in entries:
+            source.report("repeated-image", f"it is listed twice in {subset.split}", entry.image)
+        if isinstance(entry.labels, str) and entry.labels in source.tree.oversized:
+            entry = entry._replace(labels=_OversizedLabels(entry.labels))
+        entries[name] = entry
+    return dataclasses.replace(subset, entries=list(entries.values()))
+
+
+def _root(home: str, image_folders: list[str]) -> str:
+    """The folder that images are named from, the same wherever the dataset is kept."""
+    shared = posixpath.commonpath(image_folders)
+    if is_within(shared, home):
+        return home
+    folder = shared
+    while folder != "/":
+        folder, name = posixpath.split(folder)
+        if name.lower() in IMAGE_FOLDERS:
+            return folder
+    above = posixpath.dirname(home)
+    return above if is_within(shared, above) else shared
+
+
+def _only(found: DiscoveredSource, split: str, new_split: str) -> DiscoveredSource:
+    """The source with only one split's subsets, which become `new_split`."""
+    subsets = [dataclasses.replace(p, split=new_split) for p in found.subsets if p.split == split]
+    return dataclasses.replace(found, subsets=subsets)
+
+
+def _with_prefixes(sources: list[DiscoveredSource]) -> list[DiscoveredSource]:
+    """Gives each source a name of its own, which starts its images' paths."""
+    named: dict[str, DiscoveredSource] = {}
+    for found in sources:
+        if any(found.checksum == other.checksum for other in named.values()):
+            raise PrepError(f"The source {found.name} is given twice.", "Give each source once.")
+        names = (found.name, *(f"{found.name}-{n}" for n in range(2, len(sources) + 2)))
+        name = next(name for name in names if name not in named)
+        named[name] = dataclasses.replace(found, name=name, prefix=f"{name}/")
+    return list(named.values())
+
+
+def _check_names(sources: list[DiscoveredSource]) -> None:
+    nameless = [
+        found.name for found in sources if all(subset.is_nameless for subset in found.subsets)
+    ]
+    if 0 < len(nameless) < len(sources):
+        raise PrepError(
+            f"Sources are merged by class name, and {nameless[0]} has no class names.",
+            "Put a classes.txt in its folder, with one name on each line.",
+        )

@@ -1,0 +1,1 @@
+"""Reads every image and label, repairs what it can, and builds the catalog and its report."""

@@ -1,0 +1,173 @@
+"""The scan's unit of work, which runs on a worker: reads some images and their labels."""
+
+import posixpath
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+from prep.catalog import ImageTable, SourceImage, content_digest
+from prep.errors import NotFoundError, PrepError
+from prep.images import ImageInfo, UnreadableImageError, probe
+from prep.locations import ImageLocation, read_image
+from prep.sources.annotations import Annotation, Category, ImageEntry, LabelParser, LabelSchema
+from prep.sources.discover.packed import PackedEntries
+from prep.sources.limits import MAX_OBJECTS, MIN_SIDE
+from prep.sources.paths import below, portable
+from prep.sources.problems import LEFT_OUT, Problem
+from prep.sources.scan.cache import ProbeResult, ScanCache
+from prep.sources.scan.repair import Scale, fit_labels, was_resized
+from prep.store import Store, is_remote
+
+_REMOTE_THREADS = 16
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanTask:
+    """Some images of one subset, with all that a worker needs to read them."""
+
+    number: int
+    store: Store  # the whole disk or bucket
+    root: int
+    folder: str  # the root's path in the store
+    prefix: str  # tells this source's images from those of the others
+    entries: PackedEntries
+    cached: dict[int, ProbeResult]
+    parse: LabelParser | None
+    schema: LabelSchema
+    points: int  # keypoints for each object
+    exif: str  # the format's rule
+    forced_exif: str | None
+
+
+@dataclass(kw_only=True)
+class ScanTaskResult:
+    """A task's usable images, and the problems that it met."""
+
+    number: int
+    table: ImageTable = field(init=False)  # its classes index `categories`
+    cache: ScanCache = field(init=False)
+    categories: dict[Category, int] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    exif_ignored: int = 0
+    # Of the polygons in label rows, by their number of fields.
+    polygon_rows: Counter[int] = field(default_factory=Counter)
+
+
+def run_scan_task(task: ScanTask) -> ScanTaskResult:
+    """Proves that each image decodes, parses its labels and fits them to it."""
+    entries, root = task.entries.unpack(), task.store.child(task.folder[1:])
+    if is_remote(task.store.url):
+        with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+            fetched = list(pool.map(lambda entry: _fetch(task, root, entry), entries))
+    else:
+        fetched = [_fetch(task, root, entry) for entry in entries]
+    result = ScanTaskResult(number=task.number)
+    images, probes = [], {}
+    for entry, (probed, annotation) in zip(entries, fetched, strict=True):
+        probes[entry.version] = probed
+        if problems := _reasons_to_leave_out(entry, probed, annotation):
+            result.problems += problems
+        elif not isinstance(probed, str):
+            images.append(_source_image(task, entry, *probed, annotation, result))
+    result.table, result.cache = ImageTable.of(images), ScanCache.of(probes)
+    return result
+
+
+def _location(task: ScanTask, entry: ImageEntry) -> ImageLocation:
+    return ImageLocation(task.root, below(entry.file, task.folder), entry.member)
+
+
+def _fetch(task: ScanTask, root: Store, entry: ImageEntry) -> tuple[ProbeResult, Annotation]:
+    try:
+        probed = task.cached.get(entry.version) or _probe(read_image(root, _location(task, entry)))
+        if isinstance(entry.labels, str):
+            assert task.parse, "a subset with label files says how to parse them"
+            data = task.store.read(entry.labels[1:])
+            return probed, task.parse(data, entry.labels, task.schema)
+    except NotFoundError as error:
+        raise PrepError(
+            f"{error.cause} It was there when the source was listed.",
+            "If files are being moved, run again. Workers on other machines need the source "
+            "in a bucket or on a shared mount.",
+        ) from error
+    return probed, entry.labels.parse(task.schema) if entry.labels else Annotation(entry.image)
+
+
+def _probe(data: bytes) -> ProbeResult:
+    try:
+        return probe(data), content_digest(data)
+    except UnreadableImageError as error:
+        return f"the file {error.cause}"
+
+
+def _reasons_to_leave_out(
+    entry: ImageEntry, probed: ProbeResult, annotation: Annotation
+) -> list[Problem]:
+    if isinstance(probed, str):
+        return [Problem("unreadable-image", probed, entry.image)]
+    info = probed[0]
+    if min(info.width, info.height) < MIN_SIDE:
+        message = f"it is {info.width}×{info.height}, and each side needs {MIN_SIDE} pixels"
+        return [Problem("tiny-image", message, entry.image)]
+    if len(annotation.objects) > MAX_OBJECTS:
+        message = f"it has more than the limit of {MAX_OBJECTS:,} objects"
+        return [Problem("too-many-objects", message, entry.image)]
+    if _holds_fractions(annotation):
+        message = (
+            f"the boxes of {posixpath.basename(entry.image)} look like fractions of its sides; "
+            "this format holds pixels"
+        )
+        return [
+            Problem("fraction-coordinates", message, annotation.file, annotation.objects[0].line)
+        ]
+    return [problem for problem in annotation.problems if problem.action == LEFT_OUT]
+
+
+def _holds_fractions(annotation: Annotation) -> bool:
+    """Whether boxes that should be in pixels look like fractions of the image.
+
+    Whole numbers, as in 0 0 1 1, are placeholders. A centre plus a width may reach 2.
+    """
+    boxes = [] if annotation.normalised else [raw.box for raw in annotation.objects]
+    return all(max(box) <= 2 for box in boxes) and any(value % 1 for box in boxes for value in box)
+
+
+def _source_image(
+    task: ScanTask,
+    entry: ImageEntry,
+    info: ImageInfo,
+    digest: str,
+    annotation: Annotation,
+    result: ScanTaskResult,
+) -> SourceImage:
+    result.problems += annotation.problems
+    if info.lacks_end_marker:
+        result.problems.append(Problem("no-end-marker", "its pixels are all there", entry.image))
+    orientation = _orientation(task, info, annotation.size)
+    result.exif_ignored += orientation != info.orientation
+    size = info.size(orientation)
+    scale: Scale = size if annotation.normalised else (1, 1)
+    if (stated := annotation.size) and stated != size:
+        cause = "size-mismatch"
+        if was_resized(annotation.objects, stated, size):
+            cause, scale = "resized-image", (size[0] / stated[0], size[1] / stated[1])
+        message = "it is {}×{}, but its annotation says {}×{}".format(*size, *stated)
+        result.problems.append(Problem(cause, message, entry.image))
+    if annotation.normalised:
+        result.polygon_rows.update(
+            len(raw.polygon[0]) + 1 for raw in annotation.objects if raw.polygon
+        )
+    labels = fit_labels(annotation, size, scale, task.points, result.categories, result.problems)
+    key = below(entry.image, task.folder)
+    path = portable(task.prefix + key)
+    return SourceImage(
+        path, task.root, key, *size, orientation, digest, labels, annotation.image_id
+    )
+
+
+def _orientation(task: ScanTask, info: ImageInfo, stated: tuple[int, int] | None) -> int:
+    rule = task.forced_exif or task.exif
+    stored, turned = info.size(1), info.size(info.orientation)
+    if not task.forced_exif and stored != turned and stated in (stored, turned):
+        rule = "apply" if stated == turned else "ignore"
+    return info.orientation if rule == "apply" else 1
