@@ -21,6 +21,10 @@ class NotFoundError(StoreError):
     """The store answered, and has no such file."""
 
 
+class AccessDeniedError(StoreError):
+    """A bucket refused the credentials, or they lack a right."""
+
+
 class ForkedError(StoreError):
     """A remote store was used in a forked child, where its client would hang."""
 

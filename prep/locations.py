@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from prep.store import Store
+from prep.store import ReadableStore
 
 # Which piece of a file holds an image: a key of `_MEMBER_READERS`, then that reader's arguments.
 Member = tuple[str | int, ...]
@@ -17,7 +17,7 @@ class ImageLocation(NamedTuple):
     member: Member = ()  # empty where the image is the whole file
 
 
-def read_image(root: Store, location: ImageLocation) -> bytes:
+def read_image(root: ReadableStore, location: ImageLocation) -> bytes:
     """The encoded image at a location, given the store of its root."""
     if not location.member:
         return root.read(location.key)
@@ -25,7 +25,7 @@ def read_image(root: Store, location: ImageLocation) -> bytes:
     return _MEMBER_READERS[kind](root, location.key, *arguments)
 
 
-def _read_bytes(root: Store, key: str, start: int, length: int) -> bytes:
+def _read_bytes(root: ReadableStore, key: str, start: int, length: int) -> bytes:
     return bytes(root.read_range(key, start, length))
 
 

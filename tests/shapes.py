@@ -61,8 +61,8 @@ def stored_samples(folder, pattern="train/*/*.tar"):
 
 
 def scanned(source):
-    survey = sources.survey(sources.SourceOptions(sources=(str(source),)), Listener())
-    return sources.scan(survey, Listener(), map_tasks=map).catalog
+    discovery = sources.discover_sources(sources.SourceOptions(sources=(str(source),)), Listener())
+    return sources.scan_sources(discovery, Listener(), map_tasks=map).catalog
 
 
 def source_image(width, height, boxes=(), *, classes=None, ignore=None, path="a.png", **more):

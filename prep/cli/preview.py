@@ -5,11 +5,13 @@ from typing import Annotated, Literal
 import typer
 
 from prep.cli import job_options as job
-from prep.cli import source_options as source
 from prep.cli.console import ConsoleListener, printable
+from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.errors import NotFoundError, PrepError
+from prep.sources import SourceOptions
 
 
+@with_source_flags
 def preview(
     url: Annotated[
         str | None, typer.Argument(help="A dataset's folder or URL; or give --src instead.")
@@ -34,13 +36,8 @@ def preview(
     imgsz: job.Imgsz = None,
     seed: job.Seed = 0,
     shard_size: job.ShardSize = None,
-    val: source.Val = None,
-    val_fraction: source.ValFraction = None,
-    format: source.Format = None,
-    kpt_shape: source.KptShape = None,
-    flip_idx: source.FlipIdx = None,
-    exif: source.Exif = None,
-    strict: source.Strict = False,
+    *,
+    source_flags: SourceFlags,
 ) -> None:
     """Draw a contact sheet with labels, from shards or straight from a source and settings."""
     from prep.preview import draw, stored
@@ -55,8 +52,7 @@ def preview(
         )
     target, name = open_file(out)
     if url:
-        of_a_source = val, val_fraction, format, kpt_shape, flip_idx, exif, strict
-        if any((recipe, hyp, pairs, imgsz, seed, shard_size, *of_a_source)):
+        if any((recipe, hyp, pairs, imgsz, seed, shard_size, source_flags)):
             raise PrepError(
                 "Stored samples cannot take other settings.",
                 "To try settings, give --src, not a URL.",
@@ -79,11 +75,8 @@ def preview(
 
         if key:
             raise PrepError("--key names a stored sample.", "Give a dataset's URL, not --src.")
-        options = source.source_options(
-            src or [], val, val_fraction, format, kpt_shape, flip_idx, exif, strict
-        )
         page = try_settings(
-            options,
+            SourceOptions(sources=tuple(src or ()), **source_flags),
             ConsoleListener(),
             recipe=recipe,
             hyp=hyp,

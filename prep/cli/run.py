@@ -4,20 +4,20 @@ import os
 import shlex
 import shutil
 import sys
-from dataclasses import asdict
 from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from prep.cli import job_options as job
-from prep.cli import source_options as source
 from prep.cli.console import ConsoleListener, printable
+from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.units import size
 
 _WINDOW = "Rolling window"
 
 
+@with_source_flags
 def run(
     src: Annotated[
         list[str],
@@ -82,24 +82,16 @@ def run(
     frozen: Annotated[
         bool, typer.Option("--frozen", help="Go on with the stored labels, whatever was edited.")
     ] = False,
-    val: source.Val = None,
-    val_fraction: source.ValFraction = None,
-    format: source.Format = None,
-    kpt_shape: source.KptShape = None,
-    flip_idx: source.FlipIdx = None,
-    exif: source.Exif = None,
-    strict: source.Strict = False,
+    *,
+    source_flags: SourceFlags,
 ) -> None:
     """Precompute augmented epochs into shards. Run it again to resume, or to add epochs."""
     from prep.engine.run import run as run_job
 
-    options = asdict(
-        source.source_options(src, val, val_fraction, format, kpt_shape, flip_idx, exif, strict)
-    )
     listener = ConsoleListener()
     try:
         dataset = run_job(
-            options.pop("sources"),
+            src,
             out,
             epochs=epochs,
             recipe=recipe,
@@ -120,7 +112,7 @@ def run(
             overwrite=overwrite,
             frozen=frozen,
             _listener=listener,
-            **options,
+            **source_flags,
         )
     except KeyboardInterrupt:
         again = "the same command without --overwrite" if overwrite else "the same command"

@@ -33,7 +33,7 @@ def load_frozen(
     """Loads the stored catalog for `--frozen`, and finds where its images now lie."""
     roots = tuple(manifest.sources)
     try:
-        found = sources.survey(options, Listener()).roots
+        found = sources.discover_sources(options, Listener()).roots
         roots = found if len(found) == len(roots) else roots
     except PrepError as error:  # its labels may be in any state now
         listener.warn(f"{error.cause} Images are read from {', '.join(roots)}, as before.")
@@ -44,19 +44,19 @@ def load_frozen(
 def load_current(
     store: Store,
     manifest: Manifest | None,
-    survey: sources.Survey,
+    discovery: sources.Discovery,
     executor: Executor,
     listener: Listener,
 ) -> LoadedCatalog:
     """Loads the stored catalog if the source is unchanged, and scans the source otherwise."""
-    if manifest and store.read_if_present(LAST_SCAN) == _last_scan(survey, manifest.catalog_id):
+    if manifest and store.read_if_present(LAST_SCAN) == _last_scan(discovery, manifest.catalog_id):
         with contextlib.suppress(DamagedError, NotFoundError):
-            return _stored(store, manifest, survey.roots)
-    executor.require_shared([root for root in survey.roots if not is_remote(root)])
-    memory = store.read_if_present(SCAN_MEMORY)
-    scan = sources.scan(survey, listener, map_tasks=executor.map, memory=memory)
+            return _stored(store, manifest, discovery.roots)
+    executor.require_shared([root for root in discovery.roots if not is_remote(root)])
+    cache = store.read_if_present(SCAN_MEMORY)
+    scan = sources.scan_sources(discovery, listener, map_tasks=executor.map, cache=cache)
     catalog_id = scan.catalog.digest()
-    for_reruns = {SCAN_MEMORY: scan.memory, LAST_SCAN: _last_scan(survey, catalog_id)}
+    for_reruns = {SCAN_MEMORY: scan.cache, LAST_SCAN: _last_scan(discovery, catalog_id)}
     return LoadedCatalog(scan.catalog, catalog_id, scan.report, False, for_reruns)
 
 
@@ -65,6 +65,10 @@ def _stored(store: Store, manifest: Manifest, roots: tuple[str, ...]) -> LoadedC
     return LoadedCatalog(catalog, manifest.catalog_id, read_report(store, manifest), is_stored=True)
 
 
-def _last_scan(survey: sources.Survey, catalog_id: str) -> bytes:
-    body = {"fingerprint": survey.fingerprint, "roots": survey.roots, "catalog_id": catalog_id}
+def _last_scan(discovery: sources.Discovery, catalog_id: str) -> bytes:
+    body = {
+        "fingerprint": discovery.fingerprint,
+        "roots": discovery.roots,
+        "catalog_id": catalog_id,
+    }
     return json.dumps(body).encode()

@@ -3,17 +3,17 @@
 import os
 
 from prep.errors import PrepError
-from prep.sources import Survey
+from prep.sources import Discovery
 from prep.store import Store, is_remote
 
 
-def require_outside(store: Store, survey: Survey) -> None:
+def require_outside(store: Store, discovery: Discovery) -> None:
     """Refuses an output in the source's own folders. One beside its images is fine."""
     fix = "prep never writes into a source: give an --out elsewhere."
-    if _comparable(store.url) in map(_comparable, survey.roots):
+    if _comparable(store.url) in map(_comparable, discovery.roots):
         raise PrepError(f"The output, {store.url}, is the source's own folder.", fix)
     places = {url: _comparable(url) for url in map(store.locate, ("", "train", "val"))}
-    for folder in survey.folders:
+    for folder in discovery.folders:
         top = _comparable(folder)
         for url, place in places.items():
             if place.startswith(top):

@@ -1,6 +1,5 @@
 """The main job: from a source to a whole dataset."""
 
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -79,8 +78,8 @@ def run(
         val=None if val is None else os.fspath(val),
         val_fraction=val_fraction,
         format=format,
-        kpt_shape=_numbers("kpt_shape", kpt_shape, (17, 3)),  # type: ignore[arg-type]
-        flip_idx=_numbers("flip_idx", flip_idx, (1, 0, 2, 4, 3)),
+        kpt_shape=kpt_shape,
+        flip_idx=flip_idx,
         exif=exif,
         strict=strict,
     )
@@ -95,9 +94,9 @@ def run(
         if frozen and stored:
             loaded = catalogs.load_frozen(store, stored, options, listener)
         else:
-            survey = sources.survey(options, listener)
-            require_outside(store, survey)
-            loaded = catalogs.load_current(store, stored, survey, executor, listener)
+            discovery = sources.discover_sources(options, listener)
+            require_outside(store, discovery)
+            loaded = catalogs.load_current(store, stored, discovery, executor, listener)
         for line in sources.summary(loaded.report):
             listener.note(line)
         job = plan_job(
@@ -136,15 +135,6 @@ def run(
             listener.note(f"The dataset has {manifest.epochs} epochs, and keeps them all.")
         write_missing_shards(store, manifest, job, loaded.catalog, executor, listener)
     return Dataset(store, manifest)
-
-
-def _numbers(
-    name: str, given: Sequence[int] | None, example: tuple[int, ...]
-) -> tuple[int, ...] | None:
-    try:
-        return None if given is None else tuple(map(operator.index, given))
-    except TypeError:
-        raise PrepError(f"{name} is {given!r}.", f"Give whole numbers, as in {example}.") from None
 
 
 def _require_whole(flag: str, value: object, low: int, high: int) -> None:

@@ -31,10 +31,10 @@ def try_settings(
     count: int,
 ) -> Image.Image:
     recipe, settings = resolve(recipe, hyp, values, imgsz, listener.warn)
-    survey = sources.survey(options, listener)
+    discovery = sources.discover_sources(options, listener)
     threads = ThreadPoolExecutor()
     try:
-        catalog = sources.scan(survey, listener, map_tasks=threads.map).catalog
+        catalog = sources.scan_sources(discovery, listener, map_tasks=threads.map).catalog
     finally:
         threads.shutdown(cancel_futures=True)
     if split == "val" and not len(catalog.val):

@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 
 from obstore import exceptions
 
-from prep.errors import NotFoundError, StoreError
+from prep.errors import AccessDeniedError, NotFoundError, StoreError
 from prep.store.base import Data, Entry, Store
 from prep.store.clients import client_for
 
@@ -146,7 +146,7 @@ class RemoteStore(Store):
         code = re.search(r"<Code>(\w+)</Code>", text)
         refused = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
         if isinstance(error, refused) or re.search(r"status code: 40[13]", text):
-            return StoreError(
+            return AccessDeniedError(
                 f"Cannot {action} {place}: access was refused ({code[1] if code else 'HTTP 403'}).",
                 "Check the credentials (for S3, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
                 "or AWS_PROFILE) and their rights to the bucket.",

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import prep
-from prep.sources.demo import COLOURS, MARK_COLOURS
+from prep.sources.builtin.demo import COLOURS, MARK_COLOURS
 from tests.shapes import NO_COLOUR_CHANGE, stored_samples
 
 CASES = {

@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import pytest
 
-from prep.sources.demo import demo_folder
+from prep.sources.builtin.demo import demo_folder
 from prep.status.heartbeat import Heartbeat, write_heartbeat
 from prep.store import open_store
 from prep.store.folder import FolderStore

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import prep
-from prep.sources.demo import demo_folder
+from prep.sources.builtin.demo import demo_folder
 from prep.status import heartbeat
 from prep.store import open_store
 from tests.service.support import SMALL, get, serving

@@ -1,7 +1,7 @@
 import pytest
 
 import prep
-from prep.sources.demo import demo_folder
+from prep.sources.builtin.demo import demo_folder
 from tests.loader.datasets import build, marked_sample
 from trainer.loop import train
 from trainer.options import TrainOptions

@@ -18,7 +18,7 @@ from prep.sources.limits import MAX_LABEL_BYTES
 from prep.sources.options import SourceOptions, name_of
 from prep.sources.paths import IMAGE_FOLDERS, is_within, portable
 from prep.sources.problems import Problem
-from prep.store import Store
+from prep.store import ReadableStore
 from prep.version import __version__
 
 
@@ -28,7 +28,7 @@ class DiscoveredSource:
 
     name: str
     format: str
-    store: Store  # the whole disk or bucket
+    store: ReadableStore  # the whole disk or bucket
     folder: str  # the root's path in the store: it holds every image
     prefix: str = ""  # tells this source's images from those of the others
     subsets: list[Subset]

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import xxhash
 
-from prep.errors import PrepError, StoreError
+from prep.errors import AccessDeniedError, PrepError, StoreError
 from prep.sources.limits import MAX_LABEL_BYTES
 from prep.sources.paths import child, folded, is_image
 from prep.sources.text import NOT_UTF8, decode
-from prep.store import Store, is_remote, open_store
+from prep.store import ReadableStore, is_remote, open_store
 
 _CLUTTER = ("__MACOSX", "__pycache__", "node_modules", "@eaDir", "$RECYCLE.BIN", "lost+found")
 _HEAD_BYTES = 1 << 18
@@ -67,7 +67,7 @@ def open_tree(location: str) -> tuple["FileTree", str]:
 class FileTree:
     """A store's files by absolute path, with a record of those that the catalog depends on."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: ReadableStore) -> None:
         self.store = store
         self.checksum = 0  # of the versions of all the files that were read or depended on
         self.oversized: set[str] = set()  # files too large to be one image's labels
@@ -100,7 +100,7 @@ class FileTree:
         except ValueError:  # not a name that a file system can hold
             return FolderListing()
         except StoreError as error:
-            if is_remote(self.store.url) and "refused" not in error.cause:
+            if is_remote(self.store.url) and not isinstance(error, AccessDeniedError):
                 raise
             return FolderListing()
 

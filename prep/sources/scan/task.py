@@ -16,7 +16,7 @@ from prep.sources.paths import below, portable
 from prep.sources.problems import LEFT_OUT, Problem
 from prep.sources.scan.cache import ProbeResult, ScanCache
 from prep.sources.scan.repair import Scale, fit_labels, was_resized
-from prep.store import Store, is_remote
+from prep.store import ReadableStore, is_remote
 
 _REMOTE_THREADS = 16
 
@@ -26,7 +26,7 @@ class ScanTask:
     """Some images of one subset, with all that a worker needs to read them."""
 
     number: int
-    store: Store  # the whole disk or bucket
+    store: ReadableStore  # the whole disk or bucket
     root: int
     folder: str  # the root's path in the store
     prefix: str  # tells this source's images from those of the others
@@ -77,7 +77,9 @@ def _location(task: ScanTask, entry: ImageEntry) -> ImageLocation:
     return ImageLocation(task.root, below(entry.file, task.folder), entry.member)
 
 
-def _fetch(task: ScanTask, root: Store, entry: ImageEntry) -> tuple[ProbeResult, Annotation]:
+def _fetch(
+    task: ScanTask, root: ReadableStore, entry: ImageEntry
+) -> tuple[ProbeResult, Annotation]:
     try:
         probed = task.cached.get(entry.version) or _probe(read_image(root, _location(task, entry)))
         if isinstance(entry.labels, str):
