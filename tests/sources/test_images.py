@@ -115,7 +115,7 @@ def test_an_unreadable_image_is_left_out_the_same_way_on_a_rerun(tmp_path, data,
     found = with_image(tmp_path, data)
     assert found.catalog.train.paths == ["images/b.jpg"]
     assert cause in found.problem("unreadable-image")["message"]
-    assert read(tmp_path, memory=found.memory).report == found.report
+    assert read(tmp_path, cache=found.cache).report == found.report
 
 
 def test_a_jpeg_with_no_end_marker_is_read_and_not_mended(tmp_path):

@@ -84,7 +84,7 @@ class ScanCache:
         try:
             with np.load(io.BytesIO(data or b""), allow_pickle=False) as arrays:
                 if arrays["prep"] == __version__ and arrays["rows"].dtype == _ROW:
-                    pairs = arrays["unreadable"].tolist(), arrays["complaints"].tolist()
+                    pairs = arrays["unreadable"].tolist(), arrays["errors"].tolist()
                     return ScanCache(arrays["rows"], dict(zip(*pairs, strict=True)))
         except Exception:  # zipfile and NumPy raise all kinds, and a fresh scan mends them all
             pass
