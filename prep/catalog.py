@@ -1,7 +1,6 @@
 """The scan's result: every usable source image with its labels, whatever format it came in."""
 
 import io
-import itertools
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from prep.labels import Labels, Polygon
+from prep.labels import Labels
 
 _ROW = np.dtype(
     [
@@ -77,7 +76,8 @@ class ImageTable:
             [image.path if image.key == image.path else image.key for image in images],
             [image.image_id for image in images],
             np.array(rows, _ROW),
-            _as_stored(Labels.join([image.labels for image in images])),
+            # As stored, so that a stored catalog renders the same bytes as a fresh scan.
+            Labels.from_arrays(Labels.join([image.labels for image in images]).to_arrays()),
         )
 
     @staticmethod
@@ -139,7 +139,7 @@ class ImageTable:
         """Hashes names, contents and labels, but not where or how the files are kept."""
         hasher = xxhash.xxh3_128(json.dumps([self.paths, self.image_ids]).encode())
         columns = {name: self.rows[name] for name in _ROW.names or () if name != "root"}
-        for name, array in (columns | _label_arrays(self.labels)).items():
+        for name, array in (columns | self.labels.to_arrays()).items():
             hasher.update(f"{name}{array.shape}".encode())
             hasher.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return hasher.hexdigest()
@@ -152,7 +152,7 @@ class ImageTable:
         text = json.dumps({"paths": self.paths, "keys": keys, "image_ids": self.image_ids}).encode()
         arrays: dict[str, Any] = {"text": np.frombuffer(text, np.uint8), "rows": self.rows}
         archive = io.BytesIO()
-        arrays |= _label_arrays(self.labels)
+        arrays |= self.labels.to_arrays()
         np.savez(archive, **arrays)
         return archive.getvalue()
 
@@ -160,13 +160,7 @@ class ImageTable:
     def from_bytes(data: bytes) -> "ImageTable":
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             text = json.loads(arrays["text"].tobytes())
-            labels = Labels(
-                arrays["boxes"],
-                arrays["classes"],
-                arrays["ignore"],
-                arrays.get("keypoints"),
-                _polygons_from(arrays) if "polygon_points" in arrays else None,
-            )
+            labels = Labels.from_arrays(arrays)
             paths = text["paths"]
             keys = [key or path for key, path in zip(text["keys"], paths, strict=True)]
             return ImageTable(paths, keys, text["image_ids"], arrays["rows"], labels)
@@ -186,36 +180,3 @@ class Catalog:
         description = [self.names, self.kpt_shape, self.flip_idx, self.category_ids]
         tables = [self.train.digest(), self.val.digest()]
         return content_digest(json.dumps(description + tables).encode())
-
-
-def _as_stored(labels: Labels) -> Labels:
-    """One set of types, so that a stored catalog renders the same bytes as a fresh scan."""
-    return Labels(
-        labels.boxes.astype(np.float32),
-        labels.classes.astype(np.int32),
-        labels.ignore.astype(np.bool_),
-        None if labels.keypoints is None else labels.keypoints.astype(np.float32),
-        labels.polygons
-        and tuple(tuple(part.astype(np.float32) for part in parts) for parts in labels.polygons),
-    )
-
-
-def _label_arrays(labels: Labels) -> dict[str, NDArray[Any]]:
-    arrays: dict[str, NDArray[Any]] = {
-        "boxes": labels.boxes,
-        "classes": labels.classes,
-        "ignore": labels.ignore,
-    }
-    if labels.keypoints is not None:
-        arrays["keypoints"] = labels.keypoints
-    if labels.polygons is not None:
-        parts = [part for polygon in labels.polygons for part in polygon]
-        arrays["polygon_parts"] = np.array([len(polygon) for polygon in labels.polygons], np.int32)
-        arrays["part_points"] = np.array([len(part) for part in parts], np.int32)
-        arrays["polygon_points"] = np.concatenate([np.zeros((0, 2), np.float32), *parts])
-    return arrays
-
-
-def _polygons_from(arrays: Any) -> tuple[Polygon, ...]:
-    parts = iter(np.split(arrays["polygon_points"], np.cumsum(arrays["part_points"])))
-    return tuple(tuple(itertools.islice(parts, n)) for n in arrays["polygon_parts"].tolist())

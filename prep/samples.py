@@ -128,7 +128,7 @@ def val_samples(
     for position, image, data in zip(positions, pool, read_sources(roots, pool), strict=True):
         width, height = job.val_size(image)
         rgb = images.decode(data, orientation=image.orientation, size=(width, height), area=True)
-        labels = geometry.mapped(image.labels, geometry.placement(image, 0, 0, width, height))
+        labels = image.labels.mapped(geometry.placement(image, 0, 0, width, height))
         extra: dict[str, object] = {"source_size": [image.width, image.height]}
         if image.image_id is not None:
             extra["image_id"] = image.image_id

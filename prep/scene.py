@@ -6,9 +6,8 @@ Coordinates are in pixels of the output, where pixel i covers [i, i+1).
 from dataclasses import dataclass
 from typing import Literal
 
-from prep.labels import Floats
+from prep.labels import Box, Floats
 
-Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 Region = tuple[int, int, int, int]
 
 

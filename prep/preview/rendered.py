@@ -35,7 +35,7 @@ def from_source(job: Job, catalog: Catalog, split: Split, epoch: int, count: int
         for image, data in zip(pool, read_sources(catalog.roots, pool), strict=True):
             size = job.val_size(image)
             rgb = images.decode(data, orientation=image.orientation, size=size, area=True)
-            labels = geometry.mapped(image.labels, geometry.placement(image, 0, 0, *size))
+            labels = image.labels.mapped(geometry.placement(image, 0, 0, *size))
             panels.append(Panel(rgb, labels, image.path))
         return sheet(panels, names)
     cache, panels = SourceCache(), []
@@ -77,7 +77,7 @@ def _sources_and_stages(job: Job, catalog: Catalog, composition: Composition) ->
     for place in dict.fromkeys(turn.sources):
         image, rgb = turn.pool[place], to_rgb(sources[place].planes)
         to_panel = geometry.placement(image, 0, 0, rgb.shape[1], rgb.shape[0])
-        yield Panel(rgb, geometry.mapped(image.labels, to_panel), image.path)
+        yield Panel(rgb, image.labels.mapped(to_panel), image.path)
     for number, (name, scene) in enumerate(_stages(composition.scene), 1):
         yield Panel(_painted(job, scene, sources), Labels.empty(), f"{number}. {name}")
 

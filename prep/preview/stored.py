@@ -3,17 +3,18 @@
 from PIL import Image
 
 from prep import images
+from prep.labels import Labels
 from prep.preview.draw import Panel, sheet
 from prep.shards.layout import Split, eviction_key
 from prep.shards.manifest import Manifest
 from prep.shards.reader import read_samples
-from prep.shards.sample import Sample, labels_of
+from prep.shards.sample import Sample
 from prep.store import Store
 
 
 def panel_of(sample: Sample, caption: str | None = None) -> Panel:
     rgb = images.decode(bytes(sample.image))
-    return Panel(rgb, labels_of(sample.annotation()), caption or sample.key)
+    return Panel(rgb, Labels.from_json(sample.annotation()), caption or sample.key)
 
 
 def from_shards(

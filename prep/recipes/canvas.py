@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prep.labels import Floats, Labels, Polygon
+from prep.labels import Box, Floats, Labels, Polygon, boxes
 from prep.recipes import geometry
 from prep.recipes.turn import Turn
-from prep.scene import Box, Tile
+from prep.scene import Tile
 
 _MOST_COVERED_BY_A_PASTE = 0.30
 
@@ -76,21 +76,21 @@ def mosaic9(turn: Turn, image: int, side: int) -> Canvas:
 
 def copy_paste(turn: Turn, canvas: Canvas, share: float) -> Canvas:
     """Adds mirror images of a share of the outlined objects, where they hide little."""
-    outlined = np.flatnonzero(geometry.has_polygon(canvas.labels) & ~canvas.labels.ignore)
+    outlined = np.flatnonzero(canvas.labels.has_polygon() & ~canvas.labels.ignore)
     chosen = turn.shuffled(outlined.tolist())[: round(share * len(outlined))]
     if not chosen:
         return canvas
     whole = (0, 0, canvas.width, canvas.height)
     mirror = geometry.mirror(canvas.width, canvas.height, across=True)
     owners = [piece for piece in canvas.pieces for _ in range(len(turn.pool[piece.image].labels))]
-    originals = geometry.clipped(canvas.labels, whole)
-    copies = geometry.mapped(originals.take(np.array(chosen)), mirror, turn.flip_idx)
-    taken = originals.boxes[geometry.areas(originals.boxes) > 0]
+    originals = canvas.labels.clipped(whole)
+    copies = originals.take(np.array(chosen)).mapped(mirror, turn.flip_idx)
+    taken = originals.boxes[boxes.areas(originals.boxes) > 0]
     pieces, accepted = list(canvas.pieces), []
     for row, polygon in enumerate(copies.polygons or ()):
         box: Box = tuple(copies.boxes[row])
-        covered = geometry.areas(geometry.clamped(taken, box))
-        if polygon and (covered < _MOST_COVERED_BY_A_PASTE * geometry.areas(taken)).all():
+        covered = boxes.areas(boxes.clipped(taken, box))
+        if polygon and (covered < _MOST_COVERED_BY_A_PASTE * boxes.areas(taken)).all():
             owner = owners[chosen[row]]
             pieces.append(Placed(owner.image, mirror @ owner.matrix, box, polygon))
             taken = np.concatenate([taken, [box]])
@@ -120,5 +120,5 @@ def _lay_out(
         matrix = geometry.placement(turn.pool[image], x, y, w, h)
         window = geometry.overlap((x, y, x + w, y + h), (0, 0, width, height))
         pieces.append(Placed(image, matrix, window))
-        labels.append(geometry.mapped(turn.pool[image].labels, matrix))
+        labels.append(turn.pool[image].labels.mapped(matrix))
     return Canvas(width, height, tuple(pieces), Labels.join(labels))

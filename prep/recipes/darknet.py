@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prep.errors import PrepError
-from prep.labels import Labels
+from prep.labels import Labels, boxes
 from prep.recipes import geometry
 from prep.recipes.settings import Settings, number
 from prep.recipes.turn import Turn
@@ -62,8 +62,7 @@ def compose(settings: DarknetSettings, turn: Turn) -> tuple[Scene, Labels]:
 
     # The limit comes before the size test, so an object outside the picture still takes a place.
     labels = limited(turn, shuffled(turn, image.labels), settings.max)
-    labels = geometry.mapped(labels, view @ matrix, turn.flip_idx)
-    labels = geometry.clipped(labels, (0, 0, width, height))
+    labels = labels.mapped(view @ matrix, turn.flip_idx).clipped((0, 0, width, height))
     labels = large_enough(turn, labels, _LEAST_SIDE * width, _LEAST_SIDE * height)
     return Scene(width, height, FILL, tiles, distortion(settings, turn)), labels
 
@@ -93,7 +92,7 @@ def limited(turn: Turn, labels: Labels, limit: int) -> Labels:
 
 
 def large_enough(turn: Turn, labels: Labels, least_width: float, least_height: float) -> Labels:
-    width, height = geometry.sides(labels.boxes)
+    width, height = boxes.sides(labels.boxes)
     return turn.keep(
         labels,
         outside=(width > 0) & (height > 0),

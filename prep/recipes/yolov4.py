@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from prep.errors import PrepError
-from prep.labels import Floats, Labels
+from prep.labels import Floats, Labels, boxes
 from prep.recipes import darknet, geometry
 from prep.recipes.settings import number
 from prep.recipes.turn import Turn
@@ -77,7 +77,7 @@ def _mosaic(settings: Yolov4Settings, turn: Turn) -> tuple[Scene, Labels]:
         slide_y = int(min(y, height - y, bottom)) if region[1] else -int(min(y, height - y, top))
         scene, labels = _processed(settings, turn, crop, slide_x, slide_y)
         insets.append(Inset(scene, region))
-        groups.append(darknet.large_enough(turn, geometry.clipped(labels, region), 1, 1))
+        groups.append(darknet.large_enough(turn, labels.clipped(region), 1, 1))
     return Scene(width, height, 0, (), tuple(insets)), Labels.join(groups)
 
 
@@ -111,8 +111,8 @@ def _processed(
     """One image with all of its own draws, moved by (x, y)."""
     image, width, height = turn.pool[crop.image], settings.width, settings.height
     matrix = geometry.shift(x, y) @ crop.matrix
-    labels = geometry.mapped(darknet.shuffled(turn, image.labels), matrix, turn.flip_idx)
-    labels = geometry.clipped(labels, (x, y, x + width, y + height))
+    labels = darknet.shuffled(turn, image.labels).mapped(matrix, turn.flip_idx)
+    labels = labels.clipped((x, y, x + width, y + height))
     labels = darknet.limited(turn, darknet.large_enough(turn, labels, 1, 1), settings.boxes)
     tiles = geometry.tiles_of(
         crop.image, geometry.shift(0, 0), (0, 0, image.width, image.height), matrix
@@ -123,12 +123,12 @@ def _processed(
 
 def _blur_and_noise(settings: Yolov4Settings, turn: Turn, labels: Labels) -> Iterator[Step]:
     if settings.blur:
-        boxes = labels.boxes[~labels.ignore]
+        objects = labels.boxes[~labels.ignore]
         strength = (0, 1, settings.blur)[turn.integer("blur (none, background, whole)", 0, 2)]
-        if strength > 1 and len(boxes):
-            strength = min(strength, int(min(side.min() for side in geometry.sides(boxes)) / 8))
+        if strength > 1 and len(objects):
+            strength = min(strength, int(min(side.min() for side in boxes.sides(objects)) / 8))
         if strength == 1:
-            yield Blur("gaussian", _BACKGROUND_KERNEL, tuple(map(tuple, boxes.tolist())))
+            yield Blur("gaussian", _BACKGROUND_KERNEL, tuple(map(tuple, objects.tolist())))
         elif strength:
             yield Blur("gaussian", strength // 2 * 2 + 1)
     if settings.gaussian and turn.chance("gaussian", 0.5):

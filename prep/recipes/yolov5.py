@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from prep.errors import PrepError
-from prep.labels import Floats, Labels
+from prep.labels import Floats, Labels, boxes
 from prep.recipes import canvas as canvases
 from prep.recipes import geometry
 from prep.recipes.canvas import Canvas
@@ -120,9 +120,9 @@ def _warped(
         width, height = canvas.width, canvas.height
     warp, zoom = _draw_warp(settings, turn, canvas, width, height)
     view = geometry.mirror(width, height, down=flips[0], across=flips[1]) @ warp
-    before = geometry.clipped(canvas.labels, (0, 0, canvas.width, canvas.height))
-    after = geometry.clipped(geometry.mapped(before, view, turn.flip_idx), (0, 0, width, height))
-    labels = _filtered(settings, turn, after, geometry.areas(before.boxes) * zoom**2)
+    before = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
+    after = before.mapped(view, turn.flip_idx).clipped((0, 0, width, height))
+    labels = _filtered(settings, turn, after, boxes.areas(before.boxes) * zoom**2)
     return Scene(width, height, FILL, canvas.tiles(view)), labels
 
 
@@ -146,11 +146,11 @@ def _draw_warp(
 
 def _filtered(settings: Yolov5Settings, turn: Turn, labels: Labels, whole_areas: Floats) -> Labels:
     """The box filter. What is left of an ignore region still needs ignoring, so it is spared."""
-    width, height = geometry.sides(labels.boxes)
+    width, height = boxes.sides(labels.boxes)
     area, short = width * height, np.minimum(width, height)
     least: float | Floats = settings.min_box_area
     if labels.polygons:
-        least = np.where(geometry.has_polygon(labels), settings.min_polygon_area, least)
+        least = np.where(labels.has_polygon(), settings.min_polygon_area, least)
     return turn.keep(
         labels,
         # A box flattened onto the canvas's edge would gain area again from a turn.
@@ -166,14 +166,14 @@ def _cutmix(
 ) -> tuple[list[Step], Labels]:
     """Pastes a rectangle of another sample where it hides no object, if it brings one."""
     regions = [_draw_rectangle(turn, settings.width) for _ in range(3)]
-    free = [r for r in regions if not geometry.areas(geometry.clamped(labels.boxes, r)).any()]
+    free = [r for r in regions if not boxes.areas(boxes.clipped(labels.boxes, r)).any()]
     if not free:
         return [], labels
     drawn_before = len(turn.sources)
     is_mosaic = turn.chance("donor mosaic", settings.mosaic)
     donor, whole = _warped(settings, turn, turn.partner(), is_mosaic, flips)
-    inside = geometry.clipped(whole, free[0])
-    brought = _filtered(settings, turn, inside, geometry.areas(whole.boxes))
+    inside = whole.clipped(free[0])
+    brought = _filtered(settings, turn, inside, boxes.areas(whole.boxes))
     if brought.ignore.all():
         del turn.sources[drawn_before:]
         return [], labels

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import orjson
 
-from prep.labels import Floats, Labels
+from prep.labels import Labels
 from prep.store.base import Data
 
 BLOCK = 512
@@ -76,51 +75,8 @@ def encode_annotation(
     with_ignore: bool,
     extra: dict[str, Any] | None = None,
 ) -> bytes:
-    objects = labels.take(~labels.ignore) if with_ignore else labels
-    body: dict[str, Any] = {
-        "width": width,
-        "height": height,
-        "boxes": _rounded(objects.boxes),
-        "classes": objects.classes.tolist(),
-        "sources": sources,
-    }
-    if objects.keypoints is not None:
-        body["keypoints"] = [
-            [[x, y, int(visibility)] for x, y, visibility in points]
-            for points in _rounded(objects.keypoints)
-        ]
-    if objects.polygons is not None:
-        body["polygons"] = [
-            [_rounded(part.ravel()) for part in parts] for parts in objects.polygons
-        ]
-    if with_ignore:
-        regions = labels.take(labels.ignore)
-        body["ignore"] = {"boxes": _rounded(regions.boxes), "classes": regions.classes.tolist()}
-    return orjson.dumps(body | (extra or {}))
-
-
-def labels_of(annotation: dict[str, Any]) -> Labels:
-    """A sample's objects, followed by its ignore regions."""
-    objects = _boxes_of(annotation, ignore=False)
-    keypoints = polygons = None
-    if annotation.get("keypoints"):
-        keypoints = np.array(annotation["keypoints"], np.float32)
-    if "polygons" in annotation:
-        polygons = tuple(
-            tuple(np.array(part, np.float32).reshape(-1, 2) for part in parts)
-            for parts in annotation["polygons"]
-        )
-    labels = Labels(objects.boxes, objects.classes, objects.ignore, keypoints, polygons)
-    if "ignore" in annotation:
-        return Labels.join([labels, _boxes_of(annotation["ignore"], ignore=True)])
-    return labels
-
-
-def _boxes_of(body: dict[str, Any], *, ignore: bool) -> Labels:
-    classes = np.array(body["classes"], np.int32)
-    boxes = np.array(body["boxes"], np.float32).reshape(-1, 4)
-    return Labels(boxes, classes, np.full(len(classes), ignore))
-
-
-def _rounded(pixels: Floats) -> Any:
-    return pixels.astype(np.float64, copy=False).round(2).tolist()
+    """A sample's JSON. `Labels.from_json` reads its labels back."""
+    fields = labels.to_json(with_ignore=with_ignore)
+    # The order of the keys is part of a shard's bytes.
+    head = {"width": width, "height": height, "boxes": None, "classes": None, "sources": sources}
+    return orjson.dumps(head | fields | (extra or {}))

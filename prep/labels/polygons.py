@@ -1,24 +1,84 @@
-"""Cuts and maps outlines. A part is P×2 points, closed from its last back to its first."""
+"""Polygons. Their column has, for each object, its parts: P×2 points, each a closed outline."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from prep.labels import Floats, Polygon
-from prep.scene import Box
+from prep.labels.points import NEAR_HORIZON, Box, Floats, is_upright, rounded
 
-# Under strong perspective a corner of the canvas passes the horizon. What is this near to it
-# lands far outside the output, so it can be cut off.
-NEAR_HORIZON = 1e-3
+Polygon = tuple[Floats, ...]  # empty for an object that has only a box
+Polygons = tuple[Polygon, ...]
+
+
+def blank(example: Polygons, count: int) -> Polygons:
+    return ((),) * count
+
+
+def mapped(
+    polygons: Polygons, boxes: Floats, matrix: Floats, flip_idx: tuple[int, ...] | None
+) -> Polygons:
+    """After a turn, the box round a polygon is tighter than the box round its old box."""
+    outlines = tuple(project(polygon, matrix) for polygon in polygons)
+    if not is_upright(matrix):
+        for row, polygon in enumerate(polygons):
+            if polygon:
+                boxes[row] = extent(outlines[row])
+    return outlines
+
+
+def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, window: Box) -> Polygons:
+    """The box of a polygon that is cut shrinks to what is left of it."""
+    is_cut, is_gone = (boxes != uncut).any(axis=1), (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
+    kept = []
+    for row, polygon in enumerate(polygons):
+        if is_gone[row]:
+            polygon = ()
+        elif polygon and is_cut[row]:
+            polygon = clip(polygon, window)
+            boxes[row] = extent(polygon)
+        else:  # a file's polygon may stray a little outside its own box
+            polygon = tuple(np.minimum(np.maximum(p, window[:2]), window[2:]) for p in polygon)
+        kept.append(polygon)
+    return tuple(kept)
+
+
+def to_arrays(polygons: Polygons) -> dict[str, NDArray[Any]]:
+    parts = [part for polygon in polygons for part in polygon]
+    return {
+        "polygon_parts": np.array([len(polygon) for polygon in polygons], np.int32),
+        "part_points": np.array([len(part) for part in parts], np.int32),
+        "polygon_points": np.concatenate([np.zeros((0, 2)), *parts], dtype=np.float32),
+    }
+
+
+def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Polygons | None:
+    if "polygon_points" not in arrays:
+        return None
+    parts = iter(np.split(arrays["polygon_points"], np.cumsum(arrays["part_points"])))
+    return tuple(tuple(itertools.islice(parts, n)) for n in arrays["polygon_parts"].tolist())
+
+
+def to_json(polygons: Polygons) -> list[Any]:
+    return [[rounded(part.ravel()) for part in polygon] for polygon in polygons]
+
+
+def from_json(objects: list[Any]) -> Polygons:
+    return tuple(
+        tuple(np.array(part, np.float32).reshape(-1, 2) for part in parts) for parts in objects
+    )
 
 
 def corners(box: Box) -> Floats:
+    """A box as an outline."""
     x1, y1, x2, y2 = box
     return np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)], np.float64)
 
 
 def extent(polygon: Polygon) -> Box:
-    """An empty polygon gives a box of no size."""
+    """The box round a polygon. An empty one gives a box of no size."""
     if not polygon:
         return 0.0, 0.0, 0.0, 0.0
     points = polygon[0] if len(polygon) == 1 else np.concatenate(polygon)
@@ -27,6 +87,7 @@ def extent(polygon: Polygon) -> Box:
 
 
 def project(polygon: Polygon, matrix: Floats) -> Polygon:
+    """Maps one polygon, and cuts off what passes the horizon."""
     if not (matrix[2, 0] or matrix[2, 1]):
         return tuple(part @ matrix[:2, :2].T + matrix[:2, 2] for part in polygon)
     visible = _whole(
@@ -37,6 +98,7 @@ def project(polygon: Polygon, matrix: Floats) -> Polygon:
 
 
 def clip(polygon: Polygon, window: Box) -> Polygon:
+    """The part of one polygon that is inside a window."""
     return _whole(_clip_part(part, window) for part in polygon)
 
 

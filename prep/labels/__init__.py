@@ -1,0 +1,7 @@
+"""Objects' labels. Each kind has one module, which transforms, clips and encodes it."""
+
+from prep.labels.points import Box, Floats
+from prep.labels.polygons import Polygon
+from prep.labels.table import Labels
+
+__all__ = ["Box", "Floats", "Labels", "Polygon"]

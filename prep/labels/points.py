@@ -1,0 +1,31 @@
+"""Points and 3×3 matrices, which every kind of label is made of and moved by."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Box = tuple[float, float, float, float]  # x1, y1, x2, y2
+
+# Under strong perspective a corner of the canvas passes the horizon. What is this near to it
+# lands far outside the output, so it can be cut off.
+NEAR_HORIZON = 1e-3
+
+
+def is_upright(matrix: Floats) -> bool:
+    """Whether a matrix only scales, mirrors and shifts."""
+    (_, b, _), (d, _, _), (g, h, _) = matrix.tolist()
+    return not (b or d or g or h)
+
+
+def project(points: Floats, matrix: Floats) -> tuple[Floats, NDArray[np.bool_]]:
+    """Maps ...×2 points, and says which of them are on this side of the horizon."""
+    lifted = points @ matrix[:, :2].T + matrix[:, 2]
+    weights = np.maximum(lifted[..., 2:], NEAR_HORIZON)
+    return lifted[..., :2] / weights, lifted[..., 2] > NEAR_HORIZON
+
+
+def rounded(pixels: Floats) -> Any:
+    """Coordinates as a sample's JSON holds them: nested lists, to two decimals."""
+    return pixels.astype(np.float64, copy=False).round(2).tolist()

@@ -1,0 +1,170 @@
+"""`Labels`: the objects in one picture, with a column for each kind of label."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep.labels import boxes, keypoints, polygons
+from prep.labels.points import Box, Floats, rounded
+from prep.labels.polygons import Polygons
+
+
+class LabelKind(Protocol):
+    """What the module of an optional kind provides. A column is an array, or a tuple, of N."""
+
+    def blank(self, example: Any, count: int, /) -> Any:
+        """The column of `count` objects that lack this kind."""
+
+    def mapped(
+        self, column: Any, boxes: Floats, matrix: Floats, flip_idx: tuple[int, ...] | None, /
+    ) -> Any:
+        """The column through a matrix. It may tighten the mapped `boxes` in place."""
+
+    def clipped(self, column: Any, boxes: Floats, uncut: Floats, window: Box, /) -> Any:
+        """The column inside a window. It may tighten the clipped `boxes` in place."""
+
+    def to_arrays(self, column: Any, /) -> dict[str, NDArray[Any]]:
+        """The column as a catalog stores and hashes it."""
+
+    def from_arrays(self, arrays: Mapping[str, NDArray[Any]], /) -> Any:
+        """The column among a catalog's arrays, or None."""
+
+    def to_json(self, column: Any, /) -> list[Any]:
+        """The column as a sample's JSON holds it, under the kind's name."""
+
+    def from_json(self, objects: list[Any], /) -> Any:
+        """The column from that list."""
+
+
+# Each key is a field of `Labels`. Their order is hashed into catalogs' ids, so add at the end.
+KINDS: dict[str, LabelKind] = {"keypoints": keypoints, "polygons": polygons}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Labels:
+    """N objects, in pixels of their picture. Pixel i covers [i, i+1)."""
+
+    boxes: Floats  # N×4: x1, y1, x2, y2
+    classes: NDArray[np.int32]  # N
+    ignore: NDArray[np.bool_]  # N: true for a region that is neither object nor background
+    keypoints: Floats | None = None
+    polygons: Polygons | None = None
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    @staticmethod
+    def empty() -> "Labels":
+        return Labels.from_json({"boxes": [], "classes": []})
+
+    def has_polygon(self) -> NDArray[np.bool_]:
+        """For each object, whether it has more than its box."""
+        return np.array([bool(p) for p in self.polygons or ()] or [False] * len(self), bool)
+
+    def take(self, rows: slice | NDArray[Any]) -> "Labels":
+        """The objects picked by a slice, by indices or by a mask."""
+        more = {name: _take(column, rows) for name, _, column in self._columns()}
+        return Labels(
+            boxes=self.boxes[rows], classes=self.classes[rows], ignore=self.ignore[rows], **more
+        )
+
+    @staticmethod
+    def join(groups: Sequence["Labels"]) -> "Labels":
+        """All the objects, in order. A kind that only some have is blank for the rest."""
+        if len(groups) <= 1:
+            return groups[0] if groups else Labels.empty()
+        examples = {name: column for group in groups for name, _, column in group._columns()}
+        return Labels(
+            boxes=np.concatenate([group.boxes for group in groups]),
+            classes=np.concatenate([group.classes for group in groups]),
+            ignore=np.concatenate([group.ignore for group in groups]),
+            **{name: _join(groups, name, example) for name, example in examples.items()},
+        )
+
+    def mapped(self, matrix: Floats, flip_idx: tuple[int, ...] | None = None) -> "Labels":
+        """The objects sent through a 3×3 matrix. Nothing is clipped or dropped."""
+        moved = boxes.mapped(self.boxes, matrix)
+        more = {
+            name: kind.mapped(column, moved, matrix, flip_idx)
+            for name, kind, column in self._columns()
+        }
+        return Labels(boxes=moved, classes=self.classes, ignore=self.ignore, **more)
+
+    def clipped(self, window: Box) -> "Labels":
+        """The objects cut to a window. One outside it stays, with a box of no area."""
+        cut = boxes.clipped(self.boxes, window)
+        more = {
+            name: kind.clipped(column, cut, self.boxes, window)
+            for name, kind, column in self._columns()
+        }
+        return Labels(boxes=cut, classes=self.classes, ignore=self.ignore, **more)
+
+    def to_arrays(self) -> dict[str, NDArray[Any]]:
+        """The arrays that a catalog stores and hashes."""
+        arrays: dict[str, NDArray[Any]] = {
+            "boxes": self.boxes.astype(np.float32, copy=False),
+            "classes": self.classes.astype(np.int32, copy=False),
+            "ignore": self.ignore.astype(np.bool_, copy=False),
+        }
+        for _, kind, column in self._columns():
+            arrays |= kind.to_arrays(column)
+        return arrays
+
+    @staticmethod
+    def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> "Labels":
+        more = {name: kind.from_arrays(arrays) for name, kind in KINDS.items()}
+        return Labels(
+            boxes=arrays["boxes"], classes=arrays["classes"], ignore=arrays["ignore"], **more
+        )
+
+    def to_json(self, *, with_ignore: bool) -> dict[str, Any]:
+        """The fields of a sample's JSON. Give `with_ignore` if the dataset has such regions."""
+        objects = self.take(~self.ignore) if with_ignore else self
+        fields = objects._boxes_json()
+        fields |= {name: kind.to_json(column) for name, kind, column in objects._columns()}
+        if with_ignore:
+            fields["ignore"] = self.take(self.ignore)._boxes_json()
+        return fields
+
+    @staticmethod
+    def from_json(fields: Mapping[str, Any], *, ignore: bool = False) -> "Labels":
+        """A sample's objects, followed by its ignore regions."""
+        labels = Labels(
+            boxes=np.array(fields["boxes"], np.float32).reshape(-1, 4),
+            classes=np.array(fields["classes"], np.int32),
+            ignore=np.full(len(fields["classes"]), ignore),
+            **{name: KINDS[name].from_json(fields[name]) for name in KINDS if name in fields},
+        )
+        if "ignore" in fields:
+            return Labels.join([labels, Labels.from_json(fields["ignore"], ignore=True)])
+        return labels
+
+    def _boxes_json(self) -> dict[str, Any]:
+        return {"boxes": rounded(self.boxes), "classes": self.classes.tolist()}
+
+    def _columns(self) -> Iterator[tuple[str, LabelKind, Any]]:
+        """The optional kinds that these objects have."""
+        for name, kind in KINDS.items():
+            if (column := getattr(self, name)) is not None:
+                yield name, kind, column
+
+
+def _take(column: Any, rows: slice | NDArray[Any]) -> Any:
+    if isinstance(rows, slice) or not isinstance(column, tuple):
+        return column[rows]
+    indices = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
+    return tuple(column[index] for index in indices.tolist())
+
+
+def _join(groups: Sequence[Labels], name: str, example: Any) -> Any:
+    columns = [
+        KINDS[name].blank(example, len(group)) if (own := getattr(group, name)) is None else own
+        for group in groups
+    ]
+    if isinstance(example, tuple):
+        return tuple(itertools.chain.from_iterable(columns))
+    return np.concatenate(columns)
