@@ -24,7 +24,15 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.service_data import BUCKET, add_shard, fill, free_port, minio, plan, wait_for_port
+from benchmarks.service_data import (
+    BUCKET,
+    add_shard,
+    free_port,
+    minio,
+    stand_in_manifest,
+    wait_for_port,
+    write_stand_ins,
+)
 from prep.shards.layout import ShardId
 from prep.shards.manifest import Manifest
 from prep.status.heartbeat import Heartbeat, write_heartbeat
@@ -188,7 +196,7 @@ def main() -> None:
     parser.add_argument("--shards-per-epoch", type=int, default=250)
     parser.add_argument("--seconds", type=float, default=20, help="for each number of clients")
     arguments = parser.parse_args()
-    manifest = plan(arguments.epochs + UNWRITTEN_EPOCHS, arguments.shards_per_epoch)
+    manifest = stand_in_manifest(arguments.epochs + UNWRITTEN_EPOCHS, arguments.shards_per_epoch)
     Path(".benchmarks").mkdir(exist_ok=True)
     with contextlib.ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=".benchmarks"))).resolve()
@@ -196,7 +204,7 @@ def main() -> None:
         if arguments.store == "minio":
             proxy = CountingProxy(stack.enter_context(minio(work)))
             root, on_disk = f"s3://{BUCKET}", work / "minio" / BUCKET
-        fill(f"{root}/big", on_disk / "big", manifest, range(arguments.epochs))
+        write_stand_ins(f"{root}/big", on_disk / "big", manifest, range(arguments.epochs))
         met = measure(root, manifest, proxy, arguments.seconds)
     sys.exit(not met)
 

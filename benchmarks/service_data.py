@@ -21,7 +21,7 @@ KEYS = {"AWS_ACCESS_KEY_ID": "benchmark", "AWS_SECRET_ACCESS_KEY": "benchmark-se
 BUCKET = "benchmark"
 
 
-def plan(epochs: int, shards_per_epoch: int) -> Manifest:
+def stand_in_manifest(epochs: int, shards_per_epoch: int) -> Manifest:
     return Manifest(
         dataset_id="0" * 32,
         catalog_id="0" * 32,
@@ -44,7 +44,7 @@ def add_shard(store: Store, shard: ShardId) -> None:
     store.write(shard.index, b"i")
 
 
-def fill(url: str, on_disk: Path, manifest: Manifest, epochs: range) -> None:
+def write_stand_ins(url: str, on_disk: Path, manifest: Manifest, epochs: range) -> None:
     """Writes each epoch's first shard, and links the others to it where the store keeps them.
 
     MinIO keeps a small object as `KEY/xl.meta`, and would take many minutes over 200,000 PUTs.

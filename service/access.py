@@ -1,4 +1,4 @@
-"""Who gets an answer."""
+"""Access control: a bearer token, or else requests addressed to loopback only."""
 
 import hmac
 import ipaddress
@@ -20,8 +20,8 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class Guard:
-    """Stands before every route, so that a new one cannot be left open by mistake."""
+class AccessControl:
+    """Middleware that checks every request, so that a new route cannot be left open by mistake."""
 
     def __init__(self, app: ASGIApp, token: str | None, any_host: bool) -> None:
         self._app, self._token, self._any_host = app, token, any_host

@@ -11,8 +11,8 @@ from prep.errors import NotFoundError
 from prep.shards.layout import sample_key
 from prep.shards.reader import require_planned
 from service import paging, schema
-from service.contents import Contents, was_evicted
-from service.datasets import Root, Snapshot, Watch
+from service.contents import ContentCache, evicted_error
+from service.datasets import DatasetMonitor, RootMonitor, Snapshot
 
 _WAIT_STEP_SECONDS = 0.25
 _MEDIA_TYPES = {"jpg": "image/jpeg", "png": "image/png"}
@@ -30,25 +30,25 @@ def errors(*codes: int) -> dict[int | str, dict[str, Any]]:
     return {code: {"model": schema.Error, "description": _MEANINGS[code]} for code in codes}
 
 
-async def _root(request: Request) -> Root:
-    root: Root = request.app.state.root
+async def _root(request: Request) -> RootMonitor:
+    root: RootMonitor = request.app.state.root
     return root
 
 
-async def _contents(request: Request) -> Contents:
-    contents: Contents = request.app.state.contents
+async def _contents(request: Request) -> ContentCache:
+    contents: ContentCache = request.app.state.contents
     return contents
 
 
-async def _watch(
+async def _monitor(
     request: Request, name: Annotated[str, Path(description="The dataset's folder under ROOT.")]
-) -> Watch:
-    return await (await _root(request)).watch(name)
+) -> DatasetMonitor:
+    return await (await _root(request)).monitor(name)
 
 
-TheRoot = Annotated[Root, Depends(_root)]
-TheContents = Annotated[Contents, Depends(_contents)]
-Watched = Annotated[Watch, Depends(_watch)]
+RootDep = Annotated[RootMonitor, Depends(_root)]
+ContentsDep = Annotated[ContentCache, Depends(_contents)]
+MonitorDep = Annotated[DatasetMonitor, Depends(_monitor)]
 SampleKey = Annotated[str, Path(examples=["train-0000-00000000", "val-00000000"])]
 
 router = APIRouter(prefix="/v1/datasets", responses=errors(401, 503))
@@ -56,41 +56,41 @@ _IN_DATASET = errors(404, 409, 422)
 
 
 @router.get("")
-async def list_datasets(root: TheRoot) -> schema.DatasetList:
-    found, unreadable = await root.survey()
+async def list_datasets(root: RootDep) -> schema.DatasetList:
+    found, unreadable = await root.snapshots()
     statuses: list[schema.DatasetStatus] = [snapshot.dataset for _, snapshot in found]
     return schema.DatasetList(root=root.store.url, datasets=statuses, unreadable=unreadable)
 
 
 @router.get("/{name}", responses=_IN_DATASET, response_model=schema.Dataset)
-async def get_dataset(watch: Watched) -> Response:
-    return Response((await watch.snapshot.get()).body, media_type="application/json")
+async def get_dataset(monitor: MonitorDep) -> Response:
+    return Response((await monitor.snapshot.get()).body, media_type="application/json")
 
 
 @router.get("/{name}/epochs", responses=_IN_DATASET)
 async def list_epochs(
-    watch: Watched, query: Annotated[schema.EpochQuery, Query()]
+    monitor: MonitorDep, query: Annotated[schema.EpochQuery, Query()]
 ) -> schema.EpochPage:
-    return paging.epoch_page(await watch.snapshot.get(), query)
+    return paging.epoch_page(await monitor.snapshot.get(), query)
 
 
 @router.get("/{name}/epochs/{epoch}/ready", responses=_IN_DATASET | errors(408))
 async def wait_for_epoch(
     request: Request,
-    watch: Watched,
+    monitor: MonitorDep,
     epoch: Annotated[int, Path(ge=0)],
     query: Annotated[schema.WaitQuery, Query()],
 ) -> schema.Epoch:
     """Answers as soon as all of a train epoch's shards are done, or it is clear they won't be."""
     deadline = time.monotonic() + query.timeout
     while True:
-        snapshot = await watch.snapshot.get()
+        snapshot = await monitor.snapshot.get()
         require_planned(snapshot.store, snapshot.manifest, "train", epoch)
         stored, dataset = snapshot.epochs.get(("train", epoch)), snapshot.dataset
         if stored and stored.state == "done":
             return paging.describe_epoch(snapshot, "train", epoch, stored)
         if stored and stored.state == "evicted":
-            raise HTTPException(409, str(was_evicted(epoch)))
+            raise HTTPException(409, str(evicted_error(epoch)))
         if dataset.state == "failed":
             raise HTTPException(
                 409, f"Epoch {epoch} is not done, and the run failed: {dataset.cause}"
@@ -105,10 +105,10 @@ async def wait_for_epoch(
 
 @router.get("/{name}/shards", responses=_IN_DATASET)
 async def list_shards(
-    watch: Watched, contents: TheContents, query: Annotated[schema.ShardQuery, Query()]
+    monitor: MonitorDep, contents: ContentsDep, query: Annotated[schema.ShardQuery, Query()]
 ) -> schema.ShardPage:
     """Train shards by epoch, then val."""
-    snapshot = await watch.snapshot.get()
+    snapshot = await monitor.snapshot.get()
     found, total = paging.shard_page(snapshot, query)
     return schema.ShardPage(
         total=total,
@@ -118,22 +118,22 @@ async def list_shards(
 
 
 @router.get("/{name}/grid", responses=_IN_DATASET)
-async def get_grid(watch: Watched) -> schema.Grid:
+async def get_grid(monitor: MonitorDep) -> schema.Grid:
     """Every shard's state in one small answer."""
-    return paging.grid(await watch.snapshot.get())
+    return paging.grid(await monitor.snapshot.get())
 
 
 @router.get("/{name}/trainers", responses=_IN_DATASET)
-async def list_trainers(watch: Watched) -> schema.TrainerList:
-    return schema.TrainerList(trainers=await watch.trainers())
+async def list_trainers(monitor: MonitorDep) -> schema.TrainerList:
+    return schema.TrainerList(trainers=await monitor.trainers())
 
 
 @router.get("/{name}/report", responses=_IN_DATASET)
 async def get_report(
-    watch: Watched, query: Annotated[schema.ProblemQuery, Query()]
+    monitor: MonitorDep, query: Annotated[schema.ProblemQuery, Query()]
 ) -> schema.Report:
     """What the source held, and all that was repaired or skipped."""
-    report = await watch.report.get()
+    report = await monitor.report.get()
     problems = [problem for problem in report.problems if query.cause in (None, problem.cause)]
     return schema.Report(
         total=len(problems),
@@ -146,10 +146,10 @@ async def get_report(
 
 @router.get("/{name}/samples", responses=_IN_DATASET)
 async def list_samples(
-    watch: Watched, contents: TheContents, query: Annotated[schema.SampleQuery, Query()]
+    monitor: MonitorDep, contents: ContentsDep, query: Annotated[schema.SampleQuery, Query()]
 ) -> schema.SamplePage:
     """The labels and sources of consecutive samples."""
-    snapshot = await watch.snapshot.get()
+    snapshot = await monitor.snapshot.get()
     require_planned(snapshot.store, snapshot.manifest, query.split, query.epoch)
     total = snapshot.manifest.partition(query.split).samples
     positions = range(query.offset, min(query.offset + query.limit, total))
@@ -162,15 +162,17 @@ async def list_samples(
     )
 
 
-async def _labels_if_done(contents: Contents, snapshot: Snapshot, key: str) -> schema.Sample | None:
+async def _labels_if_done(
+    contents: ContentCache, snapshot: Snapshot, key: str
+) -> schema.Sample | None:
     with contextlib.suppress(NotFoundError):
         return await contents.labels(snapshot, key)
     return None
 
 
 @router.get("/{name}/samples/{key}", responses=_IN_DATASET)
-async def get_sample(watch: Watched, contents: TheContents, key: SampleKey) -> schema.Sample:
-    return await contents.labels(await watch.snapshot.get(), key)
+async def get_sample(monitor: MonitorDep, contents: ContentsDep, key: SampleKey) -> schema.Sample:
+    return await contents.labels(await monitor.snapshot.get(), key)
 
 
 @router.get(
@@ -178,7 +180,7 @@ async def get_sample(watch: Watched, contents: TheContents, key: SampleKey) -> s
     responses=_IN_DATASET | {200: {"content": {kind: {} for kind in _MEDIA_TYPES.values()}}},
     response_class=Response,
 )
-async def get_image(watch: Watched, contents: TheContents, key: SampleKey) -> Response:
+async def get_image(monitor: MonitorDep, contents: ContentsDep, key: SampleKey) -> Response:
     """The stored bytes, checked against their checksum."""
-    sample = await contents.sample(await watch.snapshot.get(), key)
+    sample = await contents.sample(await monitor.snapshot.get(), key)
     return Response(bytes(sample.image), media_type=_MEDIA_TYPES[sample.extension])

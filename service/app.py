@@ -9,9 +9,9 @@ from prep.errors import NotFoundError, PrepError, StoreError
 from prep.store import Store
 from prep.version import __version__
 from service import api, schema
-from service.access import Guard
-from service.contents import Contents
-from service.datasets import Root
+from service.access import AccessControl
+from service.contents import ContentCache
+from service.datasets import RootMonitor
 from service.metrics import render_metrics
 from service.page import page_response
 from service.stores import as_text
@@ -29,10 +29,10 @@ def create_app(store: Store, *, token: str | None = None, any_host: bool = False
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    root = app.state.root = Root(store)
-    app.state.contents = Contents()
-    app.add_middleware(Guard, token=token, any_host=any_host)
-    # `Guard` checks the token. This only tells OpenAPI's readers to send one.
+    root = app.state.root = RootMonitor(store)
+    app.state.contents = ContentCache()
+    app.add_middleware(AccessControl, token=token, any_host=any_host)
+    # `AccessControl` checks the token. This only tells OpenAPI's readers to send one.
     secured = [Depends(HTTPBearer(auto_error=False))] if token else []
     app.include_router(api.router, dependencies=secured)
 

@@ -1,4 +1,4 @@
-"""Shares each read of the store among all who ask, so that clients add no store requests."""
+"""Caches that share each read of the store among clients, so that more of them add no load."""
 
 import asyncio
 import time
@@ -13,8 +13,8 @@ REFRESH_SECONDS = 1.0  # an older answer is given, and renewed in the background
 EXPIRY_SECONDS = 3.0  # an older answer is not given
 
 
-class Fresh(Generic[T]):
-    """A recent result of `load`, or its recent error. With no one asking, nothing is loaded."""
+class TimedCache(Generic[T]):
+    """Caches the result or error of `load` for a few seconds. It loads only when it is asked."""
 
     _threads = ThreadPoolExecutor(16, "refresh")
 
@@ -43,13 +43,13 @@ class Fresh(Generic[T]):
         self._last, self._next, self._loaded_at = finished, None, time.monotonic()
 
 
-class Recent(Generic[T]):
-    """The latest results of reads whose key changes with the file. Errors are not kept."""
+class LruCache(Generic[T]):
+    """Caches the most recently used results, but no errors. A key must change with its file."""
 
     _threads = ThreadPoolExecutor(8, "read")
 
     def __init__(self, capacity: int, weigh: Callable[[T], int] = lambda _: 1) -> None:
-        self._room = capacity
+        self._free = capacity
         self._weigh = weigh
         self._kept: OrderedDict[Hashable, T] = OrderedDict()
         self._loading: dict[Hashable, asyncio.Future[T]] = {}
@@ -67,6 +67,6 @@ class Recent(Generic[T]):
         finished = self._loading.pop(key)
         if not finished.exception():
             self._kept[key] = finished.result()
-            self._room -= self._weigh(finished.result())
-            while self._room < 0:
-                self._room += self._weigh(self._kept.popitem(last=False)[1])
+            self._free -= self._weigh(finished.result())
+            while self._free < 0:
+                self._free += self._weigh(self._kept.popitem(last=False)[1])

@@ -1,4 +1,4 @@
-"""What needs more than a listing: shards' checksums, and samples."""
+"""Reads what lies inside a dataset's files: shards' checksums, and samples."""
 
 from dataclasses import dataclass
 
@@ -8,7 +8,7 @@ from prep.shards.layout import ShardId
 from prep.shards.reader import locate_sample, read_sample
 from prep.shards.sample import Sample
 from service import schema
-from service.cache import Recent
+from service.cache import LruCache
 from service.datasets import Snapshot
 from service.epochs import ShardState
 
@@ -17,22 +17,24 @@ _SAMPLE_BYTES_KEPT = 48_000_000
 
 
 @dataclass(frozen=True, slots=True)
-class _Recorded:
+class _IndexCheck:
     sha256: str | None = None
     problem: str | None = None
 
 
-class Contents:
+class ContentCache:
+    """Reads shards' indexes and samples, and caches them until their files change."""
+
     def __init__(self) -> None:
-        self._indexes = Recent[_Recorded](_INDEXES_KEPT)
-        self._samples = Recent[Sample](_SAMPLE_BYTES_KEPT, lambda s: len(s.image) + len(s.json))
+        self._indexes = LruCache[_IndexCheck](_INDEXES_KEPT)
+        self._samples = LruCache[Sample](_SAMPLE_BYTES_KEPT, lambda s: len(s.image) + len(s.json))
 
     async def shard(self, snapshot: Snapshot, shard: ShardId, state: ShardState) -> schema.Shard:
-        recorded, size = _Recorded(), None
+        checked, size = _IndexCheck(), None
         if state == "done":
             size = snapshot.epochs[shard.split, shard.epoch].sizes[shard.number]
-            recorded = await self._indexes.get(
-                _identity(snapshot, shard), lambda: _read_recorded(snapshot, shard, size)
+            checked = await self._indexes.get(
+                _cache_key(snapshot, shard), lambda: _check_index(snapshot, shard, size)
             )
         positions = snapshot.manifest.partition(shard.split).positions(shard.number)
         return schema.Shard(
@@ -44,8 +46,8 @@ class Contents:
             samples=len(positions),
             url=f"{snapshot.store.url}/{shard.tar}",
             bytes=size,
-            sha256=recorded.sha256,
-            problem=recorded.problem,
+            sha256=checked.sha256,
+            problem=checked.problem,
         )
 
     async def sample(self, snapshot: Snapshot, key: str) -> Sample:
@@ -53,7 +55,7 @@ class Contents:
         split, epoch, position = locate_sample(manifest, key)
         shard = ShardId(split, epoch, manifest.partition(split).shard_of(position))
         return await self._samples.get(
-            (_identity(snapshot, shard), position), lambda: read_sample(store, manifest, key)
+            (_cache_key(snapshot, shard), position), lambda: read_sample(store, manifest, key)
         )
 
     async def labels(self, snapshot: Snapshot, key: str) -> schema.Sample:
@@ -61,17 +63,17 @@ class Contents:
         return schema.Sample.model_validate(sample.annotation() | {"key": sample.key})
 
 
-def was_evicted(epoch: int) -> NotFoundError:
+def evicted_error(epoch: int) -> NotFoundError:
     return NotFoundError(
         f"Epoch {epoch} was evicted.", "Add --restore to the `prep run` command to make it again."
     )
 
 
-def _identity(snapshot: Snapshot, shard: ShardId) -> tuple[object, ...]:
-    """Differs once either of a shard's files does. Raises `NotFoundError` unless it is done."""
+def _cache_key(snapshot: Snapshot, shard: ShardId) -> tuple[object, ...]:
+    """Returns a key that changes with a shard's files. Raises `NotFoundError` unless it is done."""
     stored = snapshot.epochs.get((shard.split, shard.epoch))
     if stored and stored.state == "evicted":
-        raise was_evicted(shard.epoch)
+        raise evicted_error(shard.epoch)
     if not stored or shard.number not in stored.versions:
         raise NotFoundError(
             f"{snapshot.store.url}/{shard.tar} is not there.",
@@ -80,15 +82,15 @@ def _identity(snapshot: Snapshot, shard: ShardId) -> tuple[object, ...]:
     return snapshot.store.url, snapshot.manifest.dataset_id, shard, stored.versions[shard.number]
 
 
-def _read_recorded(snapshot: Snapshot, shard: ShardId, size: int) -> _Recorded:
-    """One bad index spoils its own row, and not the page."""
+def _check_index(snapshot: Snapshot, shard: ShardId, size: int) -> _IndexCheck:
+    """Checks a shard's index against its tar. Damage is returned, so as to spoil only one row."""
     try:
         index = read_index(snapshot.store, snapshot.manifest, shard)
     except PrepError as error:
         if isinstance(error, StoreError) and not isinstance(error, NotFoundError):
             raise
-        return _Recorded(problem=str(error))
+        return _IndexCheck(problem=str(error))
     if index.size != size:
         cause = f"The tar has {size:,} bytes, and its index records {index.size:,}."
-        return _Recorded(index.sha256, str(DamagedError(cause, REPAIR)))
-    return _Recorded(index.sha256)
+        return _IndexCheck(index.sha256, str(DamagedError(cause, REPAIR)))
+    return _IndexCheck(index.sha256)

@@ -1,4 +1,4 @@
-"""The datasets under ROOT, each watched for as long as someone asks about it."""
+"""Keeps the status of the datasets under ROOT current, for as long as clients ask for it."""
 
 import asyncio
 import contextlib
@@ -20,9 +20,9 @@ from prep.status.trainers import read_trainer_reports
 from prep.status.window import first_held_epoch
 from prep.store import Entry, Store
 from service import schema
-from service.cache import Fresh
+from service.cache import TimedCache
 from service.epochs import StoredEpoch, evicted_epochs
-from service.listing import Listing
+from service.listing import EpochLister
 from service.stores import list_root
 
 _MOST_SAMPLES = 2**53  # beyond this, JSON's readers cannot count
@@ -33,6 +33,8 @@ _PROBLEMS = TypeAdapter(list[schema.Problem])
 
 @dataclass(frozen=True, kw_only=True)
 class Snapshot:
+    """A dataset's status at one moment."""
+
     store: Store
     manifest: Manifest
     epochs: Mapping[EpochId, StoredEpoch]
@@ -47,13 +49,15 @@ class SourceReport:
     causes: dict[str, int]  # also those past the most that a report lists
 
 
-class Watch:
+class DatasetMonitor:
+    """Reads and caches one dataset's status, its trainers and its source's report."""
+
     def __init__(self, name: str, store: Store) -> None:
         self.name, self.store = name, store
-        self.snapshot = Fresh(self._read_snapshot)
-        self._trainer_reports = Fresh(lambda: read_trainer_reports(store))
-        self.report = Fresh(self._read_report)
-        self._listing: Listing | None = None
+        self.snapshot = TimedCache(self._read_snapshot)
+        self._trainer_reports = TimedCache(lambda: read_trainer_reports(store))
+        self.report = TimedCache(self._read_report)
+        self._lister: EpochLister | None = None
         self._report: tuple[Entry | None, SourceReport] | None = None
 
     async def trainers(self) -> list[schema.Trainer]:
@@ -73,16 +77,16 @@ class Watch:
         try:
             manifest = read_manifest(store)
         except NotFoundError:
-            self._listing = None
+            self._lister = None
             raise
         with _as_damage(store, MANIFEST):
             if manifest.epochs * manifest.train_samples + manifest.val_samples > _MOST_SAMPLES:
                 raise ValueError("it plans an impossible number of samples")
-        if not self._listing or self._listing.manifest != manifest:
-            self._listing = Listing(store, manifest)
+        if not self._lister or self._lister.manifest != manifest:
+            self._lister = EpochLister(store, manifest)
         # In the order of `read_status`, and for its reason.
         heartbeat, failure, now = read_heartbeat(store), read_failure(store), time.time()
-        listed, evicted = self._listing.refresh(), read_evictions(store)
+        listed, evicted = self._lister.refresh(), read_evictions(store)
         epochs = {**listed, **evicted_epochs(manifest, evicted)}
         tallies = {epoch: stored.done for epoch, stored in epochs.items()}
         status = summarise_epochs(manifest, tallies, heartbeat, failure, now, evicted)
@@ -98,7 +102,7 @@ class Watch:
         return Snapshot(store=store, manifest=manifest, epochs=epochs, dataset=dataset, body=body)
 
     def _read_report(self) -> SourceReport:
-        """It may be large and seldom changes, so it is read again only when it has."""
+        """Reads the source's report. It may be large, so it is read again only once it changes."""
         manifest = read_manifest(self.store)
         key = f"catalog/{manifest.catalog_id}/report.json"
         entry = self.store.stat(key)
@@ -114,42 +118,46 @@ class Watch:
         return self._report[1]
 
 
-class Root:
+class RootMonitor:
+    """Finds the datasets under ROOT, and keeps a monitor for each."""
+
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._watches: dict[str, Watch] = {}
-        self.folders = Fresh(self._read_folders)
+        self._monitors: dict[str, DatasetMonitor] = {}
+        self.folders = TimedCache(self._read_folders)
 
-    async def watch(self, name: str) -> Watch:
-        """A request's text is only ever looked up among listed names, and never joins a path."""
-        if watch := (await self.folders.get()).get(name):
-            return watch
+    async def monitor(self, name: str) -> DatasetMonitor:
+        """Finds a dataset among the listed folders, so that a request's text never joins a path."""
+        if monitor := (await self.folders.get()).get(name):
+            return monitor
         raise NotFoundError(
             f"There is no dataset {name!r} in {self.store.url}.", "/v1/datasets lists them."
         )
 
-    async def survey(self) -> tuple[list[tuple[Watch, Snapshot]], list[schema.Unreadable]]:
-        """Every dataset, and apart from them those that cannot be read."""
-        watches = (await self.folders.get()).values()
+    async def snapshots(
+        self,
+    ) -> tuple[list[tuple[DatasetMonitor, Snapshot]], list[schema.Unreadable]]:
+        """Returns every dataset's status, and apart from them the datasets that cannot be read."""
+        monitors = (await self.folders.get()).values()
         results = await asyncio.gather(
-            *(watch.snapshot.get() for watch in watches), return_exceptions=True
+            *(monitor.snapshot.get() for monitor in monitors), return_exceptions=True
         )
         found, unreadable = [], []
-        for watch, result in zip(watches, results, strict=True):
+        for monitor, result in zip(monitors, results, strict=True):
             if isinstance(result, Snapshot):
-                found.append((watch, result))
+                found.append((monitor, result))
             elif not isinstance(result, NotFoundError):  # which is a folder of something else
                 cause = str(result) if isinstance(result, PrepError) else repr(result)
-                unreadable.append(schema.Unreadable(name=watch.name, cause=cause))
+                unreadable.append(schema.Unreadable(name=monitor.name, cause=cause))
         return found, unreadable
 
-    def _read_folders(self) -> dict[str, Watch]:
-        known = {watch.store.url: watch for watch in self._watches.values()}
-        self._watches = {
-            name: known.get(store.url) or Watch(name, store)
+    def _read_folders(self) -> dict[str, DatasetMonitor]:
+        known = {monitor.store.url: monitor for monitor in self._monitors.values()}
+        self._monitors = {
+            name: known.get(store.url) or DatasetMonitor(name, store)
             for name, store in list_root(self.store).items()
         }
-        return self._watches
+        return self._monitors
 
 
 @contextlib.contextmanager

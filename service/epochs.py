@@ -1,4 +1,4 @@
-"""Each planned epoch's shards, as runs of one state, so that work grows with what is stored."""
+"""The state of every planned shard, run-length coded so that work grows with what is stored."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -36,7 +36,7 @@ class StoredEpoch:
 
 
 @dataclass(frozen=True, slots=True)
-class Band:
+class EpochSpan:
     """One epoch that has a folder or was evicted, or consecutive epochs of which none is begun."""
 
     split: Split
@@ -44,8 +44,8 @@ class Band:
     stored: StoredEpoch
 
 
-def examine_epoch(manifest: Manifest, epoch: EpochId, entries: Sequence[Entry]) -> StoredEpoch:
-    """`entries` are the files in the epoch's folder."""
+def epoch_from_files(manifest: Manifest, epoch: EpochId, entries: Sequence[Entry]) -> StoredEpoch:
+    """Works out the states of an epoch's shards from the files in its folder."""
     partition = manifest.partition(epoch[0])
     done = {shard: size for shard, size in done_shards(entries).items() if manifest.plans(shard)}
     sizes = {shard.number: size for shard, size in done.items()}
@@ -84,14 +84,14 @@ def _runs(states: Mapping[int, ShardState], partition: Partition, otherwise: Sha
     return tuple(runs)
 
 
-def bands(manifest: Manifest, stored: Mapping[EpochId, StoredEpoch]) -> Iterator[Band]:
-    """Every planned epoch: train in order, then val."""
+def epoch_spans(manifest: Manifest, stored: Mapping[EpochId, StoredEpoch]) -> Iterator[EpochSpan]:
+    """Yields spans that cover every planned epoch: train in order, then val."""
     planned: dict[Split, int] = {"train": manifest.epochs, "val": min(manifest.val_samples, 1)}
     for split, count in planned.items():
         untouched = StoredEpoch(_runs({}, manifest.partition(split), "pending"))
         present = sorted(epoch for owner, epoch in stored if owner == split)
         for epochs, is_stored in _with_gaps(present, count):
-            yield Band(split, epochs, stored[split, epochs.start] if is_stored else untouched)
+            yield EpochSpan(split, epochs, stored[split, epochs.start] if is_stored else untouched)
 
 
 def _with_gaps(numbers: Iterable[int], total: int) -> Iterator[tuple[range, bool]]:

@@ -16,7 +16,7 @@ from prep.shards.listing import list_shard_files
 from prep.shards.manifest import Manifest
 from prep.status.state import EpochId
 from prep.store import Entry, Store, is_remote
-from service.epochs import StoredEpoch, examine_epoch
+from service.epochs import StoredEpoch, epoch_from_files
 from service.stores import folder_stamp
 
 SMALL_DATASET_SHARDS = 1000  # up to here, one listing of everything is the cheapest
@@ -28,7 +28,7 @@ _EPOCH_FOLDER = re.compile(r"train/epoch-([0-9]+)")
 
 
 @dataclass(frozen=True, slots=True)
-class _Folder:
+class _ListedFolder:
     stored: StoredEpoch
     fingerprint: int
     stamp: int | None
@@ -36,15 +36,15 @@ class _Folder:
     active_until: float
 
 
-class Listing:
-    """Valid for one manifest, and for one thread at a time."""
+class EpochLister:
+    """Lists a dataset's epochs incrementally. It serves one manifest, and one thread at a time."""
 
     _threads = ThreadPoolExecutor(8, "list")
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self.manifest = manifest
         self._store = store
-        self._folders: dict[EpochId, _Folder] = {}
+        self._folders: dict[EpochId, _ListedFolder] = {}
         self._refreshed_at = time.monotonic()
         self._sweep_credit = 0.0
 
@@ -84,7 +84,7 @@ class Listing:
         self._folders |= dict(zip(due, listed, strict=True))
 
     def _unfinished(self, epochs: list[EpochId]) -> set[EpochId]:
-        """Those that a run has lately written to, and a few of the others in turn."""
+        """Picks the unfinished epochs that a run has lately written to, and a few others."""
         now = time.monotonic()
         unfinished = [epoch for epoch in epochs if self._folders[epoch].stored.state != "done"]
         active = {epoch for epoch in unfinished if now < self._folders[epoch].active_until}
@@ -92,7 +92,7 @@ class Listing:
         return active.union(idle[:_IDLE_UNFINISHED_AT_ONCE])
 
     def _swept(self, epochs: list[EpochId]) -> set[EpochId]:
-        """As many as the time since the last refresh pays for: after a long pause, all."""
+        """Picks as many epochs as the time since the last refresh pays for: after a pause, all."""
         self._sweep_credit += (time.monotonic() - self._refreshed_at) * SWEPT_SHARDS_PER_SECOND
         for count, epoch in enumerate(epochs):
             cost = max(self._folders[epoch].stored.done.shards, _LEAST_COST)
@@ -102,23 +102,23 @@ class Listing:
         self._sweep_credit = 0.0
         return set(epochs)
 
-    def _list(self, epoch: EpochId) -> _Folder:
+    def _list(self, epoch: EpochId) -> _ListedFolder:
         folder = epoch_folder(*epoch)
         stamp = folder_stamp(self._store, folder)  # first, so that a change in between shows later
         return self._examine(epoch, self._store.children(folder)[1], stamp)
 
-    def _examine(self, epoch: EpochId, entries: list[Entry], stamp: int | None) -> _Folder:
+    def _examine(self, epoch: EpochId, entries: list[Entry], stamp: int | None) -> _ListedFolder:
         now, before = time.monotonic(), self._folders.get(epoch)
         fingerprint = hash(frozenset((entry.key, entry.stamp) for entry in entries))
         if before and before.fingerprint == fingerprint:
-            return _Folder(before.stored, fingerprint, stamp, now, before.active_until)
-        stored = examine_epoch(self.manifest, epoch, entries)
+            return _ListedFolder(before.stored, fingerprint, stamp, now, before.active_until)
+        stored = epoch_from_files(self.manifest, epoch, entries)
         # The first listing finds everything new, which says nothing of where a run is.
         active_until = now + _ACTIVE_SECONDS if self._folders else now
-        return _Folder(stored, fingerprint, stamp, now, active_until)
+        return _ListedFolder(stored, fingerprint, stamp, now, active_until)
 
     def _epoch_in(self, folder: str) -> EpochId | None:
-        """The planned epoch that a folder holds."""
+        """Returns the planned epoch that a folder holds, if any."""
         match = _EPOCH_FOLDER.fullmatch(folder)
         epoch: EpochId = ("train", int(match[1])) if match else ("val", 0)
         planned = epoch_folder(*epoch) == folder and self.manifest.plans(ShardId(*epoch, 0))

@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, genera
 from prep.errors import PrepError, StoreError
 from prep.status.state import State
 from service import schema
-from service.datasets import Root, Watch
+from service.datasets import DatasetMonitor, RootMonitor
 
 # Each gauge's name, the field that it shows, and its help. Only counters may end in `_total`.
 _DATASET_GAUGES = (
@@ -40,7 +40,7 @@ _TRAINER_GAUGES = (
 _PACE_FIELDS = ("samples_per_second", "waiting_share")
 
 
-async def render_metrics(root: Root) -> bytes:
+async def render_metrics(root: RootMonitor) -> bytes:
     # A registry for each scrape, so that a deleted dataset's series go with it.
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
@@ -50,7 +50,7 @@ async def render_metrics(root: Root) -> bytes:
 
     store_up = gauge("store_up", "1 if ROOT can be listed.")
     try:
-        found, unreadable = await root.survey()
+        found, unreadable = await root.snapshots()
     except StoreError:
         return generate_latest(registry)
     store_up.set(1)
@@ -59,30 +59,30 @@ async def render_metrics(root: Root) -> bytes:
     for each in unreadable:
         readable.labels(each.name).set(0)
     states = gauge("dataset_state", "1 for the state that the dataset is in.", "dataset", "state")
-    for watch, snapshot in found:
-        readable.labels(watch.name).set(1)
+    for monitor, snapshot in found:
+        readable.labels(monitor.name).set(1)
         for state in get_args(State):
-            states.labels(watch.name, state).set(state == snapshot.dataset.state)
+            states.labels(monitor.name, state).set(state == snapshot.dataset.state)
     for name, field, meaning in _DATASET_GAUGES:
         family = gauge(f"dataset_{name}", meaning, "dataset")
-        for watch, snapshot in found:
+        for monitor, snapshot in found:
             if (value := getattr(snapshot.dataset, field)) is not None:
-                family.labels(watch.name).set(value)
+                family.labels(monitor.name).set(value)
 
-    reports = await asyncio.gather(*(_trainers(watch) for watch, _ in found))
+    reports = await asyncio.gather(*(_trainers(monitor) for monitor, _ in found))
     for name, field, meaning in _TRAINER_GAUGES:
         family = gauge(f"trainer_{name}", meaning, "dataset", "trainer")
-        for (watch, _), trainers in zip(found, reports, strict=True):
+        for (monitor, _), trainers in zip(found, reports, strict=True):
             for trainer in trainers:
                 at_work = trainer.state in ("training", "waiting") and not trainer.silent
                 value = getattr(trainer, field)
                 if value is not None and (at_work or field not in _PACE_FIELDS):
-                    family.labels(watch.name, trainer.name).set(value)
+                    family.labels(monitor.name, trainer.name).set(value)
     return generate_latest(registry)
 
 
-async def _trainers(watch: Watch) -> list[schema.Trainer]:
+async def _trainers(monitor: DatasetMonitor) -> list[schema.Trainer]:
     try:
-        return await watch.trainers()
+        return await monitor.trainers()
     except PrepError:  # one dataset's trouble must not hide the others' series
         return []

@@ -6,7 +6,7 @@ from dataclasses import replace
 from prep.shards.layout import ShardId, Split, epoch_folder
 from service import schema
 from service.datasets import Snapshot
-from service.epochs import Band, Runs, ShardState, StoredEpoch, bands
+from service.epochs import EpochSpan, Runs, ShardState, StoredEpoch, epoch_spans
 
 
 def next_offset(offset: int, limit: int, total: int) -> int | None:
@@ -34,11 +34,11 @@ def describe_epoch(
 
 def epoch_page(snapshot: Snapshot, query: schema.EpochQuery) -> schema.EpochPage:
     epochs, total = [], 0
-    for band in _bands(snapshot, query.split):
-        if query.state in (None, band.stored.state):
-            for place in _on_page(query, total, len(band.epochs)):
-                epochs.append(describe_epoch(snapshot, band.split, band.epochs[place], band.stored))
-            total += len(band.epochs)
+    for span in _spans(snapshot, query.split):
+        if query.state in (None, span.stored.state):
+            for place in _on_page(query, total, len(span.epochs)):
+                epochs.append(describe_epoch(snapshot, span.split, span.epochs[place], span.stored))
+            total += len(span.epochs)
     following = next_offset(query.offset, query.limit, total)
     return schema.EpochPage(total=total, next_offset=following, epochs=epochs)
 
@@ -46,43 +46,45 @@ def epoch_page(snapshot: Snapshot, query: schema.EpochQuery) -> schema.EpochPage
 def shard_page(
     snapshot: Snapshot, query: schema.ShardQuery
 ) -> tuple[list[tuple[ShardId, ShardState]], int]:
-    """The page's shards, and how many match in all."""
+    """Returns the page's shards, and how many match in all."""
     shards, total = [], 0
     split = query.split or (None if query.epoch is None else "train")
-    for band in _bands(snapshot, split, query.epoch):
-        runs = tuple(run for run in band.stored.runs if query.state in (None, run[0]))
+    for span in _spans(snapshot, split, query.epoch):
+        runs = tuple(run for run in span.stored.runs if query.state in (None, run[0]))
         per_epoch = sum(len(numbers) for _, numbers in runs)
-        for place in _on_page(query, total, per_epoch * len(band.epochs)):
+        for place in _on_page(query, total, per_epoch * len(span.epochs)):
             row, column = divmod(place, per_epoch)
             state, number = _nth(runs, column)
-            shards.append((ShardId(band.split, band.epochs[row], number), state))
-        total += per_epoch * len(band.epochs)
+            shards.append((ShardId(span.split, span.epochs[row], number), state))
+        total += per_epoch * len(span.epochs)
     return shards, total
 
 
 def grid(snapshot: Snapshot) -> schema.Grid:
     rows: list[schema.GridRow] = []
-    for band in _bands(snapshot, None):
-        runs = [(state, len(numbers)) for state, numbers in band.stored.runs]
-        if rows and (rows[-1].split, rows[-1].runs) == (band.split, runs):
-            rows[-1].epochs += len(band.epochs)
+    for span in _spans(snapshot, None):
+        runs = [(state, len(numbers)) for state, numbers in span.stored.runs]
+        if rows and (rows[-1].split, rows[-1].runs) == (span.split, runs):
+            rows[-1].epochs += len(span.epochs)
         else:
-            first, count = band.epochs.start, len(band.epochs)
-            rows.append(schema.GridRow(split=band.split, epoch=first, epochs=count, runs=runs))
+            first, count = span.epochs.start, len(span.epochs)
+            rows.append(schema.GridRow(split=span.split, epoch=first, epochs=count, runs=runs))
     return schema.Grid(rows=rows)
 
 
-def _bands(snapshot: Snapshot, split: Split | None, epoch: int | None = None) -> Iterator[Band]:
-    for band in bands(snapshot.manifest, snapshot.epochs):
-        if split in (None, band.split):
+def _spans(
+    snapshot: Snapshot, split: Split | None, epoch: int | None = None
+) -> Iterator[EpochSpan]:
+    for span in epoch_spans(snapshot.manifest, snapshot.epochs):
+        if split in (None, span.split):
             if epoch is None:
-                yield band
-            elif epoch in band.epochs:
-                yield replace(band, epochs=range(epoch, epoch + 1))
+                yield span
+            elif epoch in span.epochs:
+                yield replace(span, epochs=range(epoch, epoch + 1))
 
 
 def _on_page(query: schema.PageQuery, before: int, count: int) -> range:
-    """Which of `count` matches, that come after `before` others, are on the page."""
+    """Returns which of `count` matches, that come after `before` others, are on the page."""
     return range(max(query.offset - before, 0), min(query.offset + query.limit - before, count))
 
 

@@ -1,4 +1,4 @@
-"""Puts the app on a socket."""
+"""Runs the app with uvicorn."""
 
 import contextlib
 import socket

@@ -1,4 +1,4 @@
-"""ROOT as a store that gives up quickly, and that no link leads out of."""
+"""Opens ROOT as a store that gives up quickly, and follows no symbolic link out of itself."""
 
 import os
 from pathlib import Path
@@ -12,6 +12,8 @@ _PATIENCE_SECONDS = 1.0
 
 
 class ConfinedFolder(FolderStore):
+    """A folder that refuses any path which resolves to a place outside `root`."""
+
     def __init__(self, path: str, root: str) -> None:
         super().__init__(path)
         self._root = root
@@ -40,7 +42,7 @@ def open_root(root: str) -> Store:
 
 
 def list_root(root: Store) -> dict[str, Store]:
-    """The folders that may hold a dataset, by name: ROOT itself, or those directly inside it."""
+    """Lists the folders that may hold a dataset: ROOT itself, or those directly inside it."""
     if isinstance(root, FolderStore) and not os.path.isdir(root.url):
         raise StoreError(f"There is no folder {root.url}.", "Check the path, or create it.")
     folders, files = root.children()
@@ -50,7 +52,7 @@ def list_root(root: Store) -> dict[str, Store]:
 
 
 def folder_stamp(store: Store, folder: str) -> int | None:
-    """Changes when a file enters or leaves a folder. A bucket has no such thing."""
+    """Returns a number that changes as files enter or leave a folder; None in a bucket."""
     if not isinstance(store, FolderStore):
         return None
     try:
@@ -60,5 +62,5 @@ def folder_stamp(store: Store, folder: str) -> int | None:
 
 
 def as_text(text: str) -> str:
-    """A file's name need not be UTF-8, but JSON must be."""
+    """Escapes the bytes of a file's name that are not UTF-8, which JSON cannot carry."""
     return text.encode(errors="backslashreplace").decode()

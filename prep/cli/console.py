@@ -13,11 +13,13 @@ _SECONDS_BETWEEN_LINES = 5.0
 
 
 def printable(text: str) -> str:
-    """File and class names may hold escape codes; show those, and do not obey them."""
+    """Escapes control characters, so that a terminal does not obey those in a user's names."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 class ConsoleListener(Listener):
+    """Prints a command's notes, warnings and progress."""
+
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
         self._bar: Progress | None = None

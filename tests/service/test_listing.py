@@ -8,19 +8,19 @@ from types import SimpleNamespace
 
 import pytest
 
-from benchmarks.service_data import add_shard, plan
+from benchmarks.service_data import add_shard, stand_in_manifest
 from prep.shards.layout import ShardId
 from prep.store import open_store
 from prep.store.folder import FolderStore
 from service import cache, listing
-from service.listing import Listing
+from service.listing import EpochLister
 from tests.service.support import get, serving
 
-PLAN = plan(epochs=500, shards_per_epoch=3)  # too large to be listed whole
+PLAN = stand_in_manifest(epochs=500, shards_per_epoch=3)  # too large to be listed whole
 WHOLE_EPOCHS = 40
 
 
-class Watched:
+class ClockedLister:
     """A listing whose clock the test moves, and whose requests it counts."""
 
     def __init__(self, store, monkeypatch):
@@ -28,7 +28,7 @@ class Watched:
         monkeypatch.setattr(listing, "time", SimpleNamespace(monotonic=lambda: self.now))
         children = store.children
         store.children = lambda folder: self.requests.append(folder) or children(folder)
-        self._listing = Listing(store, PLAN)
+        self._listing = EpochLister(store, PLAN)
 
     def after(self, seconds):
         """The epoch and number of each shard that counts as done."""
@@ -44,7 +44,7 @@ def watched(anywhere, monkeypatch):
     shards = [ShardId("train", epoch, n) for epoch in range(WHOLE_EPOCHS) for n in range(3)]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda shard: add_shard(store, shard), shards))
-    watched = Watched(store, monkeypatch)
+    watched = ClockedLister(store, monkeypatch)
     watched.done = {(shard.epoch, shard.number) for shard in shards}
     assert watched.after(0) == watched.done
     return watched
@@ -79,7 +79,7 @@ def test_in_a_folder_a_deletion_shows_at_the_next_refresh(tmp_path, monkeypatch)
     for number in range(3):
         add_shard(store, ShardId("train", 7, number))
     time.sleep(0.05)  # longer than a tick of the file system's clock
-    watched = Watched(store, monkeypatch)
+    watched = ClockedLister(store, monkeypatch)
     assert len(watched.after(0)) == len(watched.after(0)) == 3
     assert "train/epoch-0007" not in watched.requests
     (tmp_path / ShardId("train", 7, 1).tar).unlink()

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.service_data import plan
+from benchmarks.service_data import stand_in_manifest
 from prep.shards.layout import MANIFEST, ShardId
 from prep.status.heartbeat import Failure, Heartbeat, write_failure, write_heartbeat
 from prep.status.window import write_eviction
@@ -175,7 +175,7 @@ def test_an_empty_root_offers_a_command_that_a_shell_reads_rightly(tmp_path, pag
 
 def test_one_missing_shard_among_100_000_can_be_seen_and_reached(tmp_path, page):
     store = open_store(tmp_path / "big")
-    store.write(MANIFEST, plan(epochs=400, shards_per_epoch=250).to_bytes())
+    store.write(MANIFEST, stand_in_manifest(epochs=400, shards_per_epoch=250).to_bytes())
     store.write(ShardId("train", 321, 123).index, b"")
     with serving(tmp_path) as client:
         page.goto(f"{client.base_url}/")
