@@ -2,12 +2,13 @@
 
 import math
 import os
+import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import repeat
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import torch
 
@@ -15,12 +16,14 @@ from prep.errors import NotFoundError, PrepError
 from prep.loader.arrange import Arranger
 from prep.loader.batch import Batch, as_yolov5
 from prep.loader.deferred import strengths_for
+from prep.loader.frameworks import NOT_INDEXABLE, refuse_lightning
 from prep.loader.order import Order
 from prep.loader.prefetch import Limits, Prefetcher
 from prep.loader.ranks import (
     default_threads,
     find_rank,
     global_batch,
+    require_same_rank,
     require_trainable,
     whole_number,
 )
@@ -85,6 +88,7 @@ class ShardLoader:
         on_wait: Callable[[int], None] | None = None,
     ) -> None:
         self.rank, self.world_size = find_rank(rank, world_size)
+        self._given_rank = rank, world_size
         self.global_batch_size = global_batch(batch_size, global_batch_size, self.world_size)
         self.split = split
         self.device = _usable(torch.device(device))
@@ -172,6 +176,7 @@ class ShardLoader:
 
     def __iter__(self) -> Iterator[Batch | Any]:
         """The rest of the epoch. Without `set_epoch`, a finished epoch is followed by the next."""
+        refuse_lightning(sys._getframe(1))
         epoch, offset = self._next_start()
         if self.split == "train":
             self._require_epoch(epoch)
@@ -179,6 +184,9 @@ class ShardLoader:
         self._epoch, self._samples, self._order, self._finished = epoch, offset, order, False
         self._loop = loop = range(self._schedule.count(offset))
         return self._batches(loop, self._schedule.steps(epoch, offset), order)
+
+    def __getitem__(self, _: object) -> NoReturn:
+        raise PrepError(*NOT_INDEXABLE)
 
     def close(self) -> None:
         """Ends the threads and frees what they hold. Iterating again starts new ones."""
@@ -224,6 +232,7 @@ class ShardLoader:
                         "The loader was moved, or iterated again, while this loop was using it.",
                         "Start a new loop after `set_epoch`, and give each loop its own loader.",
                     )
+                require_same_rank((self.rank, self.world_size), *self._given_rank)
                 batch = self._fetch(step, order)
                 self._samples = step.positions.stop
                 if number == len(loop):

@@ -36,6 +36,18 @@ def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     return rank, world_size
 
 
+def require_same_rank(taken: tuple[int, int], rank: int | None, world_size: int | None) -> None:
+    """Stops a loader that took its rank before a process group existed, and took the wrong one."""
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return
+    if (found := find_rank(rank, world_size)) != taken:
+        raise PrepError(
+            f"The loader was made as rank {taken[0]} of {taken[1]}, before the process group in "
+            f"which this is rank {found[0]} of {found[1]}. Ranks would read the same samples.",
+            "Make it after `init_process_group`, or give it rank and world_size.",
+        )
+
+
 def global_batch(batch_size: int | None, global_batch_size: int | None, world_size: int) -> int:
     if batch_size is not None and global_batch_size is None:
         return whole_number("batch_size", batch_size) * world_size
