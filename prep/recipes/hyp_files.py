@@ -9,6 +9,7 @@ import yaml
 from prep.errors import NotFoundError, PrepError
 from prep.recipes.settings import suggestion
 from prep.store import open_file
+from prep.text import NOT_UTF8, decode_text
 
 MAX_BYTES = 1_000_000
 
@@ -40,9 +41,9 @@ def read_text(place: str) -> str:
     if len(data) > MAX_BYTES:
         raise PrepError(f"{place} is over {MAX_BYTES:,} bytes.", "Give a file of settings.")
     try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise PrepError(f"{place} is not UTF-8 text.", "Save it again as UTF-8.") from error
+        return decode_text(data)
+    except UnicodeError as error:
+        raise PrepError(f"{place} {NOT_UTF8}.", "Save it again as UTF-8.") from error
 
 
 def parse_yaml(text: str, place: str) -> dict[Any, Any]:
@@ -98,6 +99,13 @@ def yaml_settings(
     if values.get("copy_paste") and values.get("copy_paste_mode", "flip") != "flip":
         warn(f"{place}: copy_paste_mode is passed over; objects are pasted by flipping.")
     settings = {key: value for key, value in values.items() if key in known}
+    for key, value in settings.items():
+        if isinstance(value, str) and (digits := re.fullmatch(r"(-?\d+),(\d+)", value)):
+            as_range = f", or [{digits[1]}, {digits[2]}] for a range" * (key == "scale")
+            raise PrepError(
+                f"{place}: `{key}: {value}` has a comma in its number.",
+                f"Write {digits[1]}.{digits[2]}{as_range}.",
+            )
     if not settings:
         raise PrepError(
             f"{place} holds no augmentation setting of this recipe.",

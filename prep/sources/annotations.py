@@ -89,6 +89,7 @@ class LabelSchema(NamedTuple):
     numbers: dict[str, int]  # each class name's number
     classes: int | None  # how many there are, if that is known
     kpt_shape: tuple[int, int] | None = None
+    legacy: bool = False  # `SourceOptions.legacy`
 
     @staticmethod
     def of(names: Sequence[str] | None, kpt_shape: tuple[int, int] | None = None) -> "LabelSchema":

@@ -22,7 +22,7 @@ _COMMON_NAME = re.compile(
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
-    """Which sources to read, and how. Each field but `sources` is a flag of the same name."""
+    """Which sources to read, and how. The fields are named like the flags."""
 
     sources: tuple[str, ...]
     val: str | None = None
@@ -32,6 +32,8 @@ class SourceOptions:
     flip_idx: Sequence[int] | None = None
     exif: str | None = None  # "apply" or "ignore"; by default the format decides
     strict: bool = False
+    # Not a flag: reads as version 0.1.0 did, to tell that the source of its dataset is unchanged.
+    legacy: bool = False
 
     def __post_init__(self) -> None:
         for name, example in (("kpt_shape", (17, 3)), ("flip_idx", (1, 0, 2, 4, 3))):

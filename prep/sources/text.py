@@ -1,20 +1,11 @@
-"""Turns users' text files into strings and numbered lines."""
+"""Splits text into numbered lines, and tidies class names."""
 
 import re
 import unicodedata
 from collections.abc import Iterator
 
-NOT_UTF8 = "is not UTF-8 text"
-_LINE = re.compile(
-    r"[^\r\n]*(?:\r\n?|\n)?"
-)  # `StringIO` would copy the text at four times its size
-
-
-def decode(data: bytes) -> str:
-    """A file's text. Raises `UnicodeError` unless it is UTF-8."""
-    if b"\0" in data:  # valid UTF-8, but only ever seen in UTF-16 and binary files
-        raise UnicodeError(NOT_UTF8)
-    return data.decode("utf-8-sig")
+# `StringIO` would copy the text at four times its size.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)?")
 
 
 def numbered_lines(text: str) -> Iterator[tuple[int, str]]:

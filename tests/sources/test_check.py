@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from prep.sources.problems import CAUSES
+from prep.causes import CAUSES
 from tests.sources.support import ROW, pairs, write
 from tests.support import prep_command
 

@@ -105,7 +105,7 @@ def test_labels_are_scaled_only_to_an_image_that_was_resized(dataset, size, bbox
     [
         ('{"images": [', "not valid JSON"),
         ("[]", "no list of `images`"),
-        ("{}".encode("utf-16"), "UTF-8"),
+        ("{}".encode("utf-16-le"), "UTF-8"),
     ],
 )
 def test_what_is_not_coco_gets_its_cause(dataset, text, message):

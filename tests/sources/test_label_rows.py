@@ -76,7 +76,7 @@ def test_pixels_everywhere_stop_the_scan_and_are_called_pixels(tmp_path):
         read(write(tmp_path, pairs("a", "b", row="0 320 240 100 80")))
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-32", "utf-16-le", "cp1252"])
 def test_another_encoding_is_named(rows, encoding):
     problem = rows(f"{ROW}# café".encode(encoding)).problem("unreadable-labels")
     assert "UTF-8" in problem["message"]

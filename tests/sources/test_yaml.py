@@ -95,7 +95,7 @@ def test_neither_a_download_script_nor_a_tag_is_run(dataset, tmp_path):
         (TRAIN + "names: cat dog", "no such file"),
         (TRAIN + "kpt_shape: [17, 4]", "kpt_shape"),
         (TRAIN + "kpt_shape: [2, 3]\nflip_idx: [1, 1]", "flip order"),
-        (TRAIN.encode("utf-16"), "not UTF-8"),
+        (TRAIN.encode("utf-16-le"), "not UTF-8"),
     ],
 )
 def test_a_wrong_yaml_gets_its_cause(dataset, text, message):

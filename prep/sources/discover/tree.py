@@ -13,8 +13,8 @@ import xxhash
 from prep.errors import AccessDeniedError, PrepError, StoreError
 from prep.sources.limits import MAX_LABEL_BYTES
 from prep.sources.paths import child, folded, is_image
-from prep.sources.text import NOT_UTF8, decode
 from prep.store import ReadableStore, is_remote, open_store
+from prep.text import NOT_UTF8, decode_text
 
 _CLUTTER = ("__MACOSX", "__pycache__", "node_modules", "@eaDir", "$RECYCLE.BIN", "lost+found")
 _HEAD_BYTES = 1 << 18
@@ -141,7 +141,7 @@ class FileTree:
     def head(self, path: str) -> str:
         """The start of a file, to tell its kind by. This does not mark it as used."""
         data = bytes(self.store.read_range(path[1:], 0, _HEAD_BYTES))
-        return data.decode("utf-8-sig", errors="ignore").replace("\0", "")
+        return decode_text(data, errors="ignore").replace("\0", "")
 
     def text(self, path: str, limit: int) -> str:
         """Reads a whole text file of at most `limit` bytes, and marks it as used."""
@@ -154,7 +154,7 @@ class FileTree:
         data = self.store.read(path[1:])
         self.checksum += xxhash.xxh3_64_intdigest(data, seed=_hash(path))
         try:
-            return decode(data)
+            return decode_text(data)
         except UnicodeError:
             raise PrepError(f"{self.locate(path)} {NOT_UTF8}.", "Save it as UTF-8.") from None
 

@@ -35,6 +35,7 @@ FORMATS: tuple[tuple[str, Format], ...] = (
     ("yolo", yolo),
 )
 FORMAT_NAMES = sorted({name for name, _ in FORMATS})
+_LEGACY_FORMATS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines", "yolov5-face")
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
@@ -44,6 +45,8 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
     if wanted not in (None, *FORMAT_NAMES):
         raise PrepError(f"--format is {wanted!r}.", f"Give one of {', '.join(FORMAT_NAMES)}.")
     formats = [(name, reader) for name, reader in FORMATS if wanted in (None, name)]
+    if source.options.legacy:
+        formats = [(name, reader) for name, reader in formats if name in _LEGACY_FORMATS]
     for name, reader in formats:
         if source.is_file:
             is_forced = wanted and reader is formats[-1][1]

@@ -4,7 +4,8 @@ from prep.errors import PrepError
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
 from prep.sources.limits import MAX_OBJECTS
 from prep.sources.problems import LabelError
-from prep.sources.text import NOT_UTF8, decode, numbered_lines
+from prep.sources.text import numbered_lines
+from prep.text import NOT_UTF8, decode_text
 
 _LARGEST_FRACTION = 2.0  # an object may reach past the edge, but not this far
 _COCO_POSE_VALUES = 4 + 17 * 3
@@ -13,7 +14,9 @@ _COCO_POSE_VALUES = 4 + 17 * 3
 def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     annotation = Annotation(file, normalised=True)
     try:
-        text = decode(data)
+        if schema.legacy and b"\0" in data:  # UTF-16
+            raise UnicodeError
+        text = decode_text(data)
     except UnicodeError:
         annotation.report("unreadable-labels", f"it {NOT_UTF8}; save it as UTF-8")
         return annotation

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from prep.catalog import Catalog, ImageTable
-from prep.sources.problems import CAUSES, Problem
+from prep.causes import CAUSES
+from prep.sources.problems import Problem
 
 _SMALLEST_SIDE = 2  # pixels; the recipes drop a box with a side no longer than this
 _IMAGES_AT_ONCE = 256  # keeps the temporary arrays small

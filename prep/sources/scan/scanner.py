@@ -12,13 +12,14 @@ import numpy as np
 import xxhash
 
 from prep.catalog import Catalog, ImageTable
+from prep.causes import CAUSES, LEFT_OUT, NOTED
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.annotations import Category, LabelSchema, Subset
 from prep.sources.classes import category_ids, merge_classes
 from prep.sources.discover.discovery import DiscoveredSource, Discovery
 from prep.sources.paths import portable
-from prep.sources.problems import CAUSES, LEFT_OUT, NOTED, Problem, ProblemLog
+from prep.sources.problems import Problem, ProblemLog
 from prep.sources.scan.cache import ScanCache
 from prep.sources.scan.report import build_report, catalog_problems
 from prep.sources.scan.task import ScanTask, ScanTaskResult, run_scan_task
@@ -111,7 +112,9 @@ def _task(
         entries=entries,
         cached=cached.lookup(entries.versions),
         parse=subset.parse,
-        schema=LabelSchema.of(subset.names, subset.kpt_shape),
+        schema=LabelSchema.of(subset.names, subset.kpt_shape)._replace(
+            legacy=discovery.options.legacy
+        ),
         points=discovery.kpt_shape[0] if discovery.kpt_shape else 0,
         exif=subset.exif,
         forced_exif=discovery.options.exif,

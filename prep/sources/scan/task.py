@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from prep.catalog import ImageTable, SourceImage, content_digest
+from prep.causes import LEFT_OUT
 from prep.errors import NotFoundError, PrepError
 from prep.images import ImageInfo, UnreadableImageError, probe
 from prep.locations import ImageLocation, read_image
@@ -13,7 +14,7 @@ from prep.sources.annotations import Annotation, Category, ImageEntry, LabelPars
 from prep.sources.discover.packed import PackedEntries
 from prep.sources.limits import MAX_OBJECTS, MIN_SIDE
 from prep.sources.paths import below, portable
-from prep.sources.problems import LEFT_OUT, Problem
+from prep.sources.problems import Problem
 from prep.sources.scan.cache import ProbeResult, ScanCache
 from prep.sources.scan.repair import Scale, fit_labels, was_resized
 from prep.store import ReadableStore, is_remote
