@@ -1,13 +1,12 @@
 """The routes under `/v1`. All are async: the store is only ever read through the caches."""
 
 import asyncio
-import contextlib
 import time
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, HTTPException, Path, Query, Request, Response
 
-from prep.errors import NotFoundError
+from prep.errors import DamagedError, NotFoundError
 from prep.shards.layout import sample_key
 from prep.shards.reader import require_planned
 from service import paging, schema
@@ -22,7 +21,7 @@ _MEANINGS = {
     408: "The time-out passed first.",
     409: "The dataset is damaged, or the awaited epoch will not come.",
     422: "The query is not valid.",
-    503: "The store cannot be reached.",
+    503: "The store cannot be reached, or the service is stopping.",
 }
 
 
@@ -139,9 +138,16 @@ async def get_report(
         total=len(problems),
         next_offset=paging.next_offset(query.offset, query.limit, len(problems)),
         splits=report.splits,
-        causes=report.causes,
+        causes={kind.cause: kind.count for kind in report.kinds},
+        kinds=report.kinds,
         problems=problems[query.offset : query.offset + query.limit],
     )
+
+
+@router.get("/{name}/box-sizes", responses=_IN_DATASET)
+async def get_box_sizes(monitor: MonitorDep, contents: ContentsDep) -> schema.BoxSizes:
+    """The train source's boxes, counted by width and height."""
+    return await contents.box_sizes(await monitor.snapshot.get())
 
 
 @router.get("/{name}/samples", responses=_IN_DATASET)
@@ -154,20 +160,25 @@ async def list_samples(
     total = snapshot.manifest.partition(query.split).samples
     positions = range(query.offset, min(query.offset + query.limit, total))
     keys = [sample_key(query.split, query.epoch, position) for position in positions]
-    found = await asyncio.gather(*(_labels_if_done(contents, snapshot, key) for key in keys))
+    found = await asyncio.gather(*(_try_labels(contents, snapshot, key) for key in keys))
     return schema.SamplePage(
         total=total,
         next_offset=paging.next_offset(query.offset, query.limit, total),
-        samples=[sample for sample in found if sample],
+        samples=[each for each in found if isinstance(each, schema.Sample)],
+        damaged=[each for each in found if isinstance(each, schema.DamagedSample)],
     )
 
 
-async def _labels_if_done(
+async def _try_labels(
     contents: ContentCache, snapshot: Snapshot, key: str
-) -> schema.Sample | None:
-    with contextlib.suppress(NotFoundError):
+) -> schema.Sample | schema.DamagedSample | None:
+    """Reads a sample's labels, so that one which is absent or damaged spoils only itself."""
+    try:
         return await contents.labels(snapshot, key)
-    return None
+    except DamagedError as error:
+        return schema.DamagedSample(key=key, problem=str(error))
+    except NotFoundError:
+        return None
 
 
 @router.get("/{name}/samples/{key}", responses=_IN_DATASET)

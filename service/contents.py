@@ -1,4 +1,4 @@
-"""Reads what lies inside a dataset's files: shards' checksums, and samples."""
+"""Reads what lies inside a dataset's files: shards' checksums, samples and box sizes."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,13 @@ from prep.shards.layout import ShardId
 from prep.shards.reader import locate_sample, read_sample
 from prep.shards.sample import Sample
 from service import schema
+from service.box_sizes import read_box_sizes
 from service.cache import LruCache
 from service.datasets import Snapshot
 from service.epochs import ShardState
 
 _INDEXES_KEPT = 20_000
+_BOX_SIZES_KEPT = 200
 _SAMPLE_BYTES_KEPT = 48_000_000
 
 
@@ -27,6 +29,7 @@ class ContentCache:
 
     def __init__(self) -> None:
         self._indexes = LruCache[_IndexCheck](_INDEXES_KEPT)
+        self._box_sizes = LruCache[schema.BoxSizes](_BOX_SIZES_KEPT)
         self._samples = LruCache[Sample](_SAMPLE_BYTES_KEPT, lambda s: len(s.image) + len(s.json))
 
     async def shard(self, snapshot: Snapshot, shard: ShardId, state: ShardState) -> schema.Shard:
@@ -57,6 +60,11 @@ class ContentCache:
         return await self._samples.get(
             (_cache_key(snapshot, shard), position), lambda: read_sample(store, manifest, key)
         )
+
+    async def box_sizes(self, snapshot: Snapshot) -> schema.BoxSizes:
+        store, manifest = snapshot.store, snapshot.manifest
+        key = store.url, manifest.catalog_id, manifest.width, manifest.height
+        return await self._box_sizes.get(key, lambda: read_box_sizes(store, manifest))
 
     async def labels(self, snapshot: Snapshot, key: str) -> schema.Sample:
         sample = await self.sample(snapshot, key)

@@ -1,34 +1,27 @@
 """Keeps the status of the datasets under ROOT current, for as long as clients ask for it."""
 
 import asyncio
-import contextlib
 import time
-from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
-from pydantic import TypeAdapter
-
-from prep.errors import DamagedError, NotFoundError, PrepError
+from prep.errors import NotFoundError, PrepError
 from prep.shards.layout import MANIFEST
 from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest, read_manifest
-from prep.shards.stored_catalog import read_report
 from prep.status.heartbeat import read_failure, read_heartbeat
 from prep.status.state import EpochId, summarise_epochs
 from prep.status.trainers import read_trainer_reports
 from prep.status.window import first_held_epoch
-from prep.store import Entry, Store
+from prep.store import Store
 from service import schema
 from service.cache import TimedCache
 from service.epochs import StoredEpoch, evicted_epochs
 from service.listing import EpochLister
-from service.stores import list_root
+from service.source_report import SourceReportReader
+from service.stores import as_damage, list_root
 
 _MOST_SAMPLES = 2**53  # beyond this, JSON's readers cannot count
-_SPLITS = TypeAdapter(dict[str, schema.SplitCounts])
-_COUNTS = TypeAdapter(dict[str, int])
-_PROBLEMS = TypeAdapter(list[schema.Problem])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,13 +35,6 @@ class Snapshot:
     body: str  # `dataset` as JSON: the answer that is asked for most
 
 
-@dataclass(frozen=True)
-class SourceReport:
-    splits: dict[str, schema.SplitCounts]
-    problems: list[schema.Problem]
-    causes: dict[str, int]  # also those past the most that a report lists
-
-
 class DatasetMonitor:
     """Reads and caches one dataset's status, its trainers and its source's report."""
 
@@ -56,14 +42,15 @@ class DatasetMonitor:
         self.name, self.store = name, store
         self.snapshot = TimedCache(self._read_snapshot)
         self._trainer_reports = TimedCache(lambda: read_trainer_reports(store))
-        self.report = TimedCache(self._read_report)
+        self.report = TimedCache(SourceReportReader(store).read)
         self._lister: EpochLister | None = None
-        self._report: tuple[Entry | None, SourceReport] | None = None
 
     async def trainers(self) -> list[schema.Trainer]:
         manifest = (await self.snapshot.get()).manifest
         return [
             schema.Trainer(
+                at_work=report.state in ("training", "waiting")
+                and not report.is_silent(time.time()),
                 silent=report.is_silent(time.time()),
                 stored_epoch=manifest.stored_epoch(report.epoch, report.epochs),
                 holds_from_epoch=first_held_epoch(manifest, report),
@@ -79,7 +66,7 @@ class DatasetMonitor:
         except NotFoundError:
             self._lister = None
             raise
-        with _as_damage(store, MANIFEST):
+        with as_damage(store, MANIFEST):
             if manifest.epochs * manifest.train_samples + manifest.val_samples > _MOST_SAMPLES:
                 raise ValueError("it plans an impossible number of samples")
         if not self._lister or self._lister.manifest != manifest:
@@ -96,26 +83,10 @@ class DatasetMonitor:
             "shards_missing": sum(stored.count("missing") for stored in epochs.values()),
             "updated": max(filter(None, (e.updated for e in epochs.values())), default=None),
         }
-        with _as_damage(store, MANIFEST):
+        with as_damage(store, MANIFEST):
             dataset = schema.Dataset.model_validate(vars(manifest) | asdict(status) | found)
             body = dataset.model_dump_json()
         return Snapshot(store=store, manifest=manifest, epochs=epochs, dataset=dataset, body=body)
-
-    def _read_report(self) -> SourceReport:
-        """Reads the source's report. It may be large, so it is read again only once it changes."""
-        manifest = read_manifest(self.store)
-        key = f"catalog/{manifest.catalog_id}/report.json"
-        entry = self.store.stat(key)
-        if not self._report or self._report[0] != entry:
-            report = read_report(self.store, manifest)
-            with _as_damage(self.store, key):
-                splits = _SPLITS.validate_python(report.get("splits"))
-                problems = _PROBLEMS.validate_python(report.get("problems"))
-                causes = _COUNTS.validate_python(report.get("problem_counts", {}))
-            listed = Counter(problem.cause for problem in problems)
-            counts = dict((listed | Counter(causes)).most_common())
-            self._report = entry, SourceReport(splits, problems, counts)
-        return self._report[1]
 
 
 class RootMonitor:
@@ -158,14 +129,3 @@ class RootMonitor:
             for name, store in list_root(self.store).items()
         }
         return self._monitors
-
-
-@contextlib.contextmanager
-def _as_damage(store: Store, key: str) -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        reason = " ".join(line.strip() for line in str(error).splitlines()[:3])
-        raise DamagedError(
-            f"{store.locate(key)} is damaged ({reason}).", "Restore it from a copy."
-        ) from error

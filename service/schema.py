@@ -161,6 +161,7 @@ class Grid(BaseModel):
 class Trainer(BaseModel):
     name: Text
     state: Text = Field(description="training, waiting, stopped or finished, as last reported.")
+    at_work: bool = Field(description="It is training or waiting, and its report is fresh.")
     silent: bool = Field(description="It has not finished, and has stopped reporting.")
     epoch: int
     epochs: int
@@ -191,10 +192,28 @@ class Problem(BaseModel):
     action: Text | None = None
 
 
+class ProblemKind(BaseModel):
+    cause: Text
+    title: Text = Field(description="As `prep check` words it.")
+    action: Text | None = Field(description="What was done about each.")
+    count: int
+    listed: int = Field(description="How many of them the scan recorded one by one.")
+
+
 class Report(Page):
     splits: dict[str, SplitCounts]
     causes: dict[str, int] = Field(description="How many problems have each cause.")
+    kinds: list[ProblemKind] = Field(description="Those causes in words, the commonest first.")
     problems: list[Problem]
+
+
+class BoxSizes(BaseModel):
+    imgsz: int = Field(description="Sizes are in pixels, once an image's long side is this long.")
+    small: int = Field(description="Boxes whose area is under 32 × 32.")
+    medium: int
+    large: int = Field(description="Boxes whose area is 96 × 96 or more.")
+    edges: list[float] = Field(description="Of the bins. The first also takes what is smaller.")
+    counts: list[list[int]] = Field(description="Boxes by their width's bin, then their height's.")
 
 
 class Regions(BaseModel):
@@ -209,10 +228,17 @@ class Sample(Regions):
     sources: list[Text]
     keypoints: list[list[tuple[float, float, int]]] | None = None
     polygons: list[list[list[float]]] | None = None
+    corners: list[list[float]] | None = Field(None, description="Of oriented boxes: 4 × (x, y).")
     ignore: Regions | None = None
     source_size: list[int] | None = None
     image_id: int | Text | None = None
 
 
+class DamagedSample(BaseModel):
+    key: str
+    problem: Text
+
+
 class SamplePage(Page):
-    samples: list[Sample] = Field(description="Without those whose shard is not done.")
+    samples: list[Sample] = Field(description="Without those that are damaged, or not stored.")
+    damaged: list[DamagedSample]

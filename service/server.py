@@ -8,6 +8,7 @@ import uvicorn
 from prep.errors import PrepError, StoreError
 from prep.events import Listener
 from service.app import create_app
+from service.shutdown import Draining, DrainingServer
 from service.stores import list_root, open_root
 
 
@@ -23,14 +24,14 @@ def run_server(
         except StoreError as error:  # it may be starting beside us, so keep going
             listener.warn(f"{error} Until then, requests get a 503.")
         config = uvicorn.Config(
-            create_app(store, token=token, any_host=any_host),
+            Draining(create_app(store, token=token, any_host=any_host)),
             log_level="warning",
             access_log=False,
             timeout_keep_alive=75,  # longer than load balancers keep an idle connection
-            timeout_graceful_shutdown=3,  # a request may be waiting minutes for an epoch
+            timeout_graceful_shutdown=3,  # for a client that is slow to take its answer
         )
         with contextlib.suppress(KeyboardInterrupt):  # the usual way to end it
-            uvicorn.Server(config).run([listening])
+            DrainingServer(config).run([listening])
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -1,9 +1,11 @@
 """Opens ROOT as a store that gives up quickly, and follows no symbolic link out of itself."""
 
+import contextlib
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
-from prep.errors import PrepError, StoreError
+from prep.errors import DamagedError, PrepError, StoreError
 from prep.shards.layout import MANIFEST
 from prep.store import Store, open_store
 from prep.store.folder import FolderStore
@@ -59,6 +61,18 @@ def folder_stamp(store: Store, folder: str) -> int | None:
         return os.stat(os.path.join(store.url, folder)).st_mtime_ns
     except OSError:
         return None
+
+
+@contextlib.contextmanager
+def as_damage(store: Store, key: str) -> Iterator[None]:
+    """Turns a failure to validate a file's contents into a `DamagedError` that names the file."""
+    try:
+        yield
+    except ValueError as error:
+        reason = " ".join(line.strip() for line in str(error).splitlines()[:3])
+        raise DamagedError(
+            f"{store.locate(key)} is damaged ({reason}).", "Restore it from a copy."
+        ) from error
 
 
 def as_text(text: str) -> str:

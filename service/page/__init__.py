@@ -1,4 +1,4 @@
-"""The page, served as one document: a browser sends no bearer token for a script or a style."""
+"""Serves the page as one document, as a browser sends no bearer token for a script or a style."""
 
 import base64
 import functools
@@ -9,7 +9,10 @@ from importlib.resources import files
 from starlette.responses import HTMLResponse
 
 # They share one module's scope, and each uses only those before it.
-_SCRIPTS = ("elements", "api", "grid", "gallery", "panels", "dataset", "main")
+_SCRIPTS = (
+    *("elements", "format", "api", "address"),
+    *("grid", "picture", "gallery", "panels", "source", "dataset", "main"),
+)
 
 
 def page_response(status: int = 200, headers: Mapping[str, str] | None = None) -> HTMLResponse:

@@ -1,73 +1,74 @@
-// One dataset's view, kept up to date.
+// One dataset's view: a drawing of the address and of the service's answers.
 
 const RATES_KEPT = 150;
 
 class DatasetView {
-  #grid = new Grid(() => this.#showShard({ withSamples: true }));
-  #gallery = new Gallery();
-  #dataset = null;
+  #grid = new Grid((shard, options) => this.#go(shard, options));
+  #place = null;
   #rates = []; // the service keeps no history, so the page keeps its own
-  #hasReport = false;
+  #ratedAt = 0;
 
-  async refresh(name, isCurrent) {
-    const [dataset, { rows }, { trainers }] = await Promise.all(
-      ["", "/grid", "/trainers"].map((part) => fetchJson(pathOf(name) + part)),
+  constructor() {
+    const [split, epoch, viewer] = ["sample-split", "sample-epoch", "viewer"].map(byId);
+    split.addEventListener("change", () => this.#go({ split: split.value, epoch: null, shard: 0 }));
+    epoch.addEventListener("change", () => {
+      if (epoch.reportValidity()) this.#go({ epoch: epoch.valueAsNumber, page: this.#place.page });
+    });
+    byId("draw-labels").addEventListener("change", ({ target }) =>
+      document.body.classList.toggle("no-labels", !target.checked),
     );
-    if (!isCurrent()) return;
-    if (name !== this.#dataset?.name || dataset.dataset_id !== this.#dataset.dataset_id) this.#reset();
-    this.#dataset = dataset;
-    const { state, url, cause, shards_missing, samples_per_second: rate } = dataset;
-    this.#rates = rate === null ? [] : [...this.#rates, rate].slice(-RATES_KEPT);
-    const holders = trainers
-      .filter(({ silent, holds_from_epoch }) => silent && holds_from_epoch !== null)
-      .map(({ name, holds_from_epoch }) => [name, holds_from_epoch]);
+    const closeViewer = () => this.#go({ page: this.#place.page });
+    viewer.addEventListener("cancel", closeViewer);
+    viewer.addEventListener("click", ({ target }) => target === viewer && closeViewer());
+  }
+
+  /** Returns the answer about the dataset itself, which says why if it cannot be shown. */
+  draw(answers, address) {
+    const parts = ["", "/grid", "/trainers"].map((part) => answers.read(route(address.name, part)));
+    const [about, grid, training] = parts;
+    if (!about.body || !grid.body) {
+      this.hide();
+      return about;
+    }
+    const [dataset, { rows }, trainers] = [about.body, grid.body, training.body?.trainers ?? []];
+    const isNew = dataset.name !== this.#place?.name;
+    const firstKept = rows.find(({ split, runs }) => split === "train" && runs[0][0] !== "evicted");
+    const place = (this.#place = placeIn(dataset, address, firstKept?.epoch));
+    this.#noteRate(dataset.samples_per_second, about.receivedAt, isNew);
 
     byId("dataset").hidden = false;
-    byId("trainers-card").hidden = !trainers.length;
-    show("heading", { name, state, url }, heading);
-    show("notice", { state, cause, shards_missing, holders }, notice);
+    byId("trainers-card").hidden = !trainers.length && !training.error;
+    show("heading", dataset, heading);
+    show("notice", { dataset, trainers }, notice);
     show("figures", { dataset, rates: this.#rates }, figures);
-    show("trainers", { trainers, perEpoch: dataset.train_samples }, trainerTable);
-    show("classes", { names: dataset.names, counts: dataset.class_counts }, classHistogram);
-    show("settings", dataset.settings, settingList);
-    this.#grid.update(dataset, rows, trainers);
-    const stored = rows.find(({ split, runs }) => split === "train" && runs[0][0] !== "evicted");
-    this.#gallery.update(dataset, stored?.epoch ?? 0);
-    await Promise.all([this.#showShard({ withSamples: false }), this.#showReport(isCurrent)]);
+    show("trainers", { trainers, perEpoch: dataset.train_samples, problem: training.error?.message }, trainerTable);
+    show("settings", dataset, settingList);
+    if (isNew) this.#grid.reset();
+    this.#grid.update(dataset, rows, trainers, place);
+    const query = { split: place.split, epoch: place.epoch, offset: place.shard, limit: 1 };
+    const stored = answers.read(route(dataset.name, "/shards", query));
+    const shard = { ...stored.body?.shards[0], ...this.#grid.chosen };
+    show("shard", { ...shard, problem: shard.problem ?? stored.error?.message }, shardDetails);
+    drawGallery(answers, dataset, place, shard.state);
+    drawSource(answers, dataset, place);
+    drawViewer(answers, dataset, place);
+    return about;
   }
 
-  #reset() {
-    this.#rates = [];
-    this.#hasReport = false;
-    this.#grid.reset();
-    this.#gallery.reset();
-    put(byId("splits"));
-    put(byId("problems"));
+  hide() {
+    this.#place = null;
+    byId("viewer").close();
+    byId("dataset").hidden = true;
   }
 
-  async #showShard({ withSamples }) {
-    const choice = () => JSON.stringify([this.#dataset.name, this.#grid.chosen]);
-    const asked = choice();
-    if (!this.#grid.chosen) return show("shard", null, shardDetails);
-    const { split, epoch, number } = this.#grid.chosen;
-    const query = { split, epoch, offset: number, limit: 1 };
-    const { shards } = await fetchJson(`${pathOf(this.#dataset.name)}/shards`, query);
-    if (choice() !== asked) return;
-    show("shard", shards[0], shardDetails);
-    if (withSamples) this.#gallery.goTo({ split, epoch, offset: shards[0].first_position });
+  /** Goes to the first page of a shard, unless `change` names another. */
+  #go(change, options) {
+    go(addressOf({ ...this.#place, page: 1, sample: null, ...change }), options);
   }
 
-  async #showReport(isCurrent) {
-    if (this.#hasReport) return;
-    const { name } = this.#dataset;
-    try {
-      const { splits, causes } = await fetchJson(`${pathOf(name)}/report`, { limit: 1 });
-      if (!isCurrent()) return;
-      this.#hasReport = true;
-      put(byId("splits"), splitCounts(splits));
-      put(byId("problems"), problemGroups(name, causes));
-    } catch (error) {
-      if (isCurrent()) put(byId("problems"), html("span", { class: "error" }, error.message));
-    }
+  #noteRate(rate, receivedAt, isNew) {
+    if (isNew || rate === null) this.#rates = [];
+    if (rate !== null && receivedAt !== this.#ratedAt) this.#rates = [...this.#rates, rate].slice(-RATES_KEPT);
+    this.#ratedAt = receivedAt;
   }
 }

@@ -1,61 +1,78 @@
-// Builds elements and formats figures. Text only ever enters the page as a text node.
+// Builds elements and updates them in place. Text only ever enters the page as a text node.
 
 const byId = (id) => document.getElementById(id);
 
-function fill(element, attributes, children) {
+const nodesOf = (children) =>
+  [children]
+    .flat(Infinity)
+    .filter((child) => child != null && child !== false)
+    .map((child) => (child instanceof Node ? child : new Text(child)));
+
+function build(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
-    if (typeof value === "function") element.addEventListener(name, value);
-    else if (name.startsWith("--")) element.style.setProperty(name, value);
+    if (name.startsWith("--")) element.style.setProperty(name, value);
     else if (value != null) element.setAttribute(name, value);
   }
-  return put(element, children);
-}
-
-function put(element, ...children) {
-  const content = document.createDocumentFragment();
-  for (const child of children.flat(Infinity)) {
-    if (child != null && child !== false) content.append(child);
-  }
-  element.replaceChildren(content);
+  for (const node of nodesOf(children)) element.append(node);
   return element;
 }
 
 const html = (tag, attributes, ...children) =>
-  fill(document.createElement(tag), attributes, children);
+  build(document.createElement(tag), attributes, children);
 const svg = (tag, attributes, ...children) =>
-  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
 const shownData = new WeakMap();
 
-/** Leaves an element alone while its data is the same, so that focus and selection survive. */
-function show(id, data, render) {
+/** Makes an element's content `render(data)`, keeping focus, selection and scrolling inside it. */
+function show(id, data, render = (text) => text) {
   const element = byId(id);
-  const text = JSON.stringify(data);
+  const text = JSON.stringify(data ?? null);
   if (shownData.get(element) === text) return;
   shownData.set(element, text);
-  put(element, render(data));
+  patchChildren(element, nodesOf(render(data)));
 }
 
-const whole = (number) => Math.round(number).toLocaleString("en");
-const counted = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
-const percent = (share) => `${Math.floor(100 * share + 1e-9)}%`;
-const classColour = (index) => `hsl(${(index * 137.5 + 170) % 360} 85% 55%)`;
+/** Reuses each child that has the tag and the `data-key` of a wanted one. */
+function patchChildren(parent, wanted) {
+  const identity = (node) => `${node.nodeName} ${node.dataset?.key ?? ""}`;
+  const unused = new Map();
+  for (const node of [...parent.childNodes].reverse()) {
+    if (!unused.has(identity(node))) unused.set(identity(node), []);
+    unused.get(identity(node)).push(node);
+  }
+  const children = wanted.map((model) => {
+    const node = unused.get(identity(model))?.pop();
+    return node ? patchNode(node, model) : model;
+  });
+  for (const node of [...unused.values()].flat()) node.remove();
+  let next = parent.firstChild;
+  for (const node of children) {
+    if (node === next) next = next.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+function patchNode(node, model) {
+  if (node.isEqualNode(model)) return node;
+  if (node instanceof Text) return Object.assign(node, { data: model.data });
+  for (const name of node.getAttributeNames()) {
+    if (!model.hasAttribute(name)) node.removeAttribute(name);
+  }
+  for (const { name, value } of model.attributes) {
+    if (name === "style") node.style.cssText = value; // the security policy forbids the attribute
+    else if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+  }
+  patchChildren(node, [...model.childNodes]);
+  return node;
+}
+
 const quiet = (...text) => html("span", { class: "quiet" }, text);
+const errorText = (...text) => html("span", { class: "error" }, text);
 const pill = (state) => html("span", { class: `pill ${state}` }, state);
 const bar = (share, attributes = {}) =>
   html("span", { class: "bar", "--share": Math.min(share, 1), ...attributes });
 
-function size(bytes) {
-  const step = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);
-  return `${(bytes / 1000 ** step).toFixed(step ? 1 : 0)} ${["B", "KB", "MB", "GB", "TB"][step]}`;
-}
-
-function duration(seconds) {
-  const total = Math.round(seconds);
-  const minutes = Math.floor(total / 60);
-  if (minutes >= 60) return `${Math.floor(minutes / 60)} h ${minutes % 60} min`;
-  return minutes ? `${minutes} min ${total % 60} s` : `${total} s`;
-}
-
-const moment = (seconds) =>
-  new Date(1000 * seconds).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+/** A button that leads to an address. With none it is inert, but unlike `disabled` keeps focus. */
+const goButton = (label, text, address) =>
+  html("button", { "aria-label": label, "data-go": address, "aria-disabled": !address }, text);

@@ -1,135 +1,104 @@
-// Samples, with their labels drawn over them in the samples' own pixels.
+// A page of the chosen shard's samples, and the viewer that shows one of them large.
 
-const GALLERY_SIZE = 12;
+/** Differs once shards have come or gone. */
+const contentVersion = (dataset) =>
+  [dataset.dataset_id, dataset.shards_done, dataset.shards_evicted, dataset.updated].join();
 
-class Gallery {
-  #ticket = ticketOffice();
-  #dataset = null;
-  #place = { split: "train", epoch: 0, offset: 0 };
-  #lacksSome = true;
-  #pictures = []; // object URLs, which must be given back
+const readImage = (answers, { name, dataset_id: version }, key) =>
+  answers.read(route(name, `/samples/${encodeURIComponent(key)}/image`), { version });
 
-  constructor() {
-    const [split, epoch] = [byId("sample-split"), byId("sample-epoch")];
-    split.addEventListener("change", () => this.goTo({ split: split.value, offset: 0 }));
-    epoch.addEventListener("change", () => {
-      if (epoch.reportValidity()) this.goTo({ epoch: epoch.valueAsNumber });
-    });
-    for (const [id, step] of [["earlier", -GALLERY_SIZE], ["later", GALLERY_SIZE]]) {
-      byId(id).addEventListener("click", () =>
-        this.goTo({ offset: Math.max(this.#place.offset + step, 0) }),
-      );
-    }
-    byId("draw-labels").addEventListener("change", ({ target }) =>
-      document.body.classList.toggle("no-labels", !target.checked),
-    );
-    byId("viewer").addEventListener("click", ({ target }) => target.id === "viewer" && target.close());
-  }
+function drawGallery(answers, dataset, place, shardState) {
+  const { split, epoch, offset, count } = place;
+  show("sample-range", `${whole(offset)}–${whole(offset + count - 1)} of ${whole(dataset[`${split}_samples`])}`);
+  show("sample-pager", neighbouringPages(dataset, place), ([earlier, later]) => [
+    goButton("Earlier samples", "‹", earlier),
+    goButton("Later samples", "›", later),
+  ]);
+  drawSampleFields(dataset, place);
+  if (shardState !== "done") return show("gallery", shardState, (state) => quiet(NO_SAMPLES[state]));
 
-  reset() {
-    this.#ticket();
-    this.#dataset = null;
-    put(byId("gallery"));
-  }
-
-  update(dataset, firstEpoch) {
-    const before = this.#dataset;
-    this.#dataset = dataset;
-    byId("sample-epoch").max = dataset.epochs_total - 1;
-    byId("sample-split").hidden = !dataset.val_samples;
-    if (!before) this.goTo({ split: "train", epoch: firstEpoch, offset: 0 });
-    else if (this.#lacksSome && before.shards_done !== dataset.shards_done) this.#load();
-  }
-
-  goTo(place) {
-    Object.assign(this.#place, place);
-    byId("sample-split").value = this.#place.split;
-    byId("sample-epoch").value = this.#place.epoch;
-    byId("sample-epoch").disabled = this.#place.split === "val";
-    this.#load();
-  }
-
-  async #load() {
-    const isCurrent = this.#ticket();
-    const { name, names } = this.#dataset;
-    const { offset } = this.#place;
-    const path = `${pathOf(name)}/samples`;
-    try {
-      const page = await fetchJson(path, { ...this.#place, limit: GALLERY_SIZE });
-      const blobs = await Promise.all(
-        page.samples.map(async ({ key }) => (await request(`${path}/${key}/image`)).blob()),
-      );
-      if (!isCurrent()) return;
-      const end = page.next_offset ?? page.total;
-      this.#lacksSome = page.samples.length < end - offset;
-      this.#pictures.forEach(URL.revokeObjectURL);
-      this.#pictures = blobs.map((blob) => URL.createObjectURL(blob));
-      byId("earlier").disabled = offset === 0;
-      byId("later").disabled = page.next_offset === null;
-      put(byId("sample-range"), `${whole(offset)}–${whole(end - 1)} of ${whole(page.total)}`);
-      const tiles = page.samples.map((sample, index) => tile(sample, this.#pictures[index], names));
-      put(byId("gallery"), tiles.length ? tiles : quiet("These samples are not in the store."));
-    } catch (error) {
-      if (!isCurrent()) return;
-      this.#lacksSome = true;
-      put(byId("gallery"), html("span", { class: "error" }, error.message));
-    }
-  }
-}
-
-function tile(sample, url, names) {
-  const click = () => openViewer(sample, url, names);
-  return html(
-    "button",
-    { class: "sample", "aria-label": sample.key, click },
-    picture(sample, url, names, 220),
-  );
-}
-
-/** `shownSize` is roughly how large it will be on screen, so that dots and text keep one size. */
-function picture(sample, url, names, shownSize) {
-  const { width, height } = sample;
-  const unit = Math.max(width, height) / shownSize;
-  const objects = sample.boxes.map((box, index) => {
-    const name = names[sample.classes[index]];
-    const points = (sample.keypoints?.[index] ?? []).filter(([, , visibility]) => visibility);
-    const caption = { x: box[0] + 4 * unit, y: box[1] + 14 * unit, "font-size": 12 * unit };
-    return svg(
-      "g",
-      { "--colour": classColour(sample.classes[index]) },
-      svg("title", {}, name),
-      (sample.polygons?.[index] ?? []).map((part) => svg("polygon", { points: part.join(" ") })),
-      rectangle(box),
-      points.map(([cx, cy]) => svg("circle", { cx, cy, r: (1.2 + shownSize / 400) * unit })),
-      shownSize > 400 && svg("text", caption, name),
-    );
+  const { body, error } = answers.read(route(dataset.name, "/samples", { split, epoch, offset, limit: count }), {
+    version: contentVersion(dataset),
+    isFinal: ({ samples }) => samples.length === count,
   });
-  return svg(
-    "svg",
-    { viewBox: `0 0 ${width} ${height}`, class: "picture" },
-    svg("image", { href: url, width, height }),
-    svg("g", { class: "ignore" }, (sample.ignore?.boxes ?? []).map(rectangle)),
-    objects,
-  );
+  const tiles = Array.from({ length: count }, (_, index) => {
+    const key = sampleKey(place, offset + index);
+    const sample = body?.samples.find((each) => each.key === key);
+    const image = sample && readImage(answers, dataset, key);
+    const problem = body?.damaged.find((each) => each.key === key)?.problem ?? image?.error?.message;
+    return { key, sample, url: image?.body, problem, address: addressOf({ ...place, sample: key }) };
+  });
+  const problem = error?.message ?? tiles.find((tile) => tile.problem)?.problem;
+  show("gallery", { tiles, problem, names: dataset.names }, galleryTiles);
 }
 
-const rectangle = ([x, y, right, bottom]) => svg("rect", { x, y, width: right - x, height: bottom - y });
+const NO_SAMPLES = {
+  pending: "This shard is not written yet.",
+  missing: "This shard is missing, and its samples with it.",
+  evicted: "This shard's epoch was evicted. Add --restore to the prep run command to make it again.",
+};
 
-function openViewer(sample, url, names) {
+let fieldsShow; // the split and epoch last put in the fields, which must not undo what is being typed
+
+function drawSampleFields(dataset, { name, split, epoch }) {
+  const [splitField, epochField] = [byId("sample-split"), byId("sample-epoch")];
+  splitField.hidden = !dataset.val_samples;
+  epochField.max = dataset.epochs_total - 1;
+  epochField.parentElement.hidden = split === "val" || dataset.epochs_total === 1;
+  const chosen = JSON.stringify([name, split, epoch]);
+  if (fieldsShow === chosen) return;
+  fieldsShow = chosen;
+  splitField.value = split;
+  epochField.value = epoch;
+}
+
+const galleryTiles = ({ tiles, problem, names }) => [
+  tiles.map(({ key, sample, url, problem, address }) =>
+    html(
+      "a",
+      { class: url ? "thumbnail sample" : "thumbnail", "aria-label": key, href: address },
+      url ? picture(sample, url, names, 220) : problem && errorText("damaged"),
+    ),
+  ),
+  problem && errorText(problem),
+];
+
+function drawViewer(answers, dataset, place) {
+  const key = place.sample;
+  if (!key) return byId("viewer").close();
+  const path = route(dataset.name, `/samples/${encodeURIComponent(key)}`);
+  const { body: sample, error, outage } = answers.read(path, { version: contentVersion(dataset) });
+  const url = sample && readImage(answers, dataset, key).body;
+  const problem = (error ?? outage)?.message;
+  const back = addressOf({ ...place, sample: null });
+  show("viewer", { key, sample, url, problem, back, names: dataset.names }, viewerContent);
+  if (!byId("viewer").open) byId("viewer").showModal();
+}
+
+const viewerContent = ({ key, sample, url, problem, back, names }) =>
+  html(
+    "div",
+    {},
+    html("div", { class: "frame" }, url && picture(sample, url, names, 640)),
+    html(
+      "div",
+      {},
+      html("div", { class: "card-head" }, html("h2", { class: "mono" }, key), goButton("Close", "×", back)),
+      problem && errorText(problem),
+      sample && sampleFacts(sample, names),
+    ),
+  );
+
+function sampleFacts(sample, names) {
   const counts = new Map();
   for (const index of sample.classes) counts.set(index, (counts.get(index) ?? 0) + 1);
   const objects = [...counts].map(([index, count]) =>
     html("li", { class: "swatched", "--colour": classColour(index) }, names[index], quiet(` × ${count}`)),
   );
-  const close = html("button", { "aria-label": "Close", click: () => byId("viewer").close() }, "×");
-  const details = html(
-    "div",
-    {},
-    html("div", { class: "card-head" }, html("h2", { class: "mono" }, sample.key), close),
+  return [
     html("h3", {}, `${counted(sample.boxes.length, "object")} in ${sample.width} × ${sample.height}`),
     html("ul", {}, objects),
     html("h3", {}, "Sources"),
     html("ul", { class: "mono" }, sample.sources.map((source) => html("li", {}, source))),
-  );
-  put(byId("viewer"), html("div", {}, picture(sample, url, names, 640), details)).showModal();
+  ];
 }

@@ -17,9 +17,10 @@ class Grid {
   #rows = 0;
   #cell = { width: 1, height: 1 };
   #zoomed = false;
-  #chosen = null;
+  #chosen = null; // a cell: { column, row }
   #onChoose;
 
+  /** `onChoose` gets the shard that the user asks for. The choice comes back through `update`. */
   constructor(onChoose) {
     this.#onChoose = onChoose;
     new ResizeObserver(() => this.#paint()).observe(this.#view);
@@ -44,7 +45,7 @@ class Grid {
     this.#zoom(false);
   }
 
-  update(dataset, rows, trainers) {
+  update(dataset, rows, trainers, place) {
     this.#epochs = dataset.epochs_total;
     this.#blocks = [];
     this.#columns = this.#rows = 0;
@@ -58,12 +59,16 @@ class Grid {
       this.#columns = column + epochs;
       this.#rows = Math.max(this.#rows, row);
     }
+    // A pack's trainers draw from all of it in every epoch, so they have no place in it.
     this.#marks = trainers
-      .filter((trainer) => trainer.state !== "finished")
+      .filter((trainer) => trainer.state !== "finished" && !dataset.pack)
       .map((trainer) => trainer.stored_epoch + Math.min(trainer.samples / dataset.train_samples, 1));
     byId("evicted-key").hidden = !dataset.epochs_evicted;
     byId("next-missing").hidden = !dataset.shards_missing;
+    const before = this.#chosen;
+    this.#chosen = { column: place.split === "val" ? this.#epochs : place.epoch, row: place.shard };
     this.#paint();
+    if (before?.column !== this.#chosen.column || before.row !== this.#chosen.row) this.#reveal();
   }
 
   #cellAt({ offsetX, offsetY }) {
@@ -74,34 +79,41 @@ class Grid {
   }
 
   #shardAt({ column, row }) {
-    const within = (place, start, count) => start <= place && place < start + count;
+    const covers = (start, count, index) => start <= index && index < start + count;
     const block = this.#blocks.find(
-      (each) => within(column, each.column, each.columns) && within(row, each.row, each.rows),
+      (each) => covers(each.column, each.columns, column) && covers(each.row, each.rows, row),
     );
     const where = column < this.#epochs ? { split: "train", epoch: column } : { split: "val", epoch: 0 };
     return block && { ...where, number: row, state: block.state };
   }
 
-  #choose(cell) {
-    if (!this.#shardAt(cell)) return;
-    this.#chosen = cell;
-    this.#reveal();
-    this.#onChoose();
+  #choose(cell, options) {
+    const found = this.#shardAt(cell);
+    if (found) this.#onChoose({ split: found.split, epoch: found.epoch, shard: found.number }, options);
   }
 
   #step(event) {
-    if (!(event.key in ARROWS)) return;
+    if (!(event.key in ARROWS) || event.altKey || event.metaKey) return; // those are Back and Forward
     event.preventDefault();
     const [across, down] = ARROWS[event.key];
-    const from = this.#chosen ?? { column: -across, row: -down };
-    this.#choose({ column: from.column + across, row: from.row + down });
+    this.#choose({ column: this.#chosen.column + across, row: this.#chosen.row + down }, { replace: true });
   }
 
+  /** Goes down each epoch and then across, and round to the first again. */
   #chooseNextMissing() {
-    const { column, row } = this.#chosen ?? { column: -1, row: 0 };
     const missing = this.#blocks.filter((block) => block.state === "missing");
-    const next = missing.find((each) => (each.column - column || each.row - row) > 0) ?? missing[0];
-    if (next) this.#choose({ column: next.column, row: next.row });
+    const order = (a, b) => a.column - b.column || a.row - b.row;
+    const { column, row } = this.#chosen;
+    // In a block, the next cell is the one below, the top of the next column, or its very first.
+    const candidates = missing.flatMap((block) => [
+      { column, row: row + 1 },
+      { column, row: block.row },
+      { column: column + 1, row: block.row },
+      { column: block.column, row: block.row },
+    ]);
+    const later = candidates.filter((cell) => order(cell, this.#chosen) > 0).sort(order);
+    const next = later.find((cell) => this.#shardAt(cell)?.state === "missing") ?? missing[0];
+    if (next) this.#choose(next);
   }
 
   #zoom(zoomed) {

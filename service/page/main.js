@@ -1,64 +1,102 @@
-// Asks the service every two seconds while the page is in view.
+// Draws the page whenever the address or an answer changes, and keeps asking while it is in view.
 
-const POLL_MILLISECONDS = 2000;
+const TICK_MILLISECONDS = 500;
+const SENDABLE_TOKEN = /^[ -~]+$/;
 
 const datasetView = new DatasetView();
-const pollTicket = ticketOffice();
-let nextPoll;
+const answers = new Answers(drawSoon);
+let needsToken = false;
+let isDrawDue = false;
+let nameOnShow;
 
-/** In an address that someone typed, a % may stand for itself. */
-function nameInAddress() {
-  const query = `name=${location.hash.slice(1).replace(/[&+]/g, encodeURIComponent)}`;
-  return new URLSearchParams(query).get("name");
+/** Answers come in bursts, and one drawing serves them all. */
+function drawSoon() {
+  if (!isDrawDue) requestAnimationFrame(draw);
+  isDrawDue = true;
 }
 
-const shellWord = (text) => (/^[\w/:.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+function draw() {
+  isDrawDue = false;
+  if (answers.find(({ error }) => error?.status === 401)) return askForToken();
+  byId("sign-in").hidden = !needsToken;
+  answers.track(() => (needsToken ? drawNothing() : drawDatasets()));
+}
 
-async function refresh(isCurrent) {
-  const { root, datasets, unreadable } = await fetchJson("");
-  if (!isCurrent()) return;
+function drawDatasets() {
+  const list = answers.read("v1/datasets");
+  const { root, datasets = [], unreadable = [] } = list.body ?? {};
   const first = datasets.find(({ state }) => state === "running") ?? datasets[0] ?? unreadable[0];
-  if (!location.hash && first) history.replaceState(null, "", `#${encodeURIComponent(first.name)}`);
-  const current = nameInAddress();
-  const progress = datasets.map((each) => ({ name: each.name, state: each.state, share: shareMade(each) }));
-  show("datasets", { datasets: progress, unreadable, current }, datasetLinks);
-  show("root", root, String);
-  show("first-command", root, () => `prep run --src demo --epochs 3 --out ${shellWord(`${root}/demo`)}`);
-  document.title = current ? `${current} · mosaic-prep` : "mosaic-prep";
-  byId("sign-in").hidden = true;
-  byId("no-datasets").hidden = Boolean(first);
-  if (first) await datasetView.refresh(current, isCurrent);
-  else byId("dataset").hidden = true;
+  if (!readAddress().name && first) history.replaceState(null, "", addressOf({ name: first.name }));
+  const address = readAddress();
+  const { name } = address;
+  const links = datasets.map((each) => ({ name: each.name, state: stateOf(each), share: shareMade(each) }));
+  show("datasets", { datasets: links, unreadable, current: name }, datasetLinks);
+  show("root", root);
+  show("first-command", root && `prep run --src demo --epochs 3 --out ${shellWord(`${root}/demo`)}`);
+  document.title = name ? `${name} · mosaic-prep` : "mosaic-prep";
+
+  const isEmpty = Boolean(list.body) && !first;
+  byId("no-datasets").hidden = !isEmpty;
+  const about = name && !isEmpty ? datasetView.draw(answers, address) : datasetView.hide();
+  drawTrouble(list.error ?? about?.error, (about ?? list).receivedAt);
+  if (name !== nameOnShow) scrollTo(0, 0); // a dataset's banners are at its top
+  nameOnShow = name;
+}
+
+function drawNothing() {
+  datasetView.hide();
+  show("datasets", null);
+  show("root", null);
+  byId("no-datasets").hidden = byId("trouble").hidden = true;
+}
+
+/** While the store or the service is away, the last answers stay in view, dimmed and dated. */
+function drawTrouble(refusal, receivedAt) {
+  const outage = answers.find((answer) => answer.outage)?.outage.message ?? causeOfDelay();
+  const asOf = receivedAt ? ` This is how things stood at ${new Date(receivedAt).toLocaleTimeString()}.` : "";
+  const message = outage ? `${outage}${asOf} Trying again…` : refusal?.message;
+  show("trouble", message);
+  byId("trouble").hidden = !message;
+  document.body.classList.toggle("outdated", Boolean(outage));
+}
+
+/** `healthz` never asks the store, so it tells a hung store from a hung service. */
+function causeOfDelay() {
+  if (!answers.find((answer) => answer.isOverdue)) return null;
+  const health = answers.read("healthz");
+  return health.body && !health.isOverdue ? "The service is waiting for its store." : "The service does not answer.";
 }
 
 function askForToken() {
-  byId("refused").hidden = !sessionStorage.getItem("token");
+  needsToken = true;
+  tellOfToken(sessionStorage.getItem("token") && "That token was refused.");
   sessionStorage.removeItem("token");
-  byId("dataset").hidden = byId("no-datasets").hidden = byId("trouble").hidden = true;
+  answers.track(drawNothing);
   byId("sign-in").hidden = false;
   byId("token").focus();
 }
 
-async function poll() {
-  clearTimeout(nextPoll);
-  const isCurrent = pollTicket();
-  const error = await refresh(isCurrent).catch((caught) => caught);
-  if (!isCurrent()) return;
-  if (error?.status === 401) return askForToken();
-  show("trouble", error?.message ?? "", String);
-  byId("trouble").hidden = !error;
-  // While the store or the service is away, the last answer stays in view, dimmed.
-  byId("dataset").classList.toggle("outdated", Boolean(error));
-  if (error?.status === 404 || error?.status === 409) byId("dataset").hidden = true;
-  if (!document.hidden) nextPoll = setTimeout(poll, POLL_MILLISECONDS);
+function tellOfToken(message) {
+  show("refused", message);
+  byId("refused").hidden = !message;
 }
 
 byId("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  sessionStorage.setItem("token", byId("token").value.trim());
+  const token = byId("token").value.trim();
   byId("token").value = "";
-  poll();
+  if (!token) return tellOfToken("Enter the token first.");
+  if (!SENDABLE_TOKEN.test(token)) return tellOfToken("That is not the token, which is plain ASCII.");
+  sessionStorage.setItem("token", token);
+  needsToken = false;
+  draw();
 });
-addEventListener("hashchange", poll);
-document.addEventListener("visibilitychange", () => document.hidden || poll());
-poll();
+document.addEventListener("click", (event) => {
+  const address = event.target.closest("[data-go]")?.dataset.go;
+  if (!address) return;
+  event.preventDefault();
+  go(address);
+});
+addEventListener("hashchange", draw);
+setInterval(() => document.hidden || drawSoon(), TICK_MILLISECONDS);
+draw();

@@ -1,15 +1,15 @@
 // The parts of the page that only turn an answer into elements.
 
-const MOST_CLASSES = 2000;
 const RESUME = "Run the same prep run command again to go on.";
 
 const shareMade = (dataset) => (dataset.samples_done + dataset.samples_evicted) / dataset.samples_total;
+const stateOf = (dataset) => (dataset.waiting_for ? "waiting" : dataset.state);
 
 function datasetLinks({ datasets, unreadable, current }) {
   const link = (name, state, ...below) =>
     html(
       "a",
-      { href: `#${encodeURIComponent(name)}`, class: state, "aria-current": name === current ? "page" : null },
+      { "data-key": name, href: addressOf({ name }), class: state, "aria-current": name === current ? "page" : null },
       html("span", { class: "name" }, name),
       below,
     );
@@ -21,21 +21,27 @@ function datasetLinks({ datasets, unreadable, current }) {
   ];
 }
 
-const heading = ({ name, state, url }) => [
-  html("h1", {}, name),
-  pill(state),
-  html("span", { class: "mono quiet" }, url),
+const heading = (dataset) => [
+  html("h1", {}, dataset.name),
+  pill(stateOf(dataset)),
+  html("span", { class: "mono quiet" }, dataset.url),
 ];
 
-function notice({ state, cause, shards_missing: missing, holders }) {
+function notice({ dataset, trainers }) {
+  const { state, cause, waiting_for: awaited, shards_missing: missing, epochs_unneeded: unneeded } = dataset;
   const lost = `${counted(missing, "shard")} went missing after being written.`;
+  const holders = trainers.filter(({ silent, holds_from_epoch: epoch }) => silent && epoch !== null);
   const banner = (tone, title, text) =>
     html("p", { class: `banner ${tone}` }, html("strong", {}, title), " ", text);
   return [
     state === "failed" && banner(state, "The run failed.", cause),
     state === "stalled" && banner(state, "Work is left, and no run is at it.", RESUME),
+    awaited &&
+      banner("waiting", `The run is waiting for ${awaited}.`, `It stays ${counted(dataset.ahead, "epoch")} ahead of training.`),
+    unneeded > 0 &&
+      banner("complete", "Every trainer has finished.", `${counted(unneeded, "epoch was", "epochs were")} not needed.`),
     missing > 0 && banner("missing", lost, "The next run makes up the loss."),
-    holders.map(([name, epoch]) =>
+    holders.map(({ name, holds_from_epoch: epoch }) =>
       banner("silent", `${name} is silent.`, `It holds epochs from ${epoch} until it resumes, or prep release lets it go.`),
     ),
   ];
@@ -55,7 +61,7 @@ function figures({ dataset, rates }) {
   const { samples_per_second: rate, seconds_left: left, bytes, updated, epochs_evicted: evicted } = dataset;
   const share = shareMade(dataset);
   const lastShard = quiet(updated ? `Last shard ${moment(updated)}` : "No shard yet");
-  const grows = share > 0 && share < 1 && !dataset.evicting && !evicted;
+  const grows = dataset.state !== "complete" && share > 0 && !dataset.evicting && !evicted;
   const projected = grows ? `of about ${size(bytes / share)}` : "";
   const epochs = quiet(`${outOf("epochs")} ready`, evicted > 0 && `, ${whole(evicted)} evicted`);
   const pace = dataset.ahead === null ? "samples/s" : `samples/s, ${counted(dataset.ahead, "epoch")} ahead`;
@@ -82,90 +88,43 @@ function sparkline(rates) {
   );
 }
 
-function shardDetails(shard) {
-  if (!shard) return quiet("Choose a shard to see its file and its samples.");
-  return [
-    html("strong", {}, shardTitle(shard)),
-    pill(shard.state),
-    quiet(counted(shard.samples, "sample"), shard.bytes !== null && ` · ${size(shard.bytes)}`),
-    html("span", { class: "mono" }, shard.url),
-    shard.sha256 && html("span", { class: "mono quiet" }, `sha256 ${shard.sha256}`),
-    shard.problem && html("span", { class: "error" }, shard.problem),
-  ];
-}
+const shardDetails = (shard) => [
+  html("p", {}, html("strong", {}, shardTitle(shard)), pill(shard.state), shard.url && shardSize(shard)),
+  html("p", { class: "mono" }, shard.url),
+  html("p", { class: "mono quiet" }, shard.sha256 && `sha256 ${shard.sha256}`),
+  shard.problem && errorText(shard.problem),
+];
 
-function trainerTable({ trainers, perEpoch }) {
-  const row = (tag, ...cells) => html("tr", {}, cells.map((cell) => html(tag, {}, cell)));
+const shardSize = ({ samples, bytes }) => quiet(counted(samples, "sample"), bytes !== null && ` · ${size(bytes)}`);
+
+function trainerTable({ trainers, perEpoch, problem }) {
+  if (problem) return errorText(problem);
+  const titles = ["Name", "State", "Position", "Ranks", "Samples/s", "Waiting for data"];
   const rows = trainers.map((trainer) => {
-    const epochsDone = trainer.epoch + Math.min(trainer.samples / perEpoch, 1);
+    const { epoch, epochs, state, at_work: atWork } = trainer;
+    const epochsDone = epoch + Math.min(trainer.samples / perEpoch, 1);
     const position =
-      trainer.state === "finished"
-        ? [bar(1), counted(trainer.epochs, "epoch")]
-        : [bar(epochsDone / trainer.epochs), `epoch ${trainer.epoch} of ${whole(trainer.epochs)}`];
-    return row(
-      "td",
+      state === "finished"
+        ? [bar(1), counted(epochs, "epoch")]
+        : [bar(epochsDone / epochs), `Epoch ${epoch + 1}/${epochs}`]; // as prep train prints it
+    const isOverdue = !atWork && (state === "training" || state === "waiting");
+    const cells = [
       trainer.name,
-      pill(trainer.silent ? "silent" : trainer.state),
+      pill(trainer.silent ? "silent" : isOverdue ? "overdue" : state),
       html("span", { class: "position" }, position),
       whole(trainer.world_size),
-      whole(trainer.samples_per_second),
-      `${(100 * trainer.waiting_share).toFixed(1)}%`,
-    );
+      atWork ? whole(trainer.samples_per_second) : "–",
+      atWork ? `${(100 * trainer.waiting_share).toFixed(1)}%` : "–",
+    ];
+    return html("tr", {}, cells.map((cell, column) => html("td", { "data-title": titles[column] }, cell)));
   });
-  const titles = ["Name", "State", "Position", "Ranks", "Samples/s", "Waiting for data"];
-  return html("table", {}, html("thead", {}, row("th", ...titles)), html("tbody", {}, rows));
+  const head = html("tr", {}, titles.map((title) => html("th", {}, title)));
+  return html("table", {}, html("thead", {}, head), html("tbody", {}, rows));
 }
 
-function classHistogram({ names, counts }) {
-  const order = [...names.keys()].sort((a, b) => counts[b] - counts[a]);
-  const rows = order.slice(0, MOST_CLASSES).map((index) => [
-    html("span", { class: "name", title: `${index}: ${names[index]}` }, names[index]),
-    bar(counts[index] / Math.max(counts[order[0]], 1), { "--tone": classColour(index) }),
-    quiet(whole(counts[index])),
-  ]);
-  const more = names.length - MOST_CLASSES;
-  return [html("div", { class: "histogram" }, rows), more > 0 && quiet(`and ${whole(more)} rarer ones`)];
-}
+const settingText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
 
-const splitCounts = (splits) =>
-  Object.entries(splits)
-    .map(([split, { images }]) => `${split}: ${counted(images, "image")}`)
-    .join(" · ");
-
-/** One folded group for each cause, which fetches its problems when it is first opened. */
-function problemGroups(name, causes) {
-  const groups = Object.entries(causes).map(([cause, count]) => {
-    const list = html("ul", {});
-    const toggle = async () => {
-      if (list.hasChildNodes()) return;
-      try {
-        const { problems } = await fetchJson(`${pathOf(name)}/report`, { cause });
-        const more = count - problems.length;
-        const rest = more > 0 && html("li", {}, quiet(`and ${whole(more)} more: see prep check`));
-        put(list, problems.map(problemLine), rest);
-      } catch (error) {
-        put(list, html("li", { class: "error" }, error.message));
-      }
-    };
-    return html("details", { toggle }, html("summary", {}, cause, quiet(whole(count))), list);
-  });
-  return groups.length ? groups : quiet("Nothing had to be repaired or skipped.");
-}
-
-const problemLine = ({ file, line, message, action }) =>
-  html(
-    "li",
-    {},
-    file && html("span", { class: "mono" }, line === null ? file : `${file}:${line}`),
-    quiet(message, action && ` (${action})`),
-  );
-
-const settingList = (settings) =>
+const settingList = ({ settings }) =>
   Object.entries(settings).map(([key, value]) =>
-    html(
-      "div",
-      {},
-      html("dt", {}, key),
-      html("dd", { class: "mono" }, typeof value === "string" ? value : JSON.stringify(value)),
-    ),
+    html("div", {}, html("dt", {}, key), html("dd", { class: "mono" }, settingText(value))),
   );

@@ -4,10 +4,19 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 
 import prep
 from service import cache
 from tests.service.support import IMAGE_TAG, ODD_NAME, SCRIPT, SMALL, serving
+from tests.support import require
+
+OFFLINE = [
+    *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"),
+    "--disable-component-update",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+PATIENCE_MILLISECONDS = 60_000
 
 
 @pytest.fixture(scope="session")
@@ -53,3 +62,29 @@ def anywhere(request, tmp_path):
         return f"{request.getfixturevalue('bucket')}/datasets"
     (tmp_path / "datasets").mkdir()
     return str(tmp_path / "datasets")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Lasts a module: while Playwright is open, no other test could run an event loop."""
+    program = shutil.which("chromium")
+    require(program, "needs `chromium` on the PATH")
+    expect.set_options(timeout=PATIENCE_MILLISECONDS)
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that must raise no error, run no injected script, and ask no other host."""
+    faults, urls = [], []
+    with browser.new_context(viewport={"width": 1360, "height": 1000}) as context:
+        page = context.new_page()
+        page.set_default_timeout(PATIENCE_MILLISECONDS)
+        page.on("pageerror", lambda error: faults.append(error))
+        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
+        page.on("request", lambda request: urls.append(request.url))
+        yield page
+        assert page.evaluate("window.injected") is None
+    assert faults == []
+    assert all(url.startswith(("http://127.0.0.1:", "blob:", "data:")) for url in urls)

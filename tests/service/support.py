@@ -2,7 +2,10 @@
 
 import contextlib
 import json
+import re
 import socket
+import subprocess
+import tarfile
 import threading
 
 import httpx
@@ -13,7 +16,7 @@ from prep.status.trainers import TrainerReport, write_trainer_report
 from prep.store import open_store
 from service.app import create_app
 from service.stores import open_root
-from tests.support import wait_for
+from tests.support import PREP, wait_for
 
 # `demo` has 128 train and 32 val images, so an epoch is 4 shards and val is 1.
 SMALL = {"workers": 0, "imgsz": 128, "shard_size": 32}
@@ -32,9 +35,9 @@ TRAINER = {
 
 
 @contextlib.contextmanager
-def serving(root, **options):
+def serving(root, port=0, **options):
     """A client of the service, which runs on a thread so that tests can shorten its timers."""
-    with socket.create_server(("127.0.0.1", 0)) as listening:
+    with socket.create_server(("127.0.0.1", port)) as listening:
         listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         address = f"http://127.0.0.1:{listening.getsockname()[1]}"
         app = create_app(open_root(str(root)), **options)
@@ -49,6 +52,17 @@ def serving(root, **options):
         finally:
             server.should_exit = True
             thread.join()
+
+
+@contextlib.contextmanager
+def serving_process(root):
+    """`prep serve` and its address, for the tests that send it signals."""
+    command = [PREP, "serve", root, "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            yield process, re.search(r"http://[\d.:]+", process.stderr.readline())[0]
+        finally:
+            process.kill()
 
 
 def get(client, path, status=200, **query):
@@ -70,6 +84,23 @@ def scrape(client):
 
 def report_trainer(url, name, **changes):
     write_trainer_report(open_store(url), TrainerReport(name=name, **TRAINER | changes))
+
+
+def damage_sample(folder, tar, key):
+    """Flips one bit of a sample's picture."""
+    with tarfile.open(folder / tar) as archive:
+        [offset] = (m.offset_data for m in archive if m.name == f"{key}.jpg")
+    data = bytearray((folder / tar).read_bytes())
+    data[offset + 200] ^= 1
+    (folder / tar).write_bytes(data)
+
+
+def report_problems(folder, cause, listed, count):
+    """Makes the source's report list that many problems of one cause, out of `count`."""
+    [path] = folder.glob("catalog/*/report.json")
+    problems = [{"cause": cause, "message": "why", "file": f"{n}.txt"} for n in range(listed)]
+    changes = {"problems": problems, "problem_counts": {cause: count}}
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
 def edit_manifest(folder, **changes):

@@ -12,7 +12,7 @@ import httpx
 import psutil
 import pytest
 
-from tests.service.support import get, serving
+from tests.service.support import edit_manifest, get, serving, serving_process
 from tests.support import PREP, prep_command
 
 TOKEN = "a-token-for-tests"
@@ -136,3 +136,18 @@ def test_the_service_imports_neither_torch_nor_ray():
         assert not {"torch", "ray", "numba", "cv2"} & set(sys.modules)
     """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_calls_that_wait_for_an_epoch_get_a_503_when_the_service_stops(root):
+    edit_manifest(root / "demo", epochs=4)
+    with serving_process(root) as (server, address):
+        calls = [http.client.HTTPConnection(address.removeprefix("http://")) for _ in range(3)]
+        for call in calls:
+            call.request("GET", "/v1/datasets/demo/epochs/3/ready?timeout=3600")
+        httpx.get(f"{address}/v1/datasets/demo", trust_env=False, timeout=120)  # they are in by now
+        server.terminate()
+        for call in calls:
+            answer = call.getresponse()
+            assert (answer.status, b"stopping" in answer.read()) == (503, True)
+            call.close()
+        assert server.stderr.read() == ""

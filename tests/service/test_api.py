@@ -19,13 +19,14 @@ from tests.service.support import (
     ODD_NAME,
     SCRIPT,
     TRAINER,
+    damage_sample,
     edit_manifest,
     get,
     report_trainer,
     scrape,
     serving,
 )
-from tests.support import free_port
+from tests.support import free_port, prep_command
 
 ODD = f"/{quote(ODD_NAME, safe='')}"
 
@@ -306,3 +307,25 @@ def test_a_store_that_comes_back_is_served_again(root, client, tmp_path):
     get(client, "/demo", 503)
     (tmp_path / "away").rename(root)
     assert get(client, "/demo")["state"] == "complete"
+
+
+def test_a_page_of_samples_names_the_damaged_and_gives_the_rest(root, client):
+    damage_sample(root / "demo", "val/shard-00000.tar", "val-00000001")
+    page = get(client, "/demo/samples", split="val", limit=3)
+    assert [sample["key"] for sample in page["samples"]] == ["val-00000000", "val-00000002"]
+    [damaged] = page["damaged"]
+    assert (damaged["key"], "--repair" in damaged["problem"]) == ("val-00000001", True)
+
+
+def test_box_sizes_are_those_of_the_command(root, client):
+    printed = json.loads(prep_command("check", "demo", "--imgsz", 128, "--json").stdout)
+    sizes, ranges = get(client, "/demo/box-sizes"), ("imgsz", "small", "medium", "large")
+    assert [sizes[name] for name in ranges] == [printed["box_sizes"][name] for name in ranges]
+    assert sum(map(sum, sizes["counts"])) == printed["splits"]["train"]["boxes"]
+
+
+@pytest.mark.parametrize("kept", [0, 300, None])
+def test_a_damaged_catalog_is_named(root, client, kept):
+    [path] = root.glob("demo/catalog/*/train.npz")
+    path.unlink() if kept is None else os.truncate(path, kept)
+    assert f"{path} is damaged" in get(client, "/demo/box-sizes", 409)["detail"]

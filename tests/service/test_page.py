@@ -1,15 +1,16 @@
-"""The page, in headless Chromium."""
+"""What the page shows, in headless Chromium."""
 
 import json
 import shlex
-import shutil
 import tarfile
 import time
 from urllib.parse import quote
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from PIL import Image
+from playwright.sync_api import expect
 
+import prep
 from benchmarks.service_data import stand_in_manifest
 from prep.shards.layout import MANIFEST, ShardId
 from prep.status.heartbeat import Failure, Heartbeat, write_failure, write_heartbeat
@@ -24,14 +25,8 @@ from tests.service.support import (
     report_trainer,
     serving,
 )
-from tests.support import require
+from tests.shapes import write_source
 
-OFFLINE = [
-    *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"),
-    "--disable-component-update",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-PATIENCE_MILLISECONDS = 60_000
 # How many of the grid's pixels have the colour of a state.
 PIXELS = """(state) => {
   const canvas = document.querySelector("#grid canvas");
@@ -42,31 +37,6 @@ PIXELS = """(state) => {
   for (let at = 0; at < data.length; at += 4) count += wanted.every((v, i) => data[at + i] === v);
   return count;
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium")
-    require(program, "needs `chromium` on the PATH")
-    expect.set_options(timeout=PATIENCE_MILLISECONDS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=OFFLINE)
-
-
-@pytest.fixture
-def page(browser):
-    """A tab that must raise no error, run no injected script, and ask no other host."""
-    faults, urls = [], []
-    with browser.new_context(viewport={"width": 1360, "height": 1000}) as context:
-        page = context.new_page()
-        page.set_default_timeout(PATIENCE_MILLISECONDS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda said: "Security Policy" in said.text and faults.append(said.text))
-        page.on("request", lambda request: urls.append(request.url))
-        yield page
-        assert page.evaluate("window.injected") is None
-    assert faults == []
-    assert all(url.startswith(("http://127.0.0.1:", "blob:", "data:")) for url in urls)
 
 
 def test_the_gallery_draws_the_labels_that_the_tar_holds(root, client, page):
@@ -107,7 +77,7 @@ def test_names_that_are_markup_stay_text(root, client, page):
     expect(page.locator("#classes .name")).to_have_text([SCRIPT, "<script>"])
     expect(page.locator("#notice")).to_contain_text(f"The run failed. {SCRIPT}")
     expect(page.locator("#trainers td").first).to_have_text(IMAGE_TAG)
-    page.locator("summary", has_text="duplicate-label").click()
+    page.locator("summary", has_text="duplicate label").click()
     expect(page.locator("#problems")).to_contain_text(f"labels/train/{IMAGE_TAG}.txt")
     page.locator(".sample").first.click()
     expect(page.locator("#viewer")).to_contain_text(f"images/train/{IMAGE_TAG}.jpg")
@@ -188,3 +158,46 @@ def test_one_missing_shard_among_100_000_can_be_seen_and_reached(tmp_path, page)
         assert page.evaluate(PIXELS, "missing") >= 100
         page.locator("#grid").press("ArrowRight")
         expect(page.locator("#shard")).to_contain_text("Epoch 322, shard 123pending")
+
+
+def test_box_sizes_are_drawn_with_wide_boxes_right_of_tall_ones(tmp_path, page):
+    source = write_source(tmp_path / "source", count=4, val=0)
+    for number in range(4):
+        Image.new("RGB", (96, 96)).save(source.parent / f"images/train/{number}.jpg")
+        sides = ".75 .05" if number else ".05 .75"
+        (source.parent / f"labels/train/{number}.txt").write_text(f"0 .5 .5 {sides}\n")
+    prep.run(source, tmp_path / "out", epochs=1, imgsz=64, workers=0)
+    with serving(tmp_path / "out") as client:
+        page.goto(f"{client.base_url}/")
+        cells = page.locator("#box-sizes .cell")
+        expect(cells).to_have_text(
+            [
+                "1 box, 2.83–4 px wide and 45.3–64 px high",
+                "3 boxes, 45.3–64 px wide and 2.83–4 px high",
+            ]
+        )
+        tall, wide = (cell.bounding_box() for cell in cells.all())
+    assert wide["x"] - tall["x"] == pytest.approx(wide["y"] - tall["y"], abs=1)
+    assert wide["x"] > tall["x"]
+
+
+@pytest.mark.parametrize("width", [320, 390])
+def test_nothing_is_off_a_phones_screen(root, client, page, width):
+    def past_the_edge(selector):
+        find = """(all) => all.filter((each) => each.getBoundingClientRect().right > innerWidth)
+          .map((each) => each.outerHTML.slice(0, 80))"""
+        return page.locator(selector).evaluate_all(find)
+
+    edit_manifest(root / "demo", epochs=300, ahead=1, evicting=True)
+    write_eviction(open_store(root / "demo"), 0)
+    (root / "demo/val/shard-00000.tar").unlink()
+    report_trainer(root / "demo", "yolo11n-with-a-long-name-on-node-17/runs/train-12")
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto(f"{client.base_url}/#demo")
+    expect(page.locator(".sample")).to_have_count(12)
+    expect(page.locator("#trainers")).to_contain_text("25.0%")
+    assert past_the_edge("main *") == []
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    page.locator(".sample").first.click()
+    expect(page.locator("#viewer image")).to_be_visible()
+    assert past_the_edge("#viewer *") == []

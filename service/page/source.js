@@ -1,0 +1,117 @@
+// What the dataset's source held: its classes, its box sizes, and the problems that the scan found.
+
+const MOST_CLASSES = 2000;
+const PROBLEMS_PER_PAGE = 20;
+
+function drawSource(answers, dataset, place) {
+  const { name, dataset_id: version } = dataset;
+  show("classes", { names: dataset.names, counts: dataset.class_counts }, classHistogram);
+
+  const sizes = answers.read(route(name, "/box-sizes"), { version });
+  show("box-sizes-note", sizes.body && `in the train source, at ${sizes.body.imgsz} px`);
+  show("box-sizes", sizes, ({ body, error }) => (body ? boxSizeChart(body) : error && errorText(error.message)));
+
+  const { body: report, error } = answers.read(route(name, "/report", { limit: 1 }), { version });
+  show("splits", report?.splits ?? {}, splitCounts);
+  if (!report) return show("problems", error?.message, errorText);
+  const kind = report.kinds.find(({ cause }) => cause === place.problem);
+  const page = kind && Math.min(place.problemPage, lastProblemPage(kind));
+  const query = kind && { cause: kind.cause, offset: (page - 1) * PROBLEMS_PER_PAGE, limit: PROBLEMS_PER_PAGE };
+  const open = kind && answers.read(route(name, "/report", query), { version });
+  show("problems", { kinds: report.kinds, place: { ...place, problemPage: page }, open }, problemGroups);
+}
+
+function classHistogram({ names, counts }) {
+  const order = [...names.keys()].sort((a, b) => counts[b] - counts[a]);
+  const rows = order.slice(0, MOST_CLASSES).map((index) => [
+    html("span", { class: "name", title: `${index}: ${names[index]}` }, names[index]),
+    bar(counts[index] / Math.max(counts[order[0]], 1), { "--tone": classColour(index) }),
+    quiet(whole(counts[index])),
+  ]);
+  const more = names.length - MOST_CLASSES;
+  return [html("div", { class: "histogram" }, rows), more > 0 && quiet(`and ${whole(more)} rarer ones`)];
+}
+
+/** A heat map of widths against heights, both on a log scale, beside COCO's three ranges. */
+function boxSizeChart({ edges, counts, small, medium, large }) {
+  const [side, left, top] = [220, 40, 8];
+  const cell = side / counts.length;
+  const most = Math.max(...counts.flat());
+  const span = (bin) => `${+edges[bin].toPrecision(3)}–${+edges[bin + 1].toPrecision(3)}`;
+  const cells = counts.map((column, across) =>
+    column.map((count, up) => {
+      const place = { x: across * cell, y: side - (up + 1) * cell, width: cell, height: cell };
+      const title = `${counted(count, "box", "boxes")}, ${span(across)} px wide and ${span(up)} px high`;
+      const opacity = 0.12 + 0.88 * Math.sqrt(count / most);
+      return count > 0 && svg("rect", { class: "cell", ...place, opacity }, svg("title", {}, title));
+    }),
+  );
+  const ticks = edges.map((edge, bin) => [edge, bin * cell]).filter(([edge]) => Math.log2(edge) % 2 === 1);
+  const chart = svg(
+    "svg",
+    { viewBox: `${-left} ${-top} ${side + left + 14} ${side + top + 32}`, role: "img", "aria-label": "Box widths against heights" },
+    svg("path", { d: `M0 0H${side}V${side}H0zM0 ${side}L${side} 0` }),
+    ticks.map(([edge, at]) => [
+      svg("path", { d: `M${at} 0V${side}M0 ${side - at}H${side}` }),
+      svg("text", { x: at, y: side + 14, "text-anchor": "middle" }, edge),
+      svg("text", { x: -5, y: side - at + 4, "text-anchor": "end" }, edge),
+    ]),
+    cells,
+    svg("text", { x: side / 2, y: side + 29, "text-anchor": "middle" }, "width"),
+    svg("text", { transform: `translate(${10 - left} ${side / 2}) rotate(-90)`, "text-anchor": "middle" }, "height"),
+  );
+  const ranges = [[small, "small", "under 32 px"], [medium, "medium", "32 to 96 px"], [large, "large", "96 px and over"]];
+  const rows = ranges.map(([count, name, range]) =>
+    html("li", {}, html("strong", {}, whole(count)), ` ${name}`, quiet(range)),
+  );
+  return [chart, html("ul", {}, rows)];
+}
+
+const splitCounts = (splits) =>
+  Object.entries(splits)
+    .map(([split, { images }]) => `${split}: ${counted(images, "image")}`)
+    .join(" · ");
+
+const lastProblemPage = ({ listed }) => Math.max(Math.ceil(listed / PROBLEMS_PER_PAGE), 1);
+
+/** One folded group for each kind of problem. The address says which is open. */
+function problemGroups({ kinds, place, open }) {
+  const groups = kinds.map((kind) => {
+    const isOpen = kind.cause === place.problem;
+    const toggled = addressOf({ ...place, problem: isOpen ? null : kind.cause, problemPage: 1 });
+    const title = `${whole(kind.count)} × ${kind.title}`;
+    return html(
+      "details",
+      { "data-key": kind.cause, open: isOpen ? "" : null },
+      html("summary", { "data-go": toggled }, title, kind.action && quiet(` (${kind.action})`)),
+      isOpen && [
+        problemPager(kind, place),
+        html("ul", {}, open.body?.problems.map(problemLine)),
+        open.error && errorText(open.error.message),
+      ],
+    );
+  });
+  return groups.length ? groups : quiet("Nothing had to be repaired or left out.");
+}
+
+function problemPager(kind, place) {
+  const { count, listed } = kind;
+  const page = place.problemPage;
+  const to = (problemPage) =>
+    problemPage >= 1 && problemPage <= lastProblemPage(kind) ? addressOf({ ...place, problemPage }) : null;
+  const range = `${whole((page - 1) * PROBLEMS_PER_PAGE + 1)}–${whole(Math.min(page * PROBLEMS_PER_PAGE, listed))}`;
+  const total = listed < count ? `the ${whole(listed)} that the scan recorded` : whole(count);
+  return (
+    count > PROBLEMS_PER_PAGE &&
+    html(
+      "div",
+      { class: "controls" },
+      goButton("Earlier problems", "‹", to(page - 1)),
+      goButton("Later problems", "›", to(page + 1)),
+      quiet(`${range} of ${total}`),
+    )
+  );
+}
+
+const problemLine = ({ file, line, message }) =>
+  html("li", {}, file && html("span", { class: "mono" }, line === null ? file : `${file}:${line}`), quiet(message));
