@@ -11,7 +11,9 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from prep.images import PixelRange, Pixels, decode
 from prep.labels import Labels
+from prep.locations import ImageLocation, Member
 
 _ROW = np.dtype(
     [
@@ -23,6 +25,7 @@ _ROW = np.dtype(
         ("objects", "<i4"),
     ]
 )
+_LISTS = ("paths", "keys", "members", "image_ids", "pixel_ranges")  # `ImageTable`'s other columns
 
 
 def content_digest(data: bytes) -> str:
@@ -31,24 +34,36 @@ def content_digest(data: bytes) -> str:
 
 @dataclass(frozen=True, slots=True)
 class SourceImage:
+    """One image of a source: its name, where its bytes are, and its labels."""
+
     path: str  # its name in samples: relative, `/`-separated, NFC, and unique in its split
-    root: int  # which of the catalog's roots holds the file
-    key: str  # the file under that root, spelt as the store spells it
+    location: ImageLocation
     width: int  # after `orientation` is applied, as are the labels
     height: int
     orientation: int  # the EXIF orientation to apply; 1 where it is absent or ignored
     digest: str  # `content_digest` of the file
     labels: Labels
     image_id: int | str | None = None
+    pixel_range: PixelRange | None = None  # maps a file of more than 8 bits to 8
+
+    def decode(
+        self, data: bytes, *, size: tuple[int, int] | None = None, area: bool = False
+    ) -> Pixels:
+        """This image's bytes as upright 8-bit RGB, resized as `prep.images.decode` does."""
+        return decode(
+            data, orientation=self.orientation, size=size, area=area, pixel_range=self.pixel_range
+        )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class ImageTable:
     """Source images by column, so that a million of them stay small and pickle fast."""
 
     paths: list[str]
     keys: list[str]
+    members: list[Member]
     image_ids: list[int | str | None]
+    pixel_ranges: list[PixelRange | None]
     rows: NDArray[Any]  # one `_ROW` for each image
     labels: Labels  # every image's objects, in order
 
@@ -62,7 +77,7 @@ class ImageTable:
         images = list(images)
         rows = [
             (
-                image.root,
+                image.location.root,
                 image.width,
                 image.height,
                 image.orientation,
@@ -72,22 +87,23 @@ class ImageTable:
             for image in images
         ]
         return ImageTable(
-            [image.path for image in images],
-            [image.path if image.key == image.path else image.key for image in images],
-            [image.image_id for image in images],
-            np.array(rows, _ROW),
+            paths=[image.path for image in images],
+            # One string for both, where they are equal.
+            keys=[i.path if i.location.key == i.path else i.location.key for i in images],
+            members=[image.location.member for image in images],
+            image_ids=[image.image_id for image in images],
+            pixel_ranges=[image.pixel_range for image in images],
+            rows=np.array(rows, _ROW),
             # As stored, so that a stored catalog renders the same bytes as a fresh scan.
-            Labels.from_arrays(Labels.join([image.labels for image in images]).to_arrays()),
+            labels=Labels.from_arrays(Labels.join([image.labels for image in images]).to_arrays()),
         )
 
     @staticmethod
     def join(tables: Sequence["ImageTable"]) -> "ImageTable":
         return ImageTable(
-            [path for table in tables for path in table.paths],
-            [key for table in tables for key in table.keys],
-            [image_id for table in tables for image_id in table.image_ids],
-            np.concatenate([np.zeros(0, _ROW), *(table.rows for table in tables)]),
-            Labels.join([table.labels for table in tables]),
+            rows=np.concatenate([np.zeros(0, _ROW), *(table.rows for table in tables)]),
+            labels=Labels.join([table.labels for table in tables]),
+            **{name: [v for table in tables for v in getattr(table, name)] for name in _LISTS},
         )
 
     def __len__(self) -> int:
@@ -98,14 +114,14 @@ class ImageTable:
         end = int(self.ends[index])
         return SourceImage(
             self.paths[index],
-            root,
-            self.keys[index],
+            ImageLocation(root, self.keys[index], self.members[index]),
             width,
             height,
             orientation,
             digest.decode(),
             self.labels.take(slice(end - objects, end)),
             self.image_ids[index],
+            self.pixel_ranges[index],
         )
 
     def __iter__(self) -> Iterator[SourceImage]:
@@ -118,11 +134,9 @@ class ImageTable:
         objects = np.repeat(self.ends[picked] - np.cumsum(counts), counts) + np.arange(counts.sum())
         order = picked.tolist()
         return ImageTable(
-            [self.paths[index] for index in order],
-            [self.keys[index] for index in order],
-            [self.image_ids[index] for index in order],
-            rows,
-            self.labels.take(objects),
+            rows=rows,
+            labels=self.labels.take(objects),
+            **{name: list(map(getattr(self, name).__getitem__, order)) for name in _LISTS},
         )
 
     def sorted(self) -> "ImageTable":
@@ -138,6 +152,8 @@ class ImageTable:
     def digest(self) -> str:
         """Hashes names, contents and labels, but not where or how the files are kept."""
         hasher = xxhash.xxh3_128(json.dumps([self.paths, self.image_ids]).encode())
+        if any(self.pixel_ranges):
+            hasher.update(json.dumps(self.pixel_ranges).encode())
         columns = {name: self.rows[name] for name in _ROW.names or () if name != "root"}
         for name, array in (columns | self.labels.to_arrays()).items():
             hasher.update(f"{name}{array.shape}".encode())
@@ -149,7 +165,9 @@ class ImageTable:
         keys = [
             None if key == path else key for key, path in zip(self.keys, self.paths, strict=True)
         ]
-        text = json.dumps({"paths": self.paths, "keys": keys, "image_ids": self.image_ids}).encode()
+        rare: dict[str, list[Any]] = {"members": self.members, "pixel_ranges": self.pixel_ranges}
+        lists = {"paths": self.paths, "keys": keys, "image_ids": self.image_ids}
+        text = json.dumps(lists | {name: rare[name] for name in rare if any(rare[name])}).encode()
         arrays: dict[str, Any] = {"text": np.frombuffer(text, np.uint8), "rows": self.rows}
         archive = io.BytesIO()
         arrays |= self.labels.to_arrays()
@@ -163,11 +181,22 @@ class ImageTable:
             labels = Labels.from_arrays(arrays)
             paths = text["paths"]
             keys = [key or path for key, path in zip(text["keys"], paths, strict=True)]
-            return ImageTable(paths, keys, text["image_ids"], arrays["rows"], labels)
+            absent = [None] * len(paths)
+            return ImageTable(
+                paths=paths,
+                keys=keys,
+                members=[tuple(member or ()) for member in text.get("members", absent)],
+                image_ids=text["image_ids"],
+                pixel_ranges=[ends and tuple(ends) for ends in text.get("pixel_ranges", absent)],
+                rows=arrays["rows"],
+                labels=labels,
+            )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Catalog:
+    """A source's classes, and its train and val images."""
+
     names: tuple[str, ...]
     roots: tuple[str, ...]  # absolute paths or URLs, for `open_store`; no part of the digest
     train: ImageTable  # sorted

@@ -4,10 +4,11 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from prep import images
 from prep.catalog import SourceImage, content_digest
 from prep.errors import NotFoundError, PrepError
+from prep.images import PixelRange
 from prep.job import Composition, Job
+from prep.locations import read_image
 from prep.recipes import geometry
 from prep.render import picture
 from prep.render.paint import Source, paint
@@ -22,7 +23,7 @@ _KEPT_BYTES = 450_000_000
 _READS_IN_FLIGHT = 24
 _COMPOSED_TOGETHER = 32
 
-_Key = tuple[str, int, tuple[int, int], bool]
+_Key = tuple[str, int, tuple[int, int], bool, PixelRange | None]
 
 
 class SourceCache:
@@ -37,7 +38,13 @@ class SourceCache:
     ) -> dict[int, Source]:
         planar = job.is_planar
         keys = {
-            place: (image.digest, image.orientation, job.working_size(image), planar)
+            place: (
+                image.digest,
+                image.orientation,
+                job.working_size(image),
+                planar,
+                image.pixel_range,
+            )
             for place, image in pool.items()
         }
         found = {key: self._kept[key] for key in keys.values() if key in self._kept}
@@ -46,7 +53,7 @@ class SourceCache:
         missing = {key: pool[place] for place, key in keys.items() if key not in found}
         for key, data in zip(missing, read_sources(roots, missing.values()), strict=True):
             image = missing[key]
-            rgb = images.decode(data, orientation=image.orientation, size=key[2])
+            rgb = image.decode(data, size=key[2])
             found[key] = Source(picture.from_rgb(rgb, planar), image.width, image.height)
             self._keep(key, found[key])
         return {place: found[key] for place, key in keys.items()}
@@ -64,14 +71,15 @@ def read_sources(roots: Sequence[str], wanted: Iterable[SourceImage]) -> Iterato
     stores = [open_store(root) for root in roots]
 
     def read(image: SourceImage) -> bytes:
-        store = stores[image.root]
+        store = stores[image.location.root]
+        place = store.locate(image.location.key)
         fix = "Put it back as it was and run again, or start afresh with --overwrite."
         try:
-            data = store.read(image.key)
+            data = read_image(store, image.location)
         except NotFoundError as error:
-            raise PrepError(f"{store.locate(image.key)} has gone since the scan.", fix) from error
+            raise PrepError(f"{place} has gone since the scan.", fix) from error
         if content_digest(data) != image.digest:
-            raise PrepError(f"{store.locate(image.key)} has changed since the scan.", fix)
+            raise PrepError(f"{place} has changed since the scan.", fix)
         return data
 
     if not any(map(is_remote, roots)):
@@ -127,7 +135,7 @@ def val_samples(
 ) -> Iterator[Sample]:
     for position, image, data in zip(positions, pool, read_sources(roots, pool), strict=True):
         width, height = job.val_size(image)
-        rgb = images.decode(data, orientation=image.orientation, size=(width, height), area=True)
+        rgb = image.decode(data, size=(width, height), area=True)
         labels = image.labels.mapped(geometry.placement(image, 0, 0, width, height))
         extra: dict[str, object] = {"source_size": [image.width, image.height]}
         if image.image_id is not None:

@@ -13,6 +13,7 @@ from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.events import Listener
 from prep.job import plan_job
 from prep.labels import Labels
+from prep.locations import ImageLocation
 from prep.recipes.resolve import resolve
 
 NO_COLOUR_CHANGE = {
@@ -74,7 +75,7 @@ def source_image(width, height, boxes=(), *, classes=None, ignore=None, path="a.
         np.array(ignore or [False] * len(boxes), bool),
         **more,
     )
-    return SourceImage(path, 0, path, width, height, 1, "0" * 32, labels)
+    return SourceImage(path, ImageLocation(0, path), width, height, 1, "0" * 32, labels)
 
 
 def catalog_of(pool, **more):

@@ -146,7 +146,7 @@ def test_a_region_layer_means_darknet_with_its_values_for_absent_keys(tmp_path):
         ("a.cfg", "[net]\nwidth 416\n", "line 2"),
         ("a.cfg", "[net]\nwidth=416\nheight=416\n[softmax]\n", "detector"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_a_bad_file_is_named_with_its_cause(tmp_path, name, text, message):
     with pytest.raises(PrepError, match=message) as caught:
@@ -214,6 +214,11 @@ def test_the_manual_lists_every_setting(recipe):
 
 def test_scale_may_be_a_range_as_in_ultralytics(tmp_path):
     assert resolved(hyp=saved(tmp_path, "a.yaml", "scale: [0.1, 2]\n"))[1].scale == [0.1, 2]
+    assert resolved(hyp=saved(tmp_path, "a.yaml", "scale: [0, 5]\n".encode("utf-16")))[1].scale == [
+        0,
+        5,
+    ]
+    assert resolved(scale="0,5")[1].scale == [0, 5]
     assert resolved(scale="(0.5, 1.5)")[1].scale == [0.5, 1.5]
     for wrong in ("2,1", "1,2,3", [0.5], ["a", "b"], [0, 11]):
         with pytest.raises(PrepError, match=r"scale is not a range.*\[low, high\]"):

@@ -24,7 +24,7 @@ def test_demo_has_two_splits_polygons_and_keypoints(catalog):
 
 def test_demos_labels_lie_on_what_is_painted(catalog):
     for image in catalog.val.take(range(6)):
-        pixels = np.asarray(Image.open(Path(catalog.roots[0], image.key)), np.int16)
+        pixels = np.asarray(Image.open(Path(catalog.roots[0], image.location.key)), np.int16)
         labels = image.labels
         for index, box in enumerate(labels.boxes):
             colour = demo.COLOURS[catalog.names[labels.classes[index]]]

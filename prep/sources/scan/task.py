@@ -164,7 +164,7 @@ def _source_image(
     key = below(entry.image, task.folder)
     path = portable(task.prefix + key)
     return SourceImage(
-        path, task.root, key, *size, orientation, digest, labels, annotation.image_id
+        path, _location(task, entry), *size, orientation, digest, labels, annotation.image_id
     )
 
 

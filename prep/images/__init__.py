@@ -1,0 +1,136 @@
+"""Decodes image files to RGB pixels. The scan and the renderer share this, so they agree."""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from prep.images import depth, jpeg
+from prep.images.depth import PixelRange, ValueSpan
+from prep.images.pillow import (
+    MAX_PIXELS,
+    Pixels,
+    UnreadableImageError,
+    exif_orientation,
+    load_rgb,
+    open_image,
+)
+
+__all__ = [
+    "MAX_PIXELS",
+    "ImageInfo",
+    "PixelRange",
+    "Pixels",
+    "UnreadableImageError",
+    "ValueSpan",
+    "decode",
+    "probe",
+]
+
+
+@dataclass(frozen=True, slots=True)
+class ImageInfo:
+    """What the scan learns from an image file."""
+
+    width: int  # as stored, before any orientation is applied
+    height: int
+    orientation: int  # EXIF, 1 to 8
+    lacks_end_marker: bool = False  # a JPEG whose pixels are all there nonetheless
+    lost_share: float = 0  # of the picture of a JPEG that ends early
+    span: ValueSpan | None = None  # of an image deeper than 8 bits
+
+    def size(self, orientation: int) -> tuple[int, int]:
+        """Width and height once `orientation` is applied."""
+        return (self.height, self.width) if orientation > 4 else (self.width, self.height)
+
+
+def probe(data: bytes, *, legacy: bool = False) -> ImageInfo:
+    """Proves that a file decodes, and describes it; or raises `UnreadableImageError`.
+
+    With `legacy`, it judges as version 0.1.0 did: no JPEG may end early, and no image is deep.
+    """
+    if data.startswith(jpeg.START):
+        return _probe_jpeg(data, legacy)
+    values = None if legacy else depth.deep_values(data)
+    if values is None:
+        image = open_image(data)
+        load_rgb(image)  # first, since Pillow turns a TIFF as it loads it, and drops the tag
+        return ImageInfo(*image.size, exif_orientation(image))
+    orientation = exif_orientation(open_image(data)) if data.startswith(b"\x89PNG") else 1
+    return ImageInfo(values.shape[1], values.shape[0], orientation, span=depth.value_span(values))
+
+
+def _probe_jpeg(data: bytes, legacy: bool) -> ImageInfo:
+    image = open_image(data)
+    width, height = image.size
+    try:
+        _, lacks_end_marker = jpeg.decode_whole(data, -(-width // 8), -(-height // 8))
+    except jpeg.EndsEarlyError:
+        if legacy or (share := jpeg.lost_share(data)) is None:
+            raise
+        if share >= jpeg.MAX_LOST_SHARE:
+            raise UnreadableImageError(
+                f"is truncated, and has lost {jpeg.MAX_LOST_SHARE:.0%} of its picture or more"
+            ) from None
+        return ImageInfo(width, height, exif_orientation(image), lost_share=share)
+    return ImageInfo(width, height, exif_orientation(image), lacks_end_marker)
+
+
+def decode(
+    data: bytes,
+    *,
+    orientation: int = 1,
+    size: tuple[int, int] | None = None,
+    area: bool = False,
+    pixel_range: PixelRange | None = None,
+) -> Pixels:
+    """H×W×3 RGB, turned by `orientation` and then resized to `size` (width, height).
+
+    Resizing is bilinear, or averages areas when shrinking if `area` is set. A large JPEG is
+    decoded at a half, a quarter or an eighth of its size where that still covers `size`.
+    `pixel_range` maps an image deeper than 8 bits; without it, the upper 8 of 16 bits are kept.
+    """
+    if size and orientation > 4:
+        size = size[1], size[0]
+    reduction = 1
+    if data.startswith(jpeg.START):
+        width, height = jpeg.jpeg_size(data)
+        while size and reduction < 8 and min(width / size[0], height / size[1]) >= 2 * reduction:
+            reduction *= 2
+        reduced = -(-width // reduction), -(-height // reduction)
+        try:
+            pixels, _ = jpeg.decode_whole(data, *reduced)
+        except jpeg.EndsEarlyError:  # `probe` has judged whether enough is left
+            pixels = jpeg.decode_partial(data, *reduced)
+        if pixels.shape[:2] == (height, width):
+            reduction = 1
+    else:
+        pixels = _decode_other(data, pixel_range)
+        height, width = pixels.shape[:2]
+    if size and size != pixels.shape[1::-1]:
+        # A reduced size is rounded up, so the factors come from the true one.
+        fx, fy = size[0] * reduction / width, size[1] * reduction / height
+        method = cv2.INTER_AREA if area and fx < 1 else cv2.INTER_LINEAR
+        resized = cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=method)
+        if resized.shape == pixels.shape:  # OpenCV has only copied it, whatever the factors
+            matrix = np.array([[fx, 0, (fx - 1) / 2], [0, fy, (fy - 1) / 2]])
+            resized = cv2.warpAffine(pixels, matrix, size, borderMode=cv2.BORDER_REPLICATE)
+        pixels = np.asarray(resized[: size[1], : size[0]], np.uint8)
+    return _turn(pixels, orientation)
+
+
+def _decode_other(data: bytes, pixel_range: PixelRange | None) -> Pixels:
+    if not pixel_range:
+        try:
+            return load_rgb(open_image(data))
+        except UnreadableImageError:
+            pixel_range = 0, 65535  # a TIFF that only OpenCV reads
+    values = depth.deep_values(data)
+    return load_rgb(open_image(data)) if values is None else depth.to_rgb(values, pixel_range)
+
+
+def _turn(pixels: Pixels, orientation: int) -> Pixels:
+    if orientation > 4:
+        pixels = np.asarray(cv2.transpose(pixels), np.uint8)
+    flip_code = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}.get(orientation)
+    return pixels if flip_code is None else np.asarray(cv2.flip(pixels, flip_code), np.uint8)

@@ -1,0 +1,100 @@
+"""Decodes JPEG files, and measures how much of the picture a file that ends early has lost."""
+
+import re
+
+import numpy as np
+import simplejpeg
+
+from prep.images.pillow import Pixels, UnreadableImageError, load_rgb, open_image
+
+START, _END = b"\xff\xd8", b"\xff\xd9"
+MAX_LOST_SHARE = 0.01
+# In libjpeg's messages.
+_ENDS_EARLY = ("premature end", "0xd9 instead of rst")
+_LOST_PIXELS = (*_ENDS_EARLY, "bad huffman", "bad arithmetic", "instead of rst")
+_SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_SCAN, _RESTART_INTERVAL, _IMAGE_END = 0xDA, 0xDD, 0xD9
+
+
+class EndsEarlyError(UnreadableImageError):
+    """A JPEG's data stops before its last blocks."""
+
+
+def jpeg_size(data: bytes) -> tuple[int, int]:
+    """Width and height, from the header."""
+    try:
+        height, width, *_ = simplejpeg.decode_jpeg_header(data)
+    except (ValueError, KeyError):
+        return open_image(data).size
+    return width, height
+
+
+def decode_whole(data: bytes, width: int, height: int) -> tuple[Pixels, bool]:
+    """The pixels at the given size or in full, and whether the end marker had to be added."""
+    for ending in (b"", _END):
+        try:
+            pixels = simplejpeg.decode_jpeg(data + ending, min_width=width, min_height=height)
+        except (ValueError, KeyError) as error:
+            message = str(error)
+            if not _says(message, _LOST_PIXELS):
+                # Stray bytes or rare sampling: Pillow reads these, and still refuses a cut file.
+                return load_rgb(open_image(data + ending)), bool(ending)
+        else:
+            return pixels, bool(ending)
+    kind = EndsEarlyError if _says(message, _ENDS_EARLY) else UnreadableImageError
+    raise kind(f"is truncated or damaged ({message})")
+
+
+def decode_partial(data: bytes, width: int = 0, height: int = 0) -> Pixels:
+    """The pixels of a file that ends early, grey where its blocks are missing."""
+    try:
+        pixels: Pixels = simplejpeg.decode_jpeg(
+            data + _END, min_width=width, min_height=height, strict=False
+        )
+    except (ValueError, KeyError) as error:
+        raise UnreadableImageError(f"is truncated or damaged ({error})") from error
+    return pixels
+
+
+def lost_share(data: bytes) -> float | None:
+    """The share of its picture that a file which ends early has lost; None if it cannot be told.
+
+    The lost pixels are those that change when made-up data is put after the file's own.
+    """
+    body, has_every_scan, has_restarts = _structure(data)
+    if not has_every_scan:
+        return None
+    pixels = decode_partial(body)
+    filler = pixels.size // 16 + 4096  # bytes: enough for well over the share that is allowed
+    try:
+        simplejpeg.decode_jpeg(body + bytes(filler) + _END, min_width=1, min_height=1)
+    except (ValueError, KeyError) as error:
+        if not has_restarts and _says(str(error), _LOST_PIXELS):  # the loss is not only at the end
+            return None
+    noise = np.random.default_rng(0).integers(0, 255, filler, np.uint8).tobytes()
+    lost = (decode_partial(body + noise) != pixels).any(axis=2)
+    if has_restarts:  # the decoder skips from marker to marker, and never reaches the filler
+        lost |= (pixels == 128).all(axis=2)
+    return max(float(lost.mean()), 1 / lost.size)
+
+
+def _structure(data: bytes) -> tuple[bytes, bool, bool]:
+    """The file up to its end marker, whether its last scan has begun, and whether it restarts."""
+    position, components, has_restarts = 2, 0, False
+    finished: set[tuple[int, int]] = set()  # components' coefficients, down to their lowest bit
+    while (match := _SEGMENT.search(data, position)) and (marker := match[0][1]) != _IMAGE_END:
+        position = match.end() + max(int.from_bytes(data[match.end() : match.end() + 2]), 2)
+        fields = data[match.end() + 2 : position]
+        if marker in (0xC0, 0xC1, 0xC2) and len(fields) > 5:
+            components = fields[5]
+        elif marker == _RESTART_INTERVAL:
+            has_restarts = any(fields)
+        elif marker == _SCAN and len(fields) > 5 and not fields[-1] & 0x0F:
+            coefficients = range(fields[-3], fields[-2] + 1)
+            finished.update((id_, k) for id_ in fields[1:-3:2] for k in coefficients)
+    body = data[: match.start()] if match else data
+    return body.rstrip(b"\xff"), 0 < 64 * components <= len(finished), has_restarts
+
+
+def _says(message: str, signs: tuple[str, ...]) -> bool:
+    return any(sign in message.lower() for sign in signs)

@@ -1,0 +1,64 @@
+"""Opens and decodes any image file with Pillow, turning its many errors into one."""
+
+import io
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, UnidentifiedImageError
+
+from prep.errors import PrepError
+
+Pixels = NDArray[np.uint8]
+
+MAX_PIXELS = 175_000_000
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "AVIF", "GIF")
+_EXIF_ORIENTATION = 0x0112
+
+
+class UnreadableImageError(PrepError):
+    """A file is not a usable image. The cause completes the sentence "The file ..."."""
+
+
+def too_large() -> UnreadableImageError:
+    return UnreadableImageError(f"has more than the limit of {MAX_PIXELS:,} pixels")
+
+
+def open_image(data: bytes) -> Image.Image:
+    """Reads a file's header, and refuses one that is too large before any pixel is decoded."""
+    if not data:
+        raise UnreadableImageError("is empty")
+    Image.init()
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = Image.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in Image.OPEN])
+    except Image.DecompressionBombError as error:
+        raise too_large() from error
+    except UnidentifiedImageError as error:
+        raise UnreadableImageError("is not a JPEG, PNG, WebP, BMP, TIFF or AVIF image") from error
+    except Exception as error:  # Pillow's readers raise all kinds on a damaged header
+        raise UnreadableImageError(f"has a damaged header ({error})") from error
+    if image.width * image.height > MAX_PIXELS:
+        raise too_large()
+    return image
+
+
+def load_rgb(image: Image.Image) -> Pixels:
+    """The pixels as 8-bit RGB. Of 16 bits, the upper 8 are kept."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
+                grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
+                return np.repeat(grey[..., None], 3, axis=2)
+            return np.array(image.convert("RGB"))
+    except Exception as error:
+        raise UnreadableImageError(f"is truncated or damaged ({error})") from error
+
+
+def exif_orientation(image: Image.Image) -> int:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            value = image.getexif().get(_EXIF_ORIENTATION)
+    except Exception:  # damaged metadata does not spoil the pixels
+        return 1
+    return int(value) if value and value in range(1, 9) else 1
