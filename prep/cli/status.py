@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from prep.cli.console import printable
+from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.state import Status, read_status
 from prep.status.trainers import TrainerReport, read_trainer_reports
@@ -24,18 +25,20 @@ def status(
     store = open_store(url)
     manifest = read_manifest(store)
     found, reports, now = read_status(store, manifest), read_trainer_reports(store), time.time()
+    evicted = read_evictions(store)
     if as_json:
         fields = ("dataset_id", "settings", "names", "ahead", "evicting")
         about = {"url": store.url} | {field: getattr(manifest, field) for field in fields}
         trainers = [
             asdict(each)
-            | {"silent": each.is_silent(now), "holds_from_epoch": first_held_epoch(manifest, each)}
+            | {"silent": each.is_silent(now)}
+            | {"holds_from_epoch": first_held_epoch(manifest, each, evicted)}
             for each in reports
         ]
         print(json.dumps(asdict(found) | about | {"trainers": trainers}, indent=1))
         return
     rows = [("Dataset", store.url), *_dataset_rows(manifest, found)]
-    rows += [("Trainer", _trainer_line(manifest, report, now)) for report in reports]
+    rows += [("Trainer", _trainer_line(manifest, report, evicted, now)) for report in reports]
     print(printable("\n".join(f"{name:<9}{value}" for name, value in rows)))
 
 
@@ -64,7 +67,7 @@ def _dataset_rows(manifest: Manifest, found: Status) -> list[tuple[str, str]]:
     return rows
 
 
-def _trainer_line(manifest: Manifest, report: TrainerReport, now: float) -> str:
+def _trainer_line(manifest: Manifest, report: TrainerReport, evicted: set[int], now: float) -> str:
     state = f"silent for {duration(now - report.time)}" if report.is_silent(now) else report.state
     parts = [
         f"{report.name}: {state}",
@@ -73,7 +76,7 @@ def _trainer_line(manifest: Manifest, report: TrainerReport, now: float) -> str:
         else f"epoch {report.epoch} of {report.epochs}",
         f"{report.waiting_share:.0%} waiting",
     ]
-    if (held := first_held_epoch(manifest, report)) is not None:
+    if (held := first_held_epoch(manifest, report, evicted)) is not None:
         until = " until it resumes, or `prep release` lets it go" if report.is_silent(now) else ""
         parts.append(f"holds epochs from {held}{until}")
     return ", ".join(parts)

@@ -1,14 +1,14 @@
 """Runs a rolling window: follows the trainers' reports, evicting and releasing epochs to make."""
 
 import time
-from collections.abc import Iterator, MutableSet, Sequence
+from collections.abc import Iterator, Mapping, MutableSet, Sequence
 
 from prep.events import Listener
 from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest
-from prep.status.trainers import TrainerReport, read_trainer_files
-from prep.status.window import evict, first_held_epoch, wanted_epochs
-from prep.store import Store
+from prep.status.trainers import TrainerReport, list_trainer_files, read_trainer_files
+from prep.status.window import evict, first_held_epoch, next_readable_epoch, wanted_epochs
+from prep.store import Entry, Store
 
 _SECONDS_BETWEEN_LOOKS = 0.5
 
@@ -20,14 +20,14 @@ def follow_trainers(
 
     It evicts first, so that the store never holds more than the window.
     """
-    started, evicted = time.time(), read_evictions(store)
+    at_start, evicted = set(list_trainer_files(store)), read_evictions(store)
     silent: set[str] = set()
     unreadable: set[str] = set()
     last_note = ""
     while True:
         files = read_trainer_files(store)
         reports = [report for report in files.values() if report]
-        trainers = [report for report in reports if report.state != "finished"]
+        trainers = [r for r in reports if next_readable_epoch(manifest, r, evicted) is not None]
         if manifest.evicting and (damaged := {key for key in files if files[key] is None}):
             for key in damaged - unreadable:
                 listener.warn(
@@ -36,15 +36,15 @@ def follow_trainers(
                 )
             unreadable = damaged
         elif manifest.evicting:
-            held = (first_held_epoch(manifest, trainer) or 0 for trainer in trainers)
+            held = (first_held_epoch(manifest, trainer, evicted) or 0 for trainer in trainers)
             for epoch in range(min(held, default=0)):
                 if epoch not in evicted and epoch not in missing:
                     evict(store, epoch)
                     evicted.add(epoch)
-            silent = _warn_of_silent(store, manifest, trainers, silent, listener)
+            silent = _warn_of_silent(store, manifest, trainers, evicted, silent, listener)
         if not missing:
             return
-        if not trainers and any(report.time > started for report in reports):
+        if not trainers and _has_one_finished(store, files, at_start):
             listener.note(f"Every trainer has finished; {len(missing):,} epochs were not needed.")
             return
         if due := {epoch for epoch in wanted_epochs(manifest, trainers) if epoch in missing}:
@@ -57,10 +57,27 @@ def follow_trainers(
         time.sleep(_SECONDS_BETWEEN_LOOKS)
 
 
+def _has_one_finished(
+    store: Store, files: Mapping[str, TrainerReport | None], at_start: set[Entry]
+) -> bool:
+    """Whether a training has finished during this run, which its file's change shows."""
+    finished = {key for key, report in files.items() if report and report.state == "finished"}
+    if not finished:
+        return False
+    changed = {entry.key for entry in set(list_trainer_files(store)) - at_start}
+    # Read again: a change since `files` was read may be the same trainer starting anew.
+    return bool(finished & changed) and all(
+        report and report.state == "finished"
+        for key, report in read_trainer_files(store).items()
+        if key in finished
+    )
+
+
 def _warn_of_silent(
     store: Store,
     manifest: Manifest,
     trainers: Sequence[TrainerReport],
+    evicted: set[int],
     named: set[str],
     listener: Listener,
 ) -> set[str]:
@@ -69,7 +86,7 @@ def _warn_of_silent(
         if trainer.name not in named:
             listener.warn(
                 f"The trainer {trainer.name!r} is silent, and holds the epochs from "
-                f"{first_held_epoch(manifest, trainer)} on. If it will not resume, run "
+                f"{first_held_epoch(manifest, trainer, evicted)} on. If it will not resume, run "
                 f"`prep release {store.url} NAME` with its name."
             )
     return {trainer.name for trainer in silent}

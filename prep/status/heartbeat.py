@@ -3,16 +3,15 @@
 import time
 from dataclasses import dataclass, field
 
-import orjson
-
 from prep.shards.layout import FAILURE, HEARTBEAT
-from prep.status.records import FRESH_SECONDS, parse_record
+from prep.status.records import FRESH_SECONDS, read_record, write_record
 from prep.store import Store
 
 
 @dataclass(frozen=True, kw_only=True)
 class Heartbeat:
     samples_per_second: float
+    process: str = ""  # which run it is, as "process 123 on HOST"
     time: float = field(default_factory=time.time)
 
     def is_fresh(self, now: float) -> bool:
@@ -26,16 +25,16 @@ class Failure:
 
 
 def write_heartbeat(store: Store, heartbeat: Heartbeat) -> None:
-    store.write(HEARTBEAT, orjson.dumps(heartbeat))
+    write_record(store, HEARTBEAT, heartbeat)
 
 
 def read_heartbeat(store: Store) -> Heartbeat | None:
-    return parse_record(Heartbeat, store.read_if_present(HEARTBEAT))
+    return read_record(Heartbeat, store, HEARTBEAT)
 
 
 def write_failure(store: Store, failure: Failure) -> None:
-    store.write(FAILURE, orjson.dumps(failure))
+    write_record(store, FAILURE, failure)
 
 
 def read_failure(store: Store) -> Failure | None:
-    return parse_record(Failure, store.read_if_present(FAILURE))
+    return read_record(Failure, store, FAILURE)

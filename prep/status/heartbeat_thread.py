@@ -1,6 +1,8 @@
 """Keeps a running job's heartbeat fresh."""
 
 import contextlib
+import os
+import socket
 import threading
 import time
 from collections import deque
@@ -28,6 +30,7 @@ class HeartbeatThread:
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
         self._history = deque([(time.monotonic(), 0)])
+        self._process = f"process {os.getpid()} on {socket.gethostname()}"
         self.samples = 0
         self._awaited: int | None = None
 
@@ -67,7 +70,7 @@ class HeartbeatThread:
             self._history.popleft()
         then, before = self._history[0]
         rate = (self.samples - before) / max(now - then, 1e-3)
-        write_heartbeat(self._store, Heartbeat(samples_per_second=rate))
+        write_heartbeat(self._store, Heartbeat(samples_per_second=rate, process=self._process))
         awaited = [
             self._manifest.stored_epoch(report.epoch, report.epochs)
             for report in read_trainer_reports(self._store)

@@ -1,6 +1,7 @@
 """Writes a training's report from a thread, so that no step waits for the store."""
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from prep.store import Store
 
 _NOTICEABLE_WAIT = 1.0  # seconds
 _SECONDS_AFTER_REFUSAL = 60.0
+_LAST_REPORT_SECONDS = 10.0
 
 
 class Reporter:
@@ -87,7 +89,7 @@ class Reporter:
         if thread:
             self._news.set()
             thread.join()
-            self._send("finished" if finished else "stopped")
+            self._send("finished" if finished else "stopped", self._patience_at_the_end(finished))
 
     def __enter__(self) -> Self:
         self.start()
@@ -132,6 +134,10 @@ class Reporter:
             manifest.ahead is not None and any(store.stat(key) is None for key in indexes)
         )
 
+    def _patience_at_the_end(self, finished: bool) -> float:
+        """GCS and R2 take one write a second to a file, and a window waits to hear of a finish."""
+        return math.inf if finished and self._manifest.ahead is not None else _LAST_REPORT_SECONDS
+
     def _change(self, **fields: Any) -> None:
         self._report = replace(self._report, **fields)
 
@@ -148,12 +154,12 @@ class Reporter:
             insist = sent or self._manifest.evicting or self._manifest.ahead is not None
             pause = BEAT_SECONDS if insist else _SECONDS_AFTER_REFUSAL
 
-    def _send(self, state: str) -> bool:
-        """Tries once to store the report. If it is lost, the one before holds the same epochs."""
+    def _send(self, state: str, patience: float = 0) -> bool:
+        """Stores the report. If it is lost, the one before holds at least the same epochs."""
         assert self._store is not None
         try:
             report = replace(self._report, state=state, time=time.time())
-            write_trainer_report(self._store.impatient(), report)
+            write_trainer_report(self._store.impatient(patience), report)
         except StoreError as error:
             self._warn_once(error)
             return False

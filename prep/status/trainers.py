@@ -5,12 +5,10 @@ import time
 from dataclasses import dataclass, field
 from typing import Literal
 
-import orjson
-
 from prep.shards.index import checksum
 from prep.shards.layout import TRAINERS
-from prep.status.records import SILENT_SECONDS, parse_record
-from prep.store import Store
+from prep.status.records import SILENT_SECONDS, parse_record, write_record
+from prep.store import Entry, Store
 
 TrainerState = Literal["training", "waiting", "stopped", "finished"]
 
@@ -45,14 +43,22 @@ def trainer_key(name: str) -> str:
 
 
 def write_trainer_report(store: Store, report: TrainerReport) -> None:
-    store.write(trainer_key(report.name), orjson.dumps(report))
+    write_record(store, trainer_key(report.name), report)
+
+
+def list_trainer_files(store: Store) -> list[Entry]:
+    entries = (entry for entry in store.walk(TRAINERS) if entry.key.endswith(".json"))
+    return sorted(entries, key=lambda entry: entry.key)
 
 
 def read_trainer_files(store: Store) -> dict[str, TrainerReport | None]:
     """Reads every trainer's report by its key, with None for a damaged one."""
-    keys = sorted(entry.key for entry in store.walk(TRAINERS) if entry.key.endswith(".json"))
-    files = ((key, store.read_if_present(key)) for key in keys)
-    return {key: parse_record(TrainerReport, data) for key, data in files if data is not None}
+    files = ((entry, store.read_if_present(entry.key)) for entry in list_trainer_files(store))
+    return {
+        entry.key: parse_record(TrainerReport, store, entry, data)
+        for entry, data in files
+        if data is not None
+    }
 
 
 def read_trainer_reports(store: Store) -> list[TrainerReport]:

@@ -1,7 +1,7 @@
 """The rolling window's rules: which epochs to make, which to keep, and how one is evicted."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 import orjson
 
@@ -23,12 +23,30 @@ def wanted_epochs(manifest: Manifest, trainers: Sequence[TrainerReport]) -> set[
     }
 
 
-def first_held_epoch(manifest: Manifest, trainer: TrainerReport) -> int | None:
-    """The first stored epoch that a trainer keeps from eviction; None if it keeps none."""
-    if not manifest.evicting or trainer.state == "finished":
+def next_readable_epoch(
+    manifest: Manifest, trainer: TrainerReport, evicted: Container[int]
+) -> int | None:
+    """Returns the earliest of its own epochs that a trainer can go on from.
+
+    That is None once it has finished, or if its checkpoint's epoch and its own are both evicted.
+    """
+    if trainer.state == "finished":
+        return None
+    starts = (trainer.resumes_at, max(trainer.epoch, 0))
+    return next(
+        (e for e in starts if manifest.stored_epoch(e, trainer.epochs) not in evicted), None
+    )
+
+
+def first_held_epoch(
+    manifest: Manifest, trainer: TrainerReport, evicted: Container[int] = ()
+) -> int | None:
+    """Returns the first stored epoch that a trainer keeps from eviction; None if it keeps none."""
+    start = next_readable_epoch(manifest, trainer, evicted)
+    if not manifest.evicting or start is None:
         return None
     # A training that is longer than the dataset comes back to earlier epochs.
-    one_pass = range(trainer.resumes_at, trainer.epochs)[: manifest.epochs]
+    one_pass = range(start, trainer.epochs)[: manifest.epochs]
     return min((manifest.stored_epoch(epoch, trainer.epochs) for epoch in one_pass), default=0)
 
 

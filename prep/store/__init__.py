@@ -1,6 +1,7 @@
 """Bytes in a folder, a bucket or behind plain HTTP."""
 
 import os
+import posixpath
 import re
 from pathlib import Path
 
@@ -13,6 +14,11 @@ __all__ = ["Entry", "ReadableStore", "Store", "is_remote", "open_file", "open_st
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 _REMOTE_SCHEMES = ("s3", "gs", "az", "http", "https")
 _BUCKET = re.compile(r"[\w.:-]+", re.ASCII)  # Ceph writes tenant:bucket
+# Only Azure's own domains: credentials are sent to the host that this names.
+_AZURE_ACCOUNT = re.compile(
+    r"([a-z0-9$-]+)@[a-z0-9]+"
+    r"(\.(blob|dfs)\.core\.(windows\.net|chinacloudapi\.cn|usgovcloudapi\.net))?"
+)
 _LOST_SLASH = re.compile(rf"({'|'.join(_REMOTE_SCHEMES)}):[/\\](?!/)")
 
 
@@ -23,7 +29,7 @@ def is_remote(url: str) -> bool:
 def open_store(url: str | os.PathLike[str], *, patience: float = 90.0) -> Store:
     """The store at a path or URL. Nothing is contacted or created until it is used.
 
-    Once a remote store has answered, later faults are retried for `patience` seconds.
+    Once a remote store has answered, a fault is retried for `patience` seconds from its start.
     """
     url = os.fspath(url)
     if lost := _LOST_SLASH.match(url):  # as a folder, it would quietly fill the local disk
@@ -40,6 +46,8 @@ def open_store(url: str | os.PathLike[str], *, patience: float = 90.0) -> Store:
             "Give a folder, or an s3://, gs://, az:// or https:// URL.",
         )
     host = url.split("/")[2]
+    if scheme == "az" and (named := _AZURE_ACCOUNT.fullmatch(host)):
+        host = named[1]
     if "@" in host:
         raise StoreError(
             f"The {scheme}:// URL holds a user name or password.",
@@ -51,7 +59,14 @@ def open_store(url: str | os.PathLike[str], *, patience: float = 90.0) -> Store:
         raise StoreError(f"{url} names no {kind}.", f"Write it as {scheme}://{kind}/folder.")
     from prep.store.remote import RemoteStore
 
-    return RemoteStore(url.rstrip("/"), patience=patience)
+    return RemoteStore(url.rstrip("/") if is_http else _normalised(url), patience=patience)
+
+
+def _normalised(url: str) -> str:
+    """Reads a bucket URL's path as a folder's is read, since its client cannot use `//` or `..`."""
+    scheme, _, rest = url.partition("://")
+    host, _, path = rest.partition("/")
+    return f"{scheme}://{host}{posixpath.normpath('/' + path.lstrip('/'))}".rstrip("/")
 
 
 def open_file(url: str) -> tuple[Store, str]:

@@ -36,9 +36,13 @@ class ReadableStore(ABC):
         except NotFoundError:
             return None
 
-    def impatient(self) -> Self:
-        """The same store, but it does not wait out faults."""
+    def impatient(self, seconds: float = 0) -> Self:
+        """Returns the same store, retrying a fault for no more than `seconds`."""
         return self
+
+    def clock_offset(self) -> float:
+        """How many seconds the clock that dates this store's files is ahead of this machine's."""
+        return 0.0
 
     @abstractmethod
     def child(self, folder: str) -> "ReadableStore":

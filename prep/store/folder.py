@@ -6,10 +6,12 @@ import os
 import re
 import secrets
 import stat
+import tempfile
 from collections.abc import Iterable, Iterator
 
 from prep.errors import NotFoundError, StoreError
 from prep.store.base import Data, Entry, Store
+from prep.store.clock import offset_of
 
 _DRAFT = re.compile(r"\.([^/]+)\.[0-9a-f]{12}\.draft$")
 _LARGEST_CACHED = 1_000_000
@@ -35,6 +37,16 @@ class FolderStore(Store):
 
     def child(self, folder: str) -> Store:
         return FolderStore(self.locate(folder))
+
+    def clock_offset(self) -> float:
+        def read_clock() -> float | None:
+            try:  # on a network mount, it is the server that dates a new file
+                with tempfile.TemporaryFile(dir=self.url, prefix=".") as file:
+                    return os.fstat(file.fileno()).st_mtime
+            except OSError:
+                return None
+
+        return offset_of(self.url, read_clock)
 
     def read(self, key: str) -> bytes:
         with self._explained("read", key), open(self.locate(key), "rb") as file:

@@ -1,20 +1,26 @@
 """A store in a bucket or behind HTTP: retries passing faults, and explains lasting ones."""
 
 import itertools
-import re
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
+from email.utils import parsedate_to_datetime
 from typing import Any, Self, TypeVar
 
 from obstore import exceptions
 
-from prep.errors import AccessDeniedError, NotFoundError, StoreError
+from prep.errors import NotFoundError, StoreError
+from prep.store import faults
 from prep.store.base import Data, Entry, Store
-from prep.store.clients import client_for
+from prep.store.clients import client_for, connection_to
+from prep.store.clock import offset_of
 
 T = TypeVar("T")
 
-_CLIENT_ERROR = re.compile(r"status code: 4(?!08|09|29)\d\d|without LOCATION|builder error")
+_REPLY_SECONDS = 10.0
+_LARGEST_SMALL_UPLOAD = 2**20
+_SECONDS_FOR_ANY_UPLOAD = 240.0
+_SLOWEST_BYTES_PER_SECOND = 50_000  # 50 workers that share 20 Mbit/s
 _LIST_PAGE = 1000
 
 
@@ -30,8 +36,22 @@ class RemoteStore(Store):
         self._patience = patience
         self._has_answered = has_answered
 
-    def impatient(self) -> Self:
-        return type(self)(self.url, patience=0)
+    def impatient(self, seconds: float = 0) -> Self:
+        patience = min(seconds, self._patience)
+        return type(self)(self.url, patience=patience, has_answered=self._has_answered)
+
+    def clock_offset(self) -> float:
+        connection = connection_to(self._root)
+
+        def read_clock() -> float | None:
+            headers = connection.probe()
+            try:  # a cache adds the `Age` of an answer that it has kept
+                date = parsedate_to_datetime(headers.get("Date", "")).timestamp()
+                return date + int(headers.get("Age", 0)) + 0.5
+            except ValueError:
+                return None
+
+        return offset_of(connection.probe_url, read_clock)
 
     def child(self, folder: str) -> Store:
         url = self.locate(folder).rstrip("/")
@@ -45,7 +65,7 @@ class RemoteStore(Store):
             try:
                 return memoryview(client.get_range(path, start=start, length=length))
             except exceptions.GenericError as error:
-                if "416 Range Not Satisfiable" in str(error):
+                if faults.starts_past_the_end(error):
                     return memoryview(b"")
                 raise
 
@@ -58,7 +78,9 @@ class RemoteStore(Store):
         def put(client: Any, path: str) -> bool:
             try:
                 client.put(path, data, mode="create")
-            except exceptions.AlreadyExistsError:
+            except exceptions.AlreadyExistsError as error:
+                if faults.asks_for_retry(error):  # S3's 409 says only that two writes collided
+                    raise
                 return False
             return True
 
@@ -109,18 +131,34 @@ class RemoteStore(Store):
                 f"Cannot {action} {self.url}: plain HTTP can only be read, file by file.",
                 "Give the folder or bucket behind it.",
             )
-        # A store that has never answered is more likely mistyped than down, so it fails at once.
-        deadline = time.monotonic() + (self._patience if self._has_answered else 0)
-        pause = 0.1
+        connection = connection_to(self._root)
+        silence, pause, first_fault = _silence_allowed(upload_size), 0.1, None
+        has_asked_region = False
         while True:
+            region = connection.region
             try:
-                client = client_for(self._root, uploads=upload_size > 1 << 20)
+                client = client_for(connection, region, silence)
                 result = send(client, (self._prefix + key).rstrip("/"))
             except (exceptions.BaseError, OSError, ValueError) as error:
-                if not _may_pass(error) or time.monotonic() + pause > deadline:
-                    problem = self._explain(action, key, error)
+                if faults.status_of(error) in (301, 400) and not has_asked_region:
+                    has_asked_region = True
+                    connection.find_region()
+                    if connection.region != region:
+                        continue
+                self._has_answered |= faults.asks_for_retry(error)
+                first_fault = first_fault or time.monotonic()
+                # A store that has never answered is more likely mistyped than down.
+                is_in_time = (
+                    self._has_answered and time.monotonic() + pause < first_fault + self._patience
+                )
+                if not (is_in_time and faults.may_pass(error, connection)):
+                    problem = faults.explained(
+                        error, connection, self._root, action, self.locate(key)
+                    )
                     self._has_answered |= isinstance(problem, NotFoundError)
                     raise problem from error
+                if upload_size and faults.has_timed_out(error):
+                    silence *= 4
                 time.sleep(pause)
                 pause = min(2 * pause, 3.0)
             except BaseException as error:
@@ -135,38 +173,10 @@ class RemoteStore(Store):
                 self._has_answered = True
                 return result
 
-    def _explain(self, action: str, key: str, error: Exception) -> StoreError:
-        text, place = str(error), self.locate(key)
-        if "NoSuchBucket" in text or "ContainerNotFound" in text:
-            return StoreError(
-                f"The bucket {self._root} does not exist.", "Create it, or check its name."
-            )
-        if isinstance(error, FileNotFoundError | exceptions.NotFoundError):
-            return NotFoundError(f"{place} does not exist.", "Check the URL.")
-        code = re.search(r"<Code>(\w+)</Code>", text)
-        refused = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
-        if isinstance(error, refused) or re.search(r"status code: 40[13]", text):
-            return AccessDeniedError(
-                f"Cannot {action} {place}: access was refused ({code[1] if code else 'HTTP 403'}).",
-                "Check the credentials (for S3, AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-                "or AWS_PROFILE) and their rights to the bucket.",
-            )
-        if "without LOCATION" in text:
-            return StoreError(
-                f"The bucket {self._root} is in another region.", "Set AWS_REGION to its region."
-            )
-        if isinstance(error, exceptions.NotSupportedError):
-            return StoreError(
-                f"Cannot {action} {place}: the server does not answer ranged requests.",
-                "Serve the folder with one that does, such as nginx.",
-            )
-        reason = code[1] if code else text.partition("\n")[0][:300]
-        return StoreError(
-            f"Cannot {action} {place}: {reason}.",
-            "Check that the store is up, has space, and is at this address "
-            "(for S3, AWS_ENDPOINT_URL); then try again.",
-        )
 
-
-def _may_pass(error: Exception) -> bool:
-    return isinstance(error, exceptions.GenericError) and not _CLIENT_ERROR.search(str(error))
+def _silence_allowed(upload_size: int) -> float:
+    """Seconds to wait for a reply. An upload's progress cannot be seen, so it goes by size."""
+    if upload_size <= _LARGEST_SMALL_UPLOAD:
+        return _REPLY_SECONDS
+    needed = _SECONDS_FOR_ANY_UPLOAD + upload_size / _SLOWEST_BYTES_PER_SECOND
+    return 2.0 ** math.ceil(math.log2(needed))  # few distinct values, so that clients are shared

@@ -1,5 +1,6 @@
 """The rolling window, against reports that the test writes as trainers would."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -159,3 +160,28 @@ def test_a_rerun_says_that_it_ends_the_window(run):
     heard = Heard()
     assert run(_listener=heard).manifest.ahead is None
     assert any("window is off" in line for line in heard.lines)
+
+
+@pytest.mark.parametrize("clock", [-300, 300])
+def test_only_a_finish_during_the_run_ends_it_whatever_the_trainers_clock(start, out, clock):
+    report(out, "earlier", 5, 6, "finished", age=-clock)
+    running = start(ahead=1)
+    settles_at(out, [0, 1])
+    assert not running.done()
+    report(out, "later", 1, 2, "finished", epochs=2, age=-clock)
+    assert running.result(timeout=60).status().epochs_done == 2
+
+
+def test_a_trainer_that_failed_on_an_evicted_epoch_holds_nothing(run, out):
+    run()
+    report(out, "first", 2, 2)
+    run(ahead=1, evict=True)
+    report(out, "late", 0, None, "stopped")
+    report(out, "first", 4, 4)
+    run(ahead=1, evict=True)
+    assert held(out) == [4, 5]
+    trainers = json.loads(prep_command("status", out, "--json").stdout)["trainers"]
+    assert {each["name"]: each["holds_from_epoch"] for each in trainers} == {
+        "first": 4,
+        "late": None,
+    }

@@ -13,9 +13,9 @@ from tests.conftest import S3_KEYS
 from tests.support import free_port
 
 
-@pytest.fixture(params=["folder", "bucket"])
+@pytest.fixture(params=["folder", "bucket", "container"])
 def store(request, tmp_path):
-    root = request.getfixturevalue("bucket") if request.param == "bucket" else tmp_path
+    root = tmp_path if request.param == "folder" else request.getfixturevalue(request.param)
     return open_store(f"{root}/some place")
 
 
@@ -96,6 +96,8 @@ def test_a_store_that_never_answered_names_the_endpoint_setting(monkeypatch):
         ("ftp://host/a", "s3://, gs://"),
         ("s3://me:secret@bucket", "environment"),
         (Path("s3://bucket/a"), "Begin it with s3://"),
+        ("az://me:secret@account/a", "environment"),
+        ("az://pets@account.example.com/a", "environment"),
         ("s3://", "names no bucket"),
         ("s3:///pets", "names no bucket"),
         ("s3://<bucket>/pets", "names no bucket"),

@@ -1,0 +1,91 @@
+"""What a cloud's settings come to: where its server is, and how to make a client for it."""
+
+import http.client
+import re
+import ssl
+import urllib.request
+from collections.abc import Mapping
+from email.message import Message
+from typing import Any
+
+from obstore.store import GCSStore, HTTPStore
+
+from prep.errors import StoreError
+
+_PROBE_SECONDS = 3
+
+
+class Connection:
+    """The settings for one bucket or HTTP origin. Each cloud has a subclass.
+
+    Attributes:
+        probe_url: An address on the server that answers without credentials, if only to refuse.
+        credentials_hint: Which settings give this cloud's credentials, for error messages.
+        address_hint: Which settings give its address.
+        credential_failure: Why the credentials could not be renewed, until they are.
+    """
+
+    noun = "bucket"
+    probe_url: str
+    credentials_hint: str
+    address_hint: str
+    region: str | None = None
+    ca_bundle: str | None = None
+    credential_failure: Exception | None = None
+
+    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> Any:
+        """Makes an obstore client. Nothing is contacted until it is used."""
+        raise NotImplementedError
+
+    def find_region(self) -> None:
+        """Asks the server for the bucket's `region`, in a cloud whose requests must name it."""
+
+    def probe(self) -> Message:
+        """Returns the headers of the server's answer to an unsigned request; none on failure."""
+        request = urllib.request.Request(self.probe_url, method="HEAD")
+        opener = urllib.request.OpenerDirector()  # with no handler that would follow a redirect
+        opener.add_handler(urllib.request.ProxyHandler())
+        try:
+            if request.type == "https":
+                context = ssl.create_default_context(cafile=self.ca_bundle)
+                opener.add_handler(urllib.request.HTTPSHandler(context=context))
+            opener.add_handler(urllib.request.HTTPHandler())
+            with opener.open(request, timeout=_PROBE_SECONDS) as answer:
+                headers: Message = answer.headers
+                return headers
+        except (OSError, ValueError, http.client.HTTPException):
+            return Message()
+
+
+class HttpConnection(Connection):
+    credentials_hint = "plain HTTP sends none, so the files must be public"
+    address_hint = "the URL"
+
+    def __init__(self, url: str) -> None:
+        self._url, self.probe_url = url, f"{url}/"
+
+    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> HTTPStore:
+        return HTTPStore(self._url, client_options=client_options, retry_config=retry_config)
+
+
+class GoogleConnection(Connection):
+    credentials_hint = "GOOGLE_APPLICATION_CREDENTIALS, or `gcloud auth application-default login`"
+    address_hint = "storage.googleapis.com, or GOOGLE_BASE_URL"
+
+    def __init__(self, bucket: str, environment: Mapping[str, str]) -> None:
+        endpoint = environment.get("GOOGLE_BASE_URL") or "https://storage.googleapis.com"
+        self._bucket = bucket
+        self.probe_url = f"{checked_endpoint(endpoint, 'GOOGLE_BASE_URL')}/{bucket}"
+
+    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> GCSStore:
+        return GCSStore(self._bucket, client_options=client_options, retry_config=retry_config)
+
+
+def checked_endpoint(endpoint: str, origin: str) -> str:
+    """Returns an endpoint without its last slash, and refuses one on which obstore would panic."""
+    if not re.fullmatch(r"https?://\S+", endpoint, re.IGNORECASE):
+        raise StoreError(
+            f"{origin} is not a whole URL.",
+            "Begin it with http:// or https://, as in http://localhost:9000, and leave out spaces.",
+        )
+    return endpoint.rstrip("/")
