@@ -21,11 +21,14 @@ S3_KEYS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret1
 
 def pytest_configure():
     # Nothing here may reach a developer's own cloud account, or any outside address.
-    for name in [name for name in os.environ if name.startswith(("AWS_", "RAY_"))]:
+    for name in [
+        name for name in os.environ if name.startswith(("AWS_", "AZUR", "GOOGLE_", "RAY_"))
+    ]:
         del os.environ[name]
     os.environ.update(
         S3_KEYS,
         AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_CONFIG_FILE=os.devnull,
         AWS_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",
         YOLO_OFFLINE="true",

@@ -15,12 +15,6 @@ from tests.support import free_port, require, wait_for
 ACCOUNT, KEY = "lab", base64.b64encode(b"a key for tests").decode()
 
 
-@pytest.fixture(autouse=True)
-def no_cloud_settings(monkeypatch):
-    for name in [name for name in os.environ if name.startswith(("AZUR", "GOOGLE_"))]:
-        monkeypatch.delenv(name)
-
-
 @pytest.fixture(scope="session")
 def azurite(tmp_path_factory):
     """The blob endpoint of an account on Azurite, Microsoft's emulator of Azure Storage."""
