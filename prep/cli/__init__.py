@@ -4,14 +4,20 @@ import importlib
 import os
 import sys
 from importlib.metadata import entry_points
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from prep.cli.console import printable
+from prep.cli.spellings import with_both_spellings
 from prep.errors import PrepError
+from prep.opencv import explaining_opencv
 from prep.version import __version__
 
 _OWN_COMMANDS = ("run", "check", "status", "verify", "preview", "release")
+# The commands whose first parameter may be given bare, or after this flag.
+_INPUT_FLAGS = {"run": "--src", "check": "--src", "train": "--data"}
 
 
 def _show_version(wanted: bool) -> None:
@@ -20,8 +26,30 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+class _PlainSwitches:
+    """Shows a switch in the help by its name alone, where Typer would add `<bool>`."""
+
+    def get_params(self, context: Any) -> list[Any]:
+        parameters: list[Any] = super().get_params(context)  # type: ignore[misc]
+        for parameter in parameters:
+            if isinstance(parameter, TyperOption) and parameter.is_flag:
+                parameter.metavar = ""
+        return parameters
+
+
+class _Group(_PlainSwitches, TyperGroup): ...
+
+
+class _Command(_PlainSwitches, TyperCommand): ...
+
+
 def _build_app(arguments: list[str]) -> typer.Typer:
-    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+    app = typer.Typer(
+        cls=_Group,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["--help", "-h"]},
+    )
 
     @app.callback()
     def prep(
@@ -36,16 +64,20 @@ def _build_app(arguments: list[str]) -> typer.Typer:
     known = [*_OWN_COMMANDS, *sorted(added)]
     for name in arguments[:1] if arguments and arguments[0] in known else known:
         if name in _OWN_COMMANDS:
-            app.command(name)(getattr(importlib.import_module(f"prep.cli.{name}"), name))
+            command = getattr(importlib.import_module(f"prep.cli.{name}"), name)
         else:
-            app.command(name)(added[name].load())
+            command = added[name].load()
+        if name in _INPUT_FLAGS:
+            command = with_both_spellings(command, _INPUT_FLAGS[name])
+        app.command(name, cls=_Command)(command)
     return app
 
 
 def main() -> None:
     try:
         arguments = sys.argv[1:] or ["--help"]
-        sys.exit(_build_app(arguments)(arguments, prog_name="prep", standalone_mode=False))
+        with explaining_opencv():
+            sys.exit(_build_app(arguments)(arguments, prog_name="prep", standalone_mode=False))
     except typer.TyperException as error:
         print(printable(f"Error: {error.format_message()} (See --help.)"), file=sys.stderr)
         sys.exit(2)

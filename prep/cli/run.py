@@ -1,16 +1,13 @@
 """`prep run`."""
 
 import os
-import shlex
-import shutil
-import sys
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
 
 from prep.cli import job_options as job
 from prep.cli.console import ConsoleListener, printable
+from prep.cli.next_steps import next_steps, no_val_warning
 from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.units import size
 
@@ -140,28 +137,13 @@ def _show_result(url: str) -> None:
         store.write(PREVIEW, draw.encoded(page, PREVIEW))
     status = read_status(store, manifest)
     place = url if is_remote(url) else url.removeprefix(os.path.join(os.getcwd(), ""))
-    command, argument = _own_command(), _quoted(place)
-    lacks_torch = find_spec("torch") is None
     lines = [
         f"Done: {status.epochs_done:,} × {manifest.train_samples:,} train samples and "
         f"{manifest.val_samples:,} val, in {status.shards_done:,} shards, {size(status.bytes)}.",
         f"  Shards:   {place}",
         f"  Preview:  {place}/{PREVIEW}",
-        "Next:",
-        f"  {command} verify {argument}",
-        f"  {command} serve {argument}",
-        f"  {command} train --data {argument}" + "   # needs the extra `train`" * lacks_torch,
+        *next_steps(place, manifest),
     ]
-    print(printable("\n".join(lines)))
-
-
-def _own_command() -> str:
-    """As the user would have to type it, since its environment may not be the active one."""
-    program = sys.argv[0]
-    if os.path.basename(program) != "prep" or shutil.which("prep") == program:
-        return "prep"
-    return _quoted(program)
-
-
-def _quoted(word: str) -> str:
-    return shlex.quote(word) if os.name == "posix" else f'"{word}"'
+    print(printable("\n".join(lines)), flush=True)
+    if warning := no_val_warning(manifest):
+        ConsoleListener().warn(warning)

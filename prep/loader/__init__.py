@@ -1,6 +1,9 @@
 """Shards to torch batches."""
 
-from prep.loader.batch import Batch
-from prep.loader.loader import ShardLoader
+from prep.opencv import explaining_opencv
+
+with explaining_opencv():
+    from prep.loader.batch import Batch
+    from prep.loader.loader import ShardLoader
 
 __all__ = ["Batch", "ShardLoader"]
