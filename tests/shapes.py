@@ -11,10 +11,10 @@ from PIL import Image
 from prep import sources
 from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.events import Listener
-from prep.job import plan_job
 from prep.labels import Labels
 from prep.locations import ImageLocation
 from prep.recipes.resolve import resolve
+from prep.samples.spec import build_spec
 
 NO_COLOUR_CHANGE = {
     "yolov5": dict.fromkeys(
@@ -84,8 +84,8 @@ def catalog_of(pool, **more):
     )
 
 
-def job_for(
+def spec_for(
     catalog, recipe="yolov5", imgsz=None, *, warn=lambda message: None, plan=None, **values
 ):
     recipe, settings = resolve(recipe, None, values, imgsz, warn)
-    return plan_job(recipe, settings, catalog, warn, **{"epochs": 1, "seed": 0} | (plan or {}))
+    return build_spec(recipe, settings, catalog, warn, **{"epochs": 1, "seed": 0} | (plan or {}))

@@ -1,4 +1,4 @@
-"""Takes over the output for a job: creates, extends, refuses or overwrites what is there."""
+"""Takes over the output for a run: creates, extends, refuses or overwrites what is there."""
 
 import time
 from dataclasses import replace
@@ -7,7 +7,7 @@ from prep.engine import differences
 from prep.engine.catalogs import LoadedCatalog
 from prep.engine.removal import own_files, remove_dataset
 from prep.errors import DamagedError, NotFoundError, PrepError
-from prep.job import Job
+from prep.samples.spec import SampleSpec
 from prep.shards import layout
 from prep.shards.index import read_index
 from prep.shards.listing import done_shards, list_shard_files, read_evictions
@@ -37,9 +37,9 @@ def stored_manifest(store: Store) -> Manifest | None:
 def claim_output(
     store: Store, wanted: Manifest, loaded: LoadedCatalog, *, overwrite: bool
 ) -> Manifest:
-    """Makes the output this job's, and returns the manifest to work to.
+    """Makes the output this run's, and returns the manifest to work to.
 
-    Nothing stored is touched unless the job may go ahead.
+    Nothing stored is touched unless the run may go ahead.
     """
     _require_no_foreign_shards(store)
     if overwrite:
@@ -78,7 +78,9 @@ def _continuing(
             f"without mosaic from epoch {stored.mosaic_until}, and those would no longer be last.",
             f"Keep --epochs {stored.epochs}, {_START_AFRESH}",
         )
-    if changes := differences.in_settings(Job.stored_in(stored), Job.stored_in(wanted)):
+    if changes := differences.in_settings(
+        SampleSpec.stored_in(stored), SampleSpec.stored_in(wanted)
+    ):
         raise PrepError(
             f"{store.url} was made with other settings: {'; '.join(changes)}.",
             f"Use the same ones, {_START_AFRESH}",

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from prep.catalog import Catalog, ImageTable
-from prep.job import Job
+from prep.samples.spec import SampleSpec
 
 _EXAMPLES = 3
 
 
-def in_settings(stored: Job, wanted: Job) -> list[str]:
+def in_settings(stored: SampleSpec, wanted: SampleSpec) -> list[str]:
     """Describes each setting that differs."""
     old, new = stored.description(), wanted.description()
     if old["recipe"] != new["recipe"]:

@@ -5,16 +5,21 @@ import shutil
 import time
 from collections import Counter
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from prep.catalog import Catalog
 from prep.engine.tasks import one_thread
 from prep.errors import PrepError
-from prep.job import Job
-from prep.recipes.deal import EPOCHS_PER_DEAL
+from prep.samples.plan import EPOCHS_PER_POOL, Pool, SamplePlan
+from prep.samples.spec import SampleSpec
+from prep.shards.layout import ShardId, Split
 from prep.shards.manifest import Manifest
 from prep.shards.sample import sample_to_tar
 from prep.store import Store, is_remote
 from prep.units import duration, size
+
+if TYPE_CHECKING:  # it loads the compiler, which most runs' drivers can do without
+    from prep.samples.image_cache import ImageCache
 
 _TRIAL_IMAGES = 48
 _MOST_BYTES_PER_PIXEL = 4
@@ -27,12 +32,12 @@ class Cost:
 
 
 def forecast(
-    store: Store, job: Job, manifest: Manifest, catalog: Catalog, samples: int, workers: int
+    store: Store, spec: SampleSpec, manifest: Manifest, catalog: Catalog, samples: int, workers: int
 ) -> str:
     """Words the size and time that making `samples` will take, for `--dry-run`."""
     if not samples:
         return f"Nothing would be made: {store.url} lacks no shard."
-    cost = _cost(job, manifest, catalog, samples)
+    cost = _cost(spec, manifest, catalog, samples)
     lines = [
         f"To make:  {samples:,} samples in {store.url}",
         f"Size:     about {size(cost.bytes)}",
@@ -49,7 +54,12 @@ def forecast(
 
 
 def require_room(
-    store: Store, job: Job, manifest: Manifest, catalog: Catalog, samples: int, reclaimed: int = 0
+    store: Store,
+    spec: SampleSpec,
+    manifest: Manifest,
+    catalog: Catalog,
+    samples: int,
+    reclaimed: int = 0,
 ) -> None:
     """Refuses a run that will not fit its disk, once `reclaimed` bytes are deleted."""
     if is_remote(store.url):
@@ -57,7 +67,7 @@ def require_room(
     free = _free_bytes(store) + reclaimed
     if samples * manifest.width * manifest.height * _MOST_BYTES_PER_PIXEL < free:
         return
-    needed = _cost_at_once(manifest, samples, _cost(job, manifest, catalog, samples))
+    needed = _cost_at_once(manifest, samples, _cost(spec, manifest, catalog, samples))
     if needed > free:
         raise PrepError(
             f"{store.url} has {size(free)} free, and the {samples:,} samples still to make need "
@@ -82,42 +92,55 @@ def _cost_at_once(manifest: Manifest, samples: int, cost: Cost) -> float:
     return cost.bytes * min(window / samples, 1)
 
 
-def _cost(job: Job, manifest: Manifest, catalog: Catalog, samples: int) -> Cost:
+def _cost(spec: SampleSpec, manifest: Manifest, catalog: Catalog, samples: int) -> Cost:
     """Estimates the cost of `samples`. Val is made early, so it counts only if all is to make."""
     val = manifest.val_samples * (samples == manifest.total_samples)
+    plan = SamplePlan(spec, catalog)
     with one_thread():
-        parts = [(samples - val, _train_sample(job, manifest, catalog))]
+        parts = [(samples - val, _train_sample(plan, manifest))]
         if val:
-            parts.append((val, _val_sample(job, manifest, catalog)))
+            parts.append((val, _val_sample(plan, manifest)))
     return Cost(
         sum(n * each.bytes for n, each in parts), sum(n * each.seconds for n, each in parts)
     )
 
 
-def _train_sample(job: Job, manifest: Manifest, catalog: Catalog) -> Cost:
-    from prep import samples
+def _train_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
+    from prep.samples.image_cache import ImageCache
 
-    order = job.dealt(catalog.train, 0)
-    pool = job.pool(catalog.train.take(order[:: max(len(order) // _TRIAL_IMAGES, 1)]))
+    pool, cache = _trial_pool(plan, "train", _TRIAL_IMAGES), ImageCache()
     started = time.perf_counter()
-    sources = samples.SourceCache().load(job, catalog.roots, dict(enumerate(pool)))
-    decoding = time.perf_counter() - started
-    # A source that is all one pool stays decoded; any other is decoded again for each deal.
+    cache.load(plan.spec, plan.catalog.roots, dict(enumerate(pool.images)))
+    decoding = (time.perf_counter() - started) / len(pool.images)
+    # A source that is all one pool stays decoded; any other is decoded again for each pool.
     is_kept = manifest.partition("train").shards == 1
-    decoding /= manifest.epochs if is_kept else min(manifest.epochs, EPOCHS_PER_DEAL)
-    for _ in range(2):  # the first time loads the compiled kernels
-        started = time.perf_counter()
-        made = samples.train_samples(job, manifest, pool, sources, 0, range(len(pool)), Counter())
-        total = sum(len(sample_to_tar(sample)) for sample in made)
-    return Cost(total / len(pool), (decoding + time.perf_counter() - started) / len(pool))
+    decoding /= manifest.epochs if is_kept else min(manifest.epochs, EPOCHS_PER_POOL)
+    _timed(plan, manifest, pool, "train", cache)  # loads the compiled kernels
+    cost = _timed(plan, manifest, pool, "train", cache)
+    return Cost(cost.bytes, decoding + cost.seconds)
 
 
-def _val_sample(job: Job, manifest: Manifest, catalog: Catalog) -> Cost:
-    from prep import samples
+def _val_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
+    from prep.samples.image_cache import ImageCache
 
-    count = len(catalog.val)
-    pool = job.pool(catalog.val.take(range(0, count, max(2 * count // _TRIAL_IMAGES, 1))))
-    started = time.perf_counter()
-    made = samples.val_samples(job, manifest, catalog.roots, pool, range(len(pool)))
+    pool = _trial_pool(plan, "val", _TRIAL_IMAGES // 2)
+    return _timed(plan, manifest, pool, "val", ImageCache())
+
+
+def _trial_pool(plan: SamplePlan, split: Split, count: int) -> Pool:
+    """About `count` images from all over a split."""
+    order = plan.order(split, 0)
+    table = plan.table(split).take(order[:: max(len(order) // count, 1)])
+    return Pool(plan.spec, table, range(len(table)))
+
+
+def _timed(
+    plan: SamplePlan, manifest: Manifest, pool: Pool, split: Split, cache: "ImageCache"
+) -> Cost:
+    """What one of a pool's samples costs to make."""
+    from prep.samples.encode import shard_samples
+
+    started, shard = time.perf_counter(), ShardId(split, 0, 0)
+    made = shard_samples(pool, manifest, plan.catalog.roots, shard, cache, Counter())
     total = sum(len(sample_to_tar(sample)) for sample in made)
-    return Cost(total / len(pool), (time.perf_counter() - started) / len(pool))
+    return Cost(total / len(pool.images), (time.perf_counter() - started) / len(pool.images))

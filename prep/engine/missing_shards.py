@@ -12,7 +12,8 @@ from prep.engine.inventory import ShardInventory
 from prep.engine.rolling import follow_trainers
 from prep.engine.schedule import schedule
 from prep.events import Listener
-from prep.job import Job
+from prep.samples.plan import SamplePlan
+from prep.samples.spec import SampleSpec
 from prep.shards.layout import MANIFEST, ShardId
 from prep.shards.manifest import Manifest
 from prep.status.heartbeat_thread import HeartbeatThread
@@ -30,7 +31,7 @@ _REASONS = {
 def write_missing_shards(
     store: Store,
     manifest: Manifest,
-    job: Job,
+    spec: SampleSpec,
     catalog: Catalog,
     executor: Executor,
     listener: Listener,
@@ -67,22 +68,22 @@ def write_missing_shards(
     with HeartbeatThread(store, manifest) as heartbeat, contextlib.ExitStack() as cleanup:
         cleanup.callback(tasks.forget_sources)
         cleanup.callback(listener.end)
-        estimate.require_room(store, job, manifest, catalog, due - stored)
+        estimate.require_room(store, spec, manifest, catalog, due - stored)
         paths = (*catalog.roots, store.locate(MANIFEST))
         executor.require_shared([path for path in paths if not is_remote(path)])
         listener.begin("Rendering", due, "samples", stored)
+        plan = SamplePlan(spec, catalog)
         for epochs in rounds:
             pieces = schedule(
-                job,
+                plan,
                 manifest,
-                catalog,
                 epochs,
                 set(inventory.sizes),
                 executor.workers,
                 heartbeat.awaited,
             )
             work = (
-                tasks.Task(store, manifest, job, catalog.roots, pool, shards, damaged is not None)
+                tasks.Task(store, manifest, catalog.roots, pool, shards, damaged is not None)
                 for pool, shards in pieces
             )
             for written in executor.map(tasks.render, work):

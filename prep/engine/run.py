@@ -17,8 +17,8 @@ from prep.engine.output_checks import require_outside, require_writable
 from prep.engine.removal import shard_bytes
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.job import DEFAULT_QUALITY, plan_job, steps_to_defer
 from prep.recipes.resolve import resolve
+from prep.samples.spec import DEFAULT_QUALITY, build_spec, steps_to_defer
 from prep.shards.layout import MANIFEST, eviction_key
 from prep.shards.listing import read_evictions
 from prep.store import is_remote, open_store
@@ -99,7 +99,7 @@ def run(
             loaded = catalogs.load_current(store, stored, discovery, executor, listener)
         for line in sources.summary(loaded.report):
             listener.note(line)
-        job = plan_job(
+        spec = build_spec(
             recipe,
             resolved,
             loaded.catalog,
@@ -110,20 +110,20 @@ def run(
             quality=None if lossless else quality,
             defer=deferred,
         )
-        wanted = replace(build_manifest(job, loaded, epochs), ahead=ahead, evicting=evict)
+        wanted = replace(build_manifest(spec, loaded, epochs), ahead=ahead, evicting=evict)
         if dry_run:
             manifest = wanted if overwrite else manifest_to_claim(store, wanted, loaded)
             kept, due = ShardInventory(store, manifest).samples()
             due = manifest.total_samples if restore else due
             samples = manifest.total_samples if overwrite else due - kept
             catalog, cores = loaded.catalog, executor.workers()
-            print(estimate.forecast(store, job, manifest, catalog, samples, cores))
+            print(estimate.forecast(store, spec, manifest, catalog, samples, cores))
             return Dataset(store, manifest)
         if overwrite or stored is None:  # refuse before anything is removed or claimed
             paths = (*loaded.catalog.roots, *([store.locate(MANIFEST)] if stored else []))
             executor.require_shared([path for path in paths if not is_remote(path)])
             samples, reclaimed = wanted.total_samples, shard_bytes(store)
-            estimate.require_room(store, job, wanted, loaded.catalog, samples, reclaimed)
+            estimate.require_room(store, spec, wanted, loaded.catalog, samples, reclaimed)
         manifest = claim_output(store, wanted, loaded, overwrite=overwrite)
         if stored and stored.ahead and not ahead and not overwrite:
             listener.note("Without --ahead, the rolling window is off and every epoch is made.")
@@ -133,7 +133,7 @@ def run(
                 listener.note("Evicted epochs will be made again as trainers come to them.")
         if manifest.epochs > epochs:
             listener.note(f"The dataset has {manifest.epochs} epochs, and keeps them all.")
-        write_missing_shards(store, manifest, job, loaded.catalog, executor, listener)
+        write_missing_shards(store, manifest, spec, loaded.catalog, executor, listener)
     return Dataset(store, manifest)
 
 

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING
 
 import cv2
 
-from prep.catalog import ImageTable
 from prep.errors import NotFoundError, PrepError
-from prep.job import Job
+from prep.samples.plan import Pool
 from prep.shards.index import ShardIndex
 from prep.shards.layout import ShardId
 from prep.shards.manifest import Manifest, read_manifest
@@ -21,21 +20,20 @@ from prep.shards.writer import build_shard, store_shard
 from prep.store import Store
 
 if TYPE_CHECKING:
-    from prep.samples import SourceCache
+    from prep.samples.image_cache import ImageCache
 
 _LARGEST_OVERLAPPED_TAR = 150_000_000
 
-_cache: "SourceCache | None" = None
+_cache: "ImageCache | None" = None
 
 
 @dataclass(frozen=True)
 class Task:
     store: Store
     manifest: Manifest
-    job: Job
     roots: tuple[str, ...]
-    pool: ImageTable
-    shards: tuple[ShardId, ...]  # the same shard number, in epochs of one deal
+    pool: Pool
+    shards: tuple[ShardId, ...]  # the same shard number, in epochs that share the pool
     is_repair: bool = False
 
 
@@ -66,22 +64,15 @@ def render(task: Task) -> TaskResult:
 
 def _built_shards(task: Task) -> Iterator[tuple[ShardId, bytes, ShardIndex]]:
     # Imported here, so that a driver that only hands out tasks does not load the compiler.
-    from prep import samples
+    from prep.samples.encode import shard_samples
+    from prep.samples.image_cache import ImageCache
 
     global _cache
-    _cache = _cache or samples.SourceCache()
-    job, manifest, pool = task.job, task.manifest, task.job.pool(task.pool)
-    is_train = task.shards[0].split == "train"
-    sources = _cache.load(job, task.roots, dict(enumerate(pool))) if is_train else {}
+    _cache = _cache or ImageCache()
+    pool, manifest = task.pool, task.manifest
     for shard in task.shards:
-        positions = manifest.partition(shard.split).positions(shard.number)
         dropped: Counter[str] = Counter()
-        if is_train:
-            made = samples.train_samples(
-                job, manifest, pool, sources, shard.epoch, positions, dropped
-            )
-        else:
-            made = samples.val_samples(job, manifest, task.roots, pool, positions)
+        made = shard_samples(pool, manifest, task.roots, shard, _cache, dropped)
         yield shard, *build_shard(manifest.dataset_id, made, dropped)
 
 

@@ -6,12 +6,10 @@ from numbers import Real
 
 from prep.errors import PrepError
 from prep.loader.draws import fractions
+from prep.recipes.yolov5_settings import DEFERRED_STEP_OF
 from prep.shards.manifest import Manifest
 
 HUES = 180  # to the turn, in 8-bit HSV
-_STEP_OF = dict.fromkeys(("fliplr", "flipud"), "flip") | dict.fromkeys(
-    ("hsv_h", "hsv_s", "hsv_v", "hue_shift"), "hsv"
-)
 
 # In 8-bit HSV: hue's gain and shift, saturation's gain and value's gain.
 Gains = tuple[float, float, float, float]
@@ -53,7 +51,7 @@ class Strengths:
 def strengths_for(manifest: Manifest, overrides: Mapping[str, float]) -> Strengths | None:
     """None if there is nothing to apply."""
     deferred = manifest.deferred or {}
-    if unknown := sorted(deferred.keys() - _STEP_OF.keys()):
+    if unknown := sorted(deferred.keys() - DEFERRED_STEP_OF.keys()):
         raise PrepError(
             f"The dataset leaves {', '.join(unknown)} to the loader, and this one cannot apply it.",
             "Upgrade mosaic-prep.",
@@ -65,20 +63,20 @@ def strengths_for(manifest: Manifest, overrides: Mapping[str, float]) -> Strengt
 
 
 def _check_override(manifest: Manifest, key: str, value: float) -> None:
-    if key not in _STEP_OF:
+    if key not in DEFERRED_STEP_OF:
         raise PrepError(
-            f"augment cannot set {key!r}: the loader applies only {', '.join(_STEP_OF)}.",
+            f"augment cannot set {key!r}: the loader applies only {', '.join(DEFERRED_STEP_OF)}.",
             "Set any other key with `prep run --set`.",
         )
     if key not in (manifest.deferred or {}):
         raise PrepError(
             f"augment cannot set {key}: that step is already in the dataset's pixels.",
-            f"Make the dataset with `prep run --defer {_STEP_OF[key]}`, or leave {key} out.",
+            f"Make it with `prep run --defer {DEFERRED_STEP_OF[key]}`, or leave {key} out.",
         )
     if not isinstance(value, Real) or not 0 <= value <= 1 or (key == "hue_shift" and value % 1):
         expected = "True or False" if key == "hue_shift" else "a number from 0 to 1"
         raise PrepError(f"augment: {key} cannot be {value!r}.", f"Give {expected}.")
-    if _STEP_OF[key] == "flip" and value and manifest.kpt_shape and not manifest.flip_idx:
+    if DEFERRED_STEP_OF[key] == "flip" and value and manifest.kpt_shape and not manifest.flip_idx:
         raise PrepError(
             f"augment cannot turn {key} on: the keypoints have no flip_idx.",
             "Make the dataset with --flip-idx, to say which points swap in a mirror.",

@@ -6,44 +6,43 @@ from dataclasses import replace
 
 from PIL import Image
 
-from prep import images
 from prep.catalog import Catalog
 from prep.errors import PrepError
-from prep.job import Composition, Job
+from prep.images import Pixels
 from prep.labels import Labels
 from prep.preview.draw import Panel, sheet
 from prep.preview.stored import panel_of
-from prep.recipes import geometry
-from prep.recipes.deal import by_aspect
-from prep.render.paint import Source, paint
+from prep.render.paint import DecodedImage, paint
 from prep.render.picture import to_rgb
-from prep.samples import SourceCache, read_sources
+from prep.samples.image_cache import ImageCache, read_images
+from prep.samples.plan import Pool, SamplePlan, resized_labels
+from prep.samples.spec import Composition, SampleSpec
 from prep.scene import Blend, Inset, Scene
-from prep.shards.layout import Partition, Split, sample_key
+from prep.shards.layout import Split, sample_key
 from prep.shards.manifest import Manifest
 from prep.shards.reader import locate_sample, read_sample
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store
 
 
-def from_source(job: Job, catalog: Catalog, split: Split, epoch: int, count: int) -> Image.Image:
-    """The samples that a run with these settings would store first."""
-    names = ["item"] if job.settings.single_cls and len(catalog.names) > 1 else catalog.names
+def from_source(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.Image:
+    """A sheet of the samples that a run with these settings would store first."""
+    spec, catalog = plan.spec, plan.catalog
+    names = ["item"] if spec.settings.single_cls and len(catalog.names) > 1 else catalog.names
     if split == "val":
-        pool = job.pool(catalog.val.take(by_aspect(catalog.val)[:count]))
+        table = catalog.val.take(plan.order("val", 0)[:count])
+        images = Pool(spec, table, range(len(table))).images
         panels = []
-        for image, data in zip(pool, read_sources(catalog.roots, pool), strict=True):
-            size = job.val_size(image)
-            rgb = images.decode(data, orientation=image.orientation, size=size, area=True)
-            labels = image.labels.mapped(geometry.placement(image, 0, 0, *size))
-            panels.append(Panel(rgb, labels, image.path))
+        for image, data in zip(images, read_images(catalog.roots, images), strict=True):
+            size = spec.val_size(image)
+            rgb = image.decode(data, size=size, area=True)
+            panels.append(Panel(rgb, resized_labels(image, *size), image.path))
         return sheet(panels, names)
-    cache, panels = SourceCache(), []
-    for position, composition in _compose(
-        job, catalog, epoch, range(min(count, len(catalog.train)))
-    ):
-        rgb = _painted(job, composition.scene, _load(cache, job, catalog, composition))
-        panels.append(Panel(rgb, composition.labels, sample_key("train", epoch, position)))
+    cache, panels = ImageCache(), []
+    for composition in plan.compose(epoch, range(min(count, len(catalog.train)))):
+        rgb = _painted(spec, composition.scene, _load(cache, spec, catalog, composition))
+        key = sample_key("train", epoch, composition.position)
+        panels.append(Panel(rgb, composition.labels, key))
     return sheet(panels, names)
 
 
@@ -57,55 +56,45 @@ def explain(
     stored = panel_of(sample, f"stored as {key}")
     if split == "val":
         return sheet([stored], manifest.names, lines), lines
-    job, catalog = Job.stored_in(manifest), read_catalog(store, manifest)
-    [(_, composition)] = _compose(job, catalog, epoch, range(position, position + 1))
-    turn = composition.turn
+    spec, catalog = SampleSpec.stored_in(manifest), read_catalog(store, manifest)
+    [composition] = SamplePlan(spec, catalog).compose(epoch, range(position, position + 1))
+    context = composition.context
     try:
-        panels = list(_sources_and_stages(job, catalog, composition))
+        panels = list(_sources_and_stages(spec, catalog, composition))
     except PrepError as error:  # shards are often far from their source
         warn(f"{error.cause} The sources and stages cannot be shown without it.")
         panels = []
     lines += [
-        f"{name}: {v:.4g}" if isinstance(v, float) else f"{name}: {v}" for name, v in turn.draws
+        f"{name}: {v:.4g}" if isinstance(v, float) else f"{name}: {v}" for name, v in context.draws
     ]
-    lines += [f"objects dropped, {why.replace('_', ' ')}: {n}" for why, n in turn.dropped.items()]
+    lines += [
+        f"objects dropped, {why.replace('_', ' ')}: {n}" for why, n in context.dropped.items()
+    ]
     return sheet([*panels, stored], manifest.names, lines), lines
 
 
-def _sources_and_stages(job: Job, catalog: Catalog, composition: Composition) -> Iterator[Panel]:
-    turn, sources = composition.turn, _load(SourceCache(), job, catalog, composition)
-    for place in dict.fromkeys(turn.sources):
-        image, rgb = turn.pool[place], to_rgb(sources[place].planes)
-        to_panel = geometry.placement(image, 0, 0, rgb.shape[1], rgb.shape[0])
-        yield Panel(rgb, image.labels.mapped(to_panel), image.path)
+def _sources_and_stages(
+    spec: SampleSpec, catalog: Catalog, composition: Composition
+) -> Iterator[Panel]:
+    context, sources = composition.context, _load(ImageCache(), spec, catalog, composition)
+    for place in dict.fromkeys(context.sources):
+        image, rgb = context.pool[place], to_rgb(sources[place].planes)
+        yield Panel(rgb, resized_labels(image, rgb.shape[1], rgb.shape[0]), image.path)
     for number, (name, scene) in enumerate(_stages(composition.scene), 1):
-        yield Panel(_painted(job, scene, sources), Labels.empty(), f"{number}. {name}")
-
-
-def _compose(
-    job: Job, catalog: Catalog, epoch: int, positions: range
-) -> Iterator[tuple[int, Composition]]:
-    partition, order = (
-        Partition(len(catalog.train), job.shard_size),
-        job.dealt(catalog.train, epoch),
-    )
-    for number in range(partition.shard_of(positions[0]), partition.shard_of(positions[-1]) + 1):
-        held = partition.positions(number)
-        pool = job.pool(catalog.train.take(order[held.start : held.stop]))
-        for position, image in zip(held, job.turns(epoch, held), strict=True):
-            if position in positions:
-                yield position, job.compose(pool, image, epoch, position)
+        yield Panel(_painted(spec, scene, sources), Labels.empty(), f"{number}. {name}")
 
 
 def _load(
-    cache: SourceCache, job: Job, catalog: Catalog, composition: Composition
-) -> dict[int, Source]:
-    turn = composition.turn
-    return cache.load(job, catalog.roots, {place: turn.pool[place] for place in turn.sources})
+    cache: ImageCache, spec: SampleSpec, catalog: Catalog, composition: Composition
+) -> dict[int, DecodedImage]:
+    context = composition.context
+    return cache.load(
+        spec, catalog.roots, {place: context.pool[place] for place in context.sources}
+    )
 
 
-def _painted(job: Job, scene: Scene, sources: Mapping[int, Source]) -> images.Pixels:
-    return to_rgb(paint(scene, sources, planar=job.is_planar))
+def _painted(spec: SampleSpec, scene: Scene, sources: Mapping[int, DecodedImage]) -> Pixels:
+    return to_rgb(paint(scene, sources, planar=spec.is_planar))
 
 
 def _stages(scene: Scene) -> Iterator[tuple[str, Scene]]:

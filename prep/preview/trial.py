@@ -10,9 +10,10 @@ from PIL import Image
 from prep import sources
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.job import plan_job
 from prep.preview.rendered import from_source
 from prep.recipes.resolve import resolve
+from prep.samples.plan import SamplePlan
+from prep.samples.spec import build_spec
 from prep.shards.layout import Split
 
 
@@ -40,7 +41,7 @@ def try_settings(
     if split == "val" and not len(catalog.val):
         raise PrepError("The source has no val split.", "Give --val or --val-fraction.")
     # With no last epoch, `close_mosaic` never begins.
-    job = plan_job(
+    spec = build_spec(
         recipe,
         settings,
         catalog,
@@ -49,4 +50,4 @@ def try_settings(
         seed=seed,
         shard_size=shard_size,
     )
-    return from_source(job, catalog, split, epoch, count)
+    return from_source(SamplePlan(spec, catalog), split, epoch, count)

@@ -6,7 +6,7 @@ import numpy as np
 
 from prep.labels import Box, Floats, Labels, Polygon, boxes
 from prep.recipes import geometry
-from prep.recipes.turn import Turn
+from prep.recipes.context import SampleContext
 from prep.scene import Tile
 
 _MOST_COVERED_BY_A_PASTE = 0.30
@@ -22,7 +22,7 @@ class Placed:
 
 @dataclass(frozen=True, slots=True)
 class Canvas:
-    """Never painted: its pieces go straight to the output."""
+    """Images laid out side by side. It is never painted: its pieces go straight to the output."""
 
     width: int
     height: int
@@ -39,23 +39,25 @@ class Canvas:
         return tiles
 
 
-def letterbox(turn: Turn, image: int, side: int, *, padded: bool) -> Canvas:
-    w, h = geometry.fitted_size(turn.pool[image], side, side)
+def letterbox(context: SampleContext, image: int, side: int, *, padded: bool) -> Canvas:
+    w, h = geometry.fitted_size(context.pool[image], side, side)
     width, height = (side, side) if padded else (w, h)
-    return _lay_out(turn, width, height, [image], [((width - w) // 2, (height - h) // 2)], [(w, h)])
+    return _lay_out(
+        context, width, height, [image], [((width - w) // 2, (height - h) // 2)], [(w, h)]
+    )
 
 
-def mosaic4(turn: Turn, image: int, side: int) -> Canvas:
-    x = int(turn.uniform("centre x", side / 2, 3 * side / 2))
-    y = int(turn.uniform("centre y", side / 2, 3 * side / 2))
-    images, sizes = _with_partners(turn, image, 3, side)
+def mosaic4(context: SampleContext, image: int, side: int) -> Canvas:
+    x = int(context.uniform("centre x", side / 2, 3 * side / 2))
+    y = int(context.uniform("centre y", side / 2, 3 * side / 2))
+    images, sizes = _with_partners(context, image, 3, side)
     (w0, h0), (_, h1), (w2, _), _ = sizes
     corners = [(x - w0, y - h0), (x, y - h1), (x - w2, y), (x, y)]
-    return _lay_out(turn, 2 * side, 2 * side, images, corners, sizes)
+    return _lay_out(context, 2 * side, 2 * side, images, corners, sizes)
 
 
-def mosaic9(turn: Turn, image: int, side: int) -> Canvas:
-    images, sizes = _with_partners(turn, image, 8, side)
+def mosaic9(context: SampleContext, image: int, side: int) -> Canvas:
+    images, sizes = _with_partners(context, image, 8, side)
     w, h = zip(*sizes, strict=True)
     around_the_first = [
         (0, 0),
@@ -68,23 +70,25 @@ def mosaic9(turn: Turn, image: int, side: int) -> Canvas:
         (-w[7], h[0] - h[7]),
         (-w[8], h[0] - h[7] - h[8]),
     ]
-    left = side - int(turn.uniform("window x", 0, side))
-    top = side - int(turn.uniform("window y", 0, side))
+    left = side - int(context.uniform("window x", 0, side))
+    top = side - int(context.uniform("window y", 0, side))
     corners = [(left + x, top + y) for x, y in around_the_first]
-    return _lay_out(turn, 2 * side, 2 * side, images, corners, sizes)
+    return _lay_out(context, 2 * side, 2 * side, images, corners, sizes)
 
 
-def copy_paste(turn: Turn, canvas: Canvas, share: float) -> Canvas:
+def copy_paste(context: SampleContext, canvas: Canvas, share: float) -> Canvas:
     """Adds mirror images of a share of the outlined objects, where they hide little."""
     outlined = np.flatnonzero(canvas.labels.has_polygon() & ~canvas.labels.ignore)
-    chosen = turn.shuffled(outlined.tolist())[: round(share * len(outlined))]
+    chosen = context.shuffled(outlined.tolist())[: round(share * len(outlined))]
     if not chosen:
         return canvas
     whole = (0, 0, canvas.width, canvas.height)
     mirror = geometry.mirror(canvas.width, canvas.height, across=True)
-    owners = [piece for piece in canvas.pieces for _ in range(len(turn.pool[piece.image].labels))]
+    owners = [
+        piece for piece in canvas.pieces for _ in range(len(context.pool[piece.image].labels))
+    ]
     originals = canvas.labels.clipped(whole)
-    copies = originals.take(np.array(chosen)).mapped(mirror, turn.flip_idx)
+    copies = originals.take(np.array(chosen)).mapped(mirror, context.flip_idx)
     taken = originals.boxes[boxes.areas(originals.boxes) > 0]
     pieces, accepted = list(canvas.pieces), []
     for row, polygon in enumerate(copies.polygons or ()):
@@ -95,20 +99,20 @@ def copy_paste(turn: Turn, canvas: Canvas, share: float) -> Canvas:
             pieces.append(Placed(owner.image, mirror @ owner.matrix, box, polygon))
             taken = np.concatenate([taken, [box]])
             accepted.append(row)
-    turn.draws.append(("objects pasted", len(accepted)))
+    context.draws.append(("objects pasted", len(accepted)))
     labels = Labels.join([originals, copies.take(np.array(accepted, np.int64))])
     return Canvas(canvas.width, canvas.height, tuple(pieces), labels)
 
 
 def _with_partners(
-    turn: Turn, image: int, count: int, side: int
+    context: SampleContext, image: int, count: int, side: int
 ) -> tuple[list[int], list[tuple[int, int]]]:
-    images = turn.shuffled([image, *(turn.partner() for _ in range(count))])
-    return images, [geometry.fitted_size(turn.pool[each], side, side) for each in images]
+    images = context.shuffled([image, *(context.partner() for _ in range(count))])
+    return images, [geometry.fitted_size(context.pool[each], side, side) for each in images]
 
 
 def _lay_out(
-    turn: Turn,
+    context: SampleContext,
     width: int,
     height: int,
     images: list[int],
@@ -117,8 +121,8 @@ def _lay_out(
 ) -> Canvas:
     pieces, labels = [], []
     for image, (x, y), (w, h) in zip(images, corners, sizes, strict=True):
-        matrix = geometry.placement(turn.pool[image], x, y, w, h)
+        matrix = geometry.placement(context.pool[image], x, y, w, h)
         window = geometry.overlap((x, y, x + w, y + h), (0, 0, width, height))
         pieces.append(Placed(image, matrix, window))
-        labels.append(turn.pool[image].labels.mapped(matrix))
+        labels.append(context.pool[image].labels.mapped(matrix))
     return Canvas(width, height, tuple(pieces), Labels.join(labels))

@@ -1,20 +1,16 @@
 """From a recipe's name, a hyp file and single values to one set of settings."""
 
 import json
-import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Mapping
+from dataclasses import asdict, fields, replace
 from typing import Any
 
 from prep import user_pipeline
-from prep.catalog import Catalog
 from prep.errors import PrepError
 from prep.recipes import hyp_files
+from prep.recipes.recipe import SourceFacts, Warn
 from prep.recipes.settings import STRIDE, Settings, checked, suggestion
-from prep.recipes.table import RECIPES
-from prep.recipes.yolov5 import PRESETS
-
-Warn = Callable[[str], None]
+from prep.recipes.table import DEFAULT_RECIPE, RECIPES
 
 
 def resolve(
@@ -23,7 +19,7 @@ def resolve(
     """The recipe's name and settings. `imgsz` beats `values`, which beat the file."""
     if recipe is not None and recipe not in RECIPES:
         raise PrepError(f"There is no recipe {recipe!r}.", f"Choose {', '.join(RECIPES)}.")
-    recipe, from_file = _read_hyp(recipe, hyp, warn) if hyp else (recipe or "yolov5", {})
+    recipe, from_file = _read_hyp(recipe, hyp, warn) if hyp else (recipe or DEFAULT_RECIPE, {})
     for key in values:
         _require_known(recipe, key)
     given = _typed(recipe, from_file, hyp or "") | _typed(recipe, values, "--set")
@@ -36,25 +32,20 @@ def resolve(
         warn(f"The size is rounded up to {sizes}, a multiple of the stride, {STRIDE}.")
     if given.get("albumentations"):
         given["albumentations"] = _read_pipeline(given["albumentations"])
-    return recipe, RECIPES[recipe].settle(given | rounded, warn)
+    return recipe, RECIPES[recipe].build_settings(given | rounded, warn)
 
 
-def for_catalog(recipe: str, settings: Settings, catalog: Catalog, warn: Warn) -> Settings:
-    """Settles what depends on the source."""
-    changes: dict[str, Any] = {}
-    if catalog.kpt_shape and catalog.flip_idx is None:
-        on = [key for key in RECIPES[recipe].reflections if getattr(settings, key)]
-        changes = {key: type(getattr(settings, key))(0) for key in on}
-        if on:
-            warn(
-                f"The keypoints have no flip_idx, so these are off: {', '.join(on)}. "
-                "Give --flip-idx to say which points swap in a mirror."
-            )
-    if getattr(settings, "copy_paste", 0) and catalog.train.labels.polygons is None:
-        warn("copy_paste will do nothing, because the source has no polygons.")
-    if (weights := getattr(settings, "class_weights", None)) is not None:
-        changes["class_weights"] = _class_weights(weights, catalog.names)
-    return replace(settings, **changes)
+def adapt_to_source(recipe: str, settings: Settings, source: SourceFacts, warn: Warn) -> Settings:
+    """Completes the settings that depend on the source, and turns off those that it rules out."""
+    values = asdict(settings)
+    if not source.can_mirror and (on := [k for k in RECIPES[recipe].reflections if values[k]]):
+        warn(
+            f"The keypoints have no flip_idx, so these are off: {', '.join(on)}. "
+            "Give --flip-idx to say which points swap in a mirror."
+        )
+        settings = replace(settings, **{key: type(values[key])(0) for key in on})
+    adapted: Settings = RECIPES[recipe].adapt_to_source(settings, source, warn)
+    return adapted
 
 
 def _keys(recipe: str) -> set[str]:
@@ -88,25 +79,31 @@ def _typed(recipe: str, values: Mapping[str, Any], origin: str) -> dict[str, Any
     return checked(RECIPES[recipe].settings, named, origin)
 
 
-def _read_hyp(recipe: str | None, hyp: str, warn: Warn) -> tuple[str, dict[str, Any]]:
-    if (preset := hyp.removeprefix("scratch-")) in PRESETS:
-        if recipe not in (None, "yolov5"):
-            raise PrepError(f"--hyp {hyp} is a preset of yolov5, not of {recipe}.", "Drop one.")
-        return "yolov5", PRESETS[preset]
+def _read_hyp(recipe: str | None, hyp: str, warn: Warn) -> tuple[str, Mapping[str, Any]]:
+    """The recipe, which the file or preset may choose, and its values."""
+    preset = hyp.removeprefix("scratch-")
+    if owners := [name for name in RECIPES if preset in RECIPES[name].presets]:
+        if recipe and recipe not in owners:
+            raise PrepError(
+                f"--hyp {hyp} is a preset of {owners[0]}, not of {recipe}.", "Drop one."
+            )
+        return recipe or owners[0], RECIPES[recipe or owners[0]].presets[preset]
     try:
         text = hyp_files.read_text(hyp)
     except PrepError as error:
+        presets = dict.fromkeys(name for each in RECIPES.values() for name in each.presets)
         raise PrepError(
-            error.cause, f"{error.fix} The presets are {', '.join(PRESETS)}."
+            error.cause, f"{error.fix} The presets are {', '.join(presets)}."
         ) from error
     if not hyp.lower().endswith(".cfg"):
-        recipe = recipe or "yolov5"
+        recipe = recipe or DEFAULT_RECIPE
         others = {key for name in RECIPES for key in _keys(name)} - _keys(recipe)
         return recipe, hyp_files.yaml_settings(text, hyp, _keys(recipe), others, warn)
-    if recipe == "yolov5":
+    if recipe and not RECIPES[recipe].reads_cfg:
+        readers = [name for name in RECIPES if RECIPES[name].reads_cfg]
         raise PrepError(
-            f"{hyp} is a Darknet file, which the yolov5 recipe cannot use.",
-            "Leave --recipe out, or choose yolov4 or darknet.",
+            f"{hyp} is a Darknet file, which the {recipe} recipe cannot use.",
+            f"Leave --recipe out, or choose {' or '.join(readers)}.",
         )
     return hyp_files.cfg_settings(text, hyp, recipe, warn)
 
@@ -128,25 +125,3 @@ def _read_pipeline(given: Any) -> str:
         ) from error
     user_pipeline.check(saved, place)
     return saved
-
-
-def _class_weights(given: Any, names: Sequence[str]) -> list[float]:
-    """From `1,1,5` or `cat:5,dog:2`, or the same as a list or a map. Unnamed classes weigh 1."""
-    fix = f"Give {len(names)} numbers such as 1,1,5, or some names such as {names[0]}:5."
-    if isinstance(given, str):
-        items = [item.rpartition(":") for item in given.strip("[]{} ").split(",")]
-        is_named = any(colon for _, colon, _ in items)
-        given = {n.strip(" '\""): w for n, _, w in items} if is_named else [w for *_, w in items]
-    if isinstance(given, Mapping):
-        numbers = {str(n): n for n in range(len(names))} | {name: n for n, name in enumerate(names)}
-        if unknown := [key for key in given if str(key) not in numbers]:
-            raise PrepError(f"class_weights names {unknown[0]!r}, which is not a class.", fix)
-        by_class = {numbers[str(key)]: weight for key, weight in given.items()}
-        given = [by_class.get(n, 1) for n in range(len(names))]
-    try:
-        weights = [float(weight) for weight in given]
-    except (TypeError, ValueError) as error:
-        raise PrepError("class_weights holds something that is not a number.", fix) from error
-    if len(weights) != len(names) or not all(0 <= weight < math.inf for weight in weights):
-        raise PrepError("class_weights needs a weight of 0 or more for each class.", fix)
-    return weights

@@ -16,20 +16,23 @@ LARGEST_SIDE = 8192
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def number(default: T, low: float = 0, high: float = 1) -> T:
-    return field(default=default, metadata={"range": (low, high)})
+def setting(default: T, meaning: str, low: float = 0, high: float = 1, *, span: float = 0) -> T:
+    """Declares a setting. With `span`, it may also be a range, [low, high], of up to that."""
+    metadata = {"meaning": meaning, "range": (low, high)} | ({"span": span} if span else {})
+    return field(default=default, metadata=metadata)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What every recipe has. The two-valued ones take true and false, or 1 and 0."""
 
-    width: int = number(608, 1, LARGEST_SIDE)
-    height: int = number(608, 1, LARGEST_SIDE)
-    single_cls: bool = False
+    width: int = setting(608, "A sample's width in pixels.", 1, LARGEST_SIDE)
+    height: int = setting(608, "A sample's height in pixels.", 1, LARGEST_SIDE)
+    single_cls: bool = setting(False, "Make every class 0.")
 
 
 def suggestion(key: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The known key that a misspelt one most resembles."""
     matches = difflib.get_close_matches(key.lower().replace("-", "_"), list(known), 1, cutoff)
     return matches[0] if matches else None
 
@@ -40,13 +43,13 @@ def checked(kind: type[Settings], values: Mapping[str, Any], origin: str) -> dic
     return {key: _checked(declared[key], value, origin) for key, value in values.items()}
 
 
-def _checked(setting: Field[Any], value: Any, origin: str) -> Any:
-    kind = float if "span" in setting.metadata else setting.type
+def _checked(declared: Field[Any], value: Any, origin: str) -> Any:
+    kind = float if "span" in declared.metadata else declared.type
     if kind not in (bool, int, float):
         return value
-    if "span" in setting.metadata and (isinstance(value, list | tuple) or "," in str(value)):
-        return _span(setting, value, origin)
-    low, high = setting.metadata.get("range", (0, 1))
+    if "span" in declared.metadata and (isinstance(value, list | tuple) or "," in str(value)):
+        return _span(declared, value, origin)
+    low, high = declared.metadata["range"]
     try:
         amount = float(_TRUTH.get(str(value).strip().lower(), value))
     except (TypeError, ValueError, OverflowError):
@@ -59,16 +62,16 @@ def _checked(setting: Field[Any], value: Any, origin: str) -> Any:
         float: f"a number from {low} to {high}",
     }
     shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
-    raise PrepError(f"{origin}: {setting.name} cannot be {shown}.", f"Give {expected[kind]}.")
+    raise PrepError(f"{origin}: {declared.name} cannot be {shown}.", f"Give {expected[kind]}.")
 
 
-def _span(setting: Field[Any], value: Any, origin: str) -> list[float]:
+def _span(declared: Field[Any], value: Any, origin: str) -> list[float]:
     ends = value if isinstance(value, list | tuple) else str(value).strip("[]() ").split(",")
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         low, high = map(float, ends)
-        if 0 <= low <= high <= setting.metadata["span"]:
+        if 0 <= low <= high <= declared.metadata["span"]:
             return [low, high]
     raise PrepError(
-        f"{origin}: {setting.name} is not a range.",
-        f"Give one number, or [low, high] between 0 and {setting.metadata['span']}.",
+        f"{origin}: {declared.name} is not a range.",
+        f"Give one number, or [low, high] between 0 and {declared.metadata['span']}.",
     )

@@ -1,14 +1,15 @@
 """YOLOv4's augmentation: the PyTorch port's defaults, and AlexeyAB's Darknet where it breaks."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from prep.errors import PrepError
 from prep.labels import Floats, Labels, boxes
 from prep.recipes import darknet, geometry
-from prep.recipes.settings import number
-from prep.recipes.turn import Turn
+from prep.recipes.context import SampleContext
+from prep.recipes.recipe import Batching, Recipe, Warn, closing_schedule
+from prep.recipes.settings import setting
 from prep.scene import Blend, Blur, Inset, MeanColour, Noise, Scene, Step
 
 _BLEND, _CUTMIX, _MOSAIC, _BOTH = 1, 2, 3, 4
@@ -17,16 +18,16 @@ _BACKGROUND_KERNEL = 17
 
 @dataclass(frozen=True, kw_only=True)
 class Yolov4Settings(darknet.DarknetFamilySettings):
-    jitter: float = number(0.2, 0, 0.49)
-    letter_box: bool = False
-    blur: int = number(0, 0, 255)
-    gaussian: float = number(0.0, 0, 1000)
-    mosaic: bool = True
-    mixup: int = number(0, 0, 4)
-    cutmix: bool = False
-    close_mosaic: int = number(0, 0, 1_000_000)
-    boxes: int = number(60, 1, 1_000_000)
-    random: bool = False
+    jitter: float = setting(0.2, "Each side of the crop moves by ± this share.", 0, 0.49)
+    letter_box: bool = setting(False, "Keep each image's aspect; needs mosaic=0.")
+    blur: int = setting(0, "The largest blur kernel.", 0, 255)
+    gaussian: float = setting(0.0, "σ of the noise that half of the images get.", 0, 1000)
+    mosaic: bool = setting(True, "Make half of the samples mosaics of four images.")
+    mixup: int = setting(0, "Darknet's mode: 1 blends two images, and 3 or 4 make mosaics.", 0, 4)
+    cutmix: bool = setting(False, "Does nothing, as in Darknet.")
+    close_mosaic: int = setting(0, "How many of the last epochs mix nothing.", 0, 1_000_000)
+    boxes: int = setting(60, "The most objects in a sample.", 1, 1_000_000)
+    random: bool = setting(False, "Have the loader vary the size every ten batches.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,7 +37,7 @@ class _Crop:
     padding: tuple[float, float, float, float]  # left, top, right and bottom, in that output
 
 
-def settle(given: Mapping[str, Any], warn: Callable[[str], None]) -> Yolov4Settings:
+def build_settings(given: Mapping[str, Any], warn: Warn) -> Yolov4Settings:
     """Boils the three mode keys down to `mosaic`, or `mixup` of 1 for a blend."""
     settings = Yolov4Settings(**given)
     mosaic = given.get("mosaic", "mixup" not in given) or settings.mixup in (_MOSAIC, _BOTH)
@@ -50,54 +51,65 @@ def settle(given: Mapping[str, Any], warn: Callable[[str], None]) -> Yolov4Setti
     return replace(settings, mosaic=bool(mosaic), mixup=int(blend), cutmix=False)
 
 
-def compose(settings: Yolov4Settings, turn: Turn) -> tuple[Scene, Labels]:
-    mixes = turn.mosaic_is_open and (settings.mosaic or settings.mixup) and turn.chance("mix", 0.5)
+def schedule(settings: Yolov4Settings, epochs: int, warn: Warn) -> tuple[int, ...]:
+    mixes = settings.mosaic or settings.mixup
+    return closing_schedule(settings.close_mosaic, epochs, warn) if mixes else ()
+
+
+def compose(settings: Yolov4Settings, context: SampleContext) -> tuple[Scene, Labels]:
+    mixes = (
+        context.stage == 0 and (settings.mosaic or settings.mixup) and context.chance("mix", 0.5)
+    )
     if mixes and settings.mosaic:
-        scene, labels = _mosaic(settings, turn)
+        scene, labels = _mosaic(settings, context)
     else:
-        scene, labels = _processed(settings, turn, _draw_crop(settings, turn, turn.image))
+        scene, labels = _processed(
+            settings, context, _draw_crop(settings, context, context.primary)
+        )
         if mixes:
-            other, others = _processed(settings, turn, _draw_crop(settings, turn, turn.partner()))
+            other, others = _processed(
+                settings, context, _draw_crop(settings, context, context.partner())
+            )
             scene = replace(scene, steps=(*scene.steps, Blend(other, 0.5)))
             labels = Labels.join([labels, others])
-    return scene, darknet.limited(turn, labels, settings.boxes)
+    return scene, darknet.limited(context, labels, settings.boxes)
 
 
-def _mosaic(settings: Yolov4Settings, turn: Turn) -> tuple[Scene, Labels]:
+def _mosaic(settings: Yolov4Settings, context: SampleContext) -> tuple[Scene, Labels]:
     width, height = settings.width, settings.height
-    x = turn.integer("cut x", width // 5, 4 * width // 5)
-    y = turn.integer("cut y", height // 5, 4 * height // 5)
+    x = context.integer("cut x", width // 5, 4 * width // 5)
+    y = context.integer("cut y", height // 5, 4 * height // 5)
     regions = (0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)
     insets, groups = [], []
     for place, region in enumerate(regions):
-        crop = _draw_crop(settings, turn, turn.partner() if place else turn.image)
+        crop = _draw_crop(settings, context, context.partner() if place else context.primary)
         # Each tile keeps its image's outer corner, slid outwards to skip the padding there.
         left, top, right, bottom = crop.padding
         slide_x = int(min(x, width - x, right)) if region[0] else -int(min(x, width - x, left))
         slide_y = int(min(y, height - y, bottom)) if region[1] else -int(min(y, height - y, top))
-        scene, labels = _processed(settings, turn, crop, slide_x, slide_y)
+        scene, labels = _processed(settings, context, crop, slide_x, slide_y)
         insets.append(Inset(scene, region))
-        groups.append(darknet.large_enough(turn, labels.clipped(region), 1, 1))
+        groups.append(darknet.large_enough(context, labels.clipped(region), 1, 1))
     return Scene(width, height, 0, (), tuple(insets)), Labels.join(groups)
 
 
-def _draw_crop(settings: Yolov4Settings, turn: Turn, image: int) -> _Crop:
+def _draw_crop(settings: Yolov4Settings, context: SampleContext, image: int) -> _Crop:
     w, h, width, height = (
-        turn.pool[image].width,
-        turn.pool[image].height,
+        context.pool[image].width,
+        context.pool[image].height,
         settings.width,
         settings.height,
     )
     reach_x, reach_y = int(settings.jitter * w), int(settings.jitter * h)
-    left, right = (turn.integer(side, -reach_x, reach_x) for side in ("left", "right"))
-    top, bottom = (turn.integer(side, -reach_y, reach_y) for side in ("top", "bottom"))
+    left, right = (context.integer(side, -reach_x, reach_x) for side in ("left", "right"))
+    top, bottom = (context.integer(side, -reach_y, reach_y) for side in ("top", "bottom"))
     if settings.letter_box and w * height > h * width:
         top, bottom = (int(margin - (w * height / width - h) / 2) for margin in (top, bottom))
     elif settings.letter_box:
         left, right = (int(margin - (h * width / height - w) / 2) for margin in (left, right))
     scale_x, scale_y = width / (w - left - right), height / (h - top - bottom)
     matrix = geometry.affine(scale_x, scale_y, -left * scale_x, -top * scale_y)
-    if settings.flip and turn.chance("flip", 0.5):
+    if settings.flip and context.chance("flip", 0.5):
         matrix = geometry.mirror(width, height, across=True) @ matrix
         left, right = right, left
     left_pad, right_pad = (max(-margin * scale_x, 0) for margin in (left, right))
@@ -106,30 +118,48 @@ def _draw_crop(settings: Yolov4Settings, turn: Turn, image: int) -> _Crop:
 
 
 def _processed(
-    settings: Yolov4Settings, turn: Turn, crop: _Crop, x: int = 0, y: int = 0
+    settings: Yolov4Settings, context: SampleContext, crop: _Crop, x: int = 0, y: int = 0
 ) -> tuple[Scene, Labels]:
     """One image with all of its own draws, moved by (x, y)."""
-    image, width, height = turn.pool[crop.image], settings.width, settings.height
+    image, width, height = context.pool[crop.image], settings.width, settings.height
     matrix = geometry.shift(x, y) @ crop.matrix
-    labels = darknet.shuffled(turn, image.labels).mapped(matrix, turn.flip_idx)
+    labels = darknet.shuffled(context, image.labels).mapped(matrix, context.flip_idx)
     labels = labels.clipped((x, y, x + width, y + height))
-    labels = darknet.limited(turn, darknet.large_enough(turn, labels, 1, 1), settings.boxes)
+    labels = darknet.limited(context, darknet.large_enough(context, labels, 1, 1), settings.boxes)
     tiles = geometry.tiles_of(
         crop.image, geometry.shift(0, 0), (0, 0, image.width, image.height), matrix
     )
-    steps = (*darknet.distortion(settings, turn), *_blur_and_noise(settings, turn, labels))
+    steps = (*darknet.distortion(settings, context), *_blur_and_noise(settings, context, labels))
     return Scene(width, height, MeanColour(crop.image), tiles, steps), labels
 
 
-def _blur_and_noise(settings: Yolov4Settings, turn: Turn, labels: Labels) -> Iterator[Step]:
+def _blur_and_noise(
+    settings: Yolov4Settings, context: SampleContext, labels: Labels
+) -> Iterator[Step]:
     if settings.blur:
         objects = labels.boxes[~labels.ignore]
-        strength = (0, 1, settings.blur)[turn.integer("blur (none, background, whole)", 0, 2)]
+        strength = (0, 1, settings.blur)[context.integer("blur (none, background, whole)", 0, 2)]
         if strength > 1 and len(objects):
             strength = min(strength, int(min(side.min() for side in boxes.sides(objects)) / 8))
         if strength == 1:
             yield Blur("gaussian", _BACKGROUND_KERNEL, tuple(map(tuple, objects.tolist())))
         elif strength:
             yield Blur("gaussian", strength // 2 * 2 + 1)
-    if settings.gaussian and turn.chance("gaussian", 0.5):
-        yield Noise(min(settings.gaussian, 127), turn.seed())
+    if settings.gaussian and context.chance("gaussian", 0.5):
+        yield Noise(min(settings.gaussian, 127), context.seed())
+
+
+RECIPE = Recipe(
+    settings=Yolov4Settings,
+    build_settings=build_settings,
+    compose=compose,
+    reflections=("flip",),
+    batching=lambda settings: Batching(
+        stretch=not settings.letter_box, random_size=settings.random
+    ),
+    schedule=schedule,
+    schedule_keys=("close_mosaic",),
+    detail=lambda settings: 1 / (1 - 2 * settings.jitter),
+    reads_cfg=True,
+    aliases={"max": "boxes", "gaussian_noise": "gaussian"},
+)

@@ -1,157 +1,108 @@
 """YOLOv5's training augmentation, with the additions that Ultralytics made later."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
-from prep.errors import PrepError
 from prep.labels import Floats, Labels, boxes
 from prep.recipes import canvas as canvases
-from prep.recipes import geometry
+from prep.recipes import geometry, samplers, yolov5_settings
 from prep.recipes.canvas import Canvas
-from prep.recipes.effects import EFFECTS, draw_effects
-from prep.recipes.settings import LARGEST_SIDE, Settings, number
-from prep.recipes.turn import Turn
+from prep.recipes.context import SampleContext
+from prep.recipes.effects import draw_effects
+from prep.recipes.recipe import Batching, Recipe, Warn, closing_schedule
+from prep.recipes.yolov5_settings import Yolov5Settings
 from prep.scene import Blend, Colour, Inset, Region, Scene, Step, SwapRedAndBlue, UserPipeline
 
 FILL = 114
-PRESETS: dict[str, dict[str, Any]] = {
-    "low": {},
-    "med": {"scale": 0.9, "mixup": 0.1},
-    "high": {"scale": 0.9, "mixup": 0.1, "copy_paste": 0.1},
-}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Yolov5Settings(Settings):
-    width: int = number(640, 1, LARGEST_SIDE)
-    height: int = number(640, 1, LARGEST_SIDE)
-    mosaic: float = number(1.0)
-    mosaic9: float = number(0.0)
-    close_mosaic: int = number(0, 0, 1_000_000)
-    copy_paste: float = number(0.0)
-    degrees: float = number(0.0, 0, 180)
-    translate: float = number(0.1)
-    scale: float | list[float] = field(default=0.5, metadata={"span": 10})  # or [low, high]
-    shear: float = number(0.0, 0, 44)
-    perspective: float = number(0.0, 0, 0.001)
-    min_box_side: float = number(2.0, 0, 1000)
-    max_box_aspect: float = number(100.0, 1, 1_000_000)
-    min_box_area: float = number(0.1)
-    min_polygon_area: float = number(0.01)
-    mixup: float = number(0.0)
-    cutmix: float = number(0.0)
-    blur: float = number(0.01)
-    median_blur: float = number(0.01)
-    to_gray: float = number(0.01)
-    clahe: float = number(0.01)
-    brightness_contrast: float = number(0.0)
-    gamma: float = number(0.0)
-    image_compression: float = number(0.0)
-    albumentations: str | None = None  # the saved pipeline itself, once its file has been read
-    hsv_h: float = number(0.015)
-    hsv_s: float = number(0.7)
-    hsv_v: float = number(0.4)
-    hue_shift: bool = False
-    bgr: float = number(0.0)
-    flipud: float = number(0.0)
-    fliplr: float = number(0.5)
-    rect: bool = False
-    image_weights: bool = False
-    class_weights: Any = None  # one for each class, once matched with the source's names
+def sampler(settings: Yolov5Settings) -> samplers.Sampler:
+    if settings.image_weights:
+        return samplers.Weighted(settings.class_weights)
+    return samplers.ByAspect() if settings.rect else samplers.Shuffled()
 
 
-def settle(given: Mapping[str, Any], warn: Callable[[str], None]) -> Yolov5Settings:
-    settings = Yolov5Settings(**given)
-    if settings.width != settings.height:
-        raise PrepError(
-            f"The yolov5 recipe makes squares, not {settings.width}×{settings.height}.",
-            "Give --imgsz, and --set rect=true for samples of each image's own aspect.",
-        )
-    if settings.class_weights is not None:
-        settings = replace(settings, image_weights=True)
-    if settings.rect and settings.image_weights:
-        warn("rect is off, because image_weights draws images out of aspect order.")
-        settings = replace(settings, rect=False)
-    if settings.rect:
-        off: dict[str, Any] = dict.fromkeys(("mosaic", "mixup", "cutmix", "copy_paste"), 0.0)
-        if lost := [key for key in off if given.get(key)]:
-            warn(f"rect samples hold one image each, so these are off: {', '.join(lost)}.")
-        settings = replace(settings, **off, close_mosaic=0)
-    elif not settings.mosaic and (lost := [k for k in ("mixup", "copy_paste") if given.get(k)]):
-        warn(f"{' and '.join(lost)} will do nothing: YOLOv5 applies it only to mosaics.")
-    if settings.albumentations:  # it takes the place of the effects that are on by default
-        settings = replace(settings, **{name: given.get(name, 0.0) for name in EFFECTS})
-    return settings
+def schedule(settings: Yolov5Settings, epochs: int, warn: Warn) -> tuple[int, ...]:
+    mixes = settings.mosaic or settings.mixup or settings.cutmix
+    return closing_schedule(settings.close_mosaic, epochs, warn) if mixes else ()
 
 
-def compose(settings: Yolov5Settings, turn: Turn) -> tuple[Scene, Labels]:
+def compose(settings: Yolov5Settings, context: SampleContext) -> tuple[Scene, Labels]:
     # The flips come last in the original. No step cares about direction, so they join the warp.
-    flips = turn.chance("flipud", settings.flipud), turn.chance("fliplr", settings.fliplr)
-    is_mosaic = turn.mosaic_is_open and turn.chance("mosaic", settings.mosaic)
-    scene, labels = _warped(settings, turn, turn.image, is_mosaic, flips)
+    flips = context.chance("flipud", settings.flipud), context.chance("fliplr", settings.fliplr)
+    is_mosaic = context.stage == 0 and context.chance("mosaic", settings.mosaic)
+    scene, labels = _warped(settings, context, context.primary, is_mosaic, flips)
     steps: list[Step] = []
-    if is_mosaic and turn.chance("mixup", settings.mixup):
-        other, others = _warped(settings, turn, turn.partner(), True, flips)
-        steps.append(Blend(other, turn.beta("mixup weight", 32)))
+    if is_mosaic and context.chance("mixup", settings.mixup):
+        other, others = _warped(settings, context, context.partner(), True, flips)
+        steps.append(Blend(other, context.beta("mixup weight", 32)))
         labels = Labels.join([labels, others])
-    if turn.mosaic_is_open and turn.chance("cutmix", settings.cutmix):
-        inset, labels = _cutmix(settings, turn, labels, flips)
+    if context.stage == 0 and context.chance("cutmix", settings.cutmix):
+        inset, labels = _cutmix(settings, context, labels, flips)
         steps += inset
-    steps += _pixel_steps(settings, turn)
+    steps += _pixel_steps(settings, context)
     return Scene(scene.width, scene.height, FILL, scene.tiles, tuple(steps)), labels
 
 
 def _warped(
-    settings: Yolov5Settings, turn: Turn, image: int, is_mosaic: bool, flips: tuple[bool, bool]
+    settings: Yolov5Settings,
+    context: SampleContext,
+    image: int,
+    is_mosaic: bool,
+    flips: tuple[bool, bool],
 ) -> tuple[Scene, Labels]:
     side = settings.width
     if is_mosaic:
-        lay_out = canvases.mosaic9 if turn.chance("mosaic9", settings.mosaic9) else canvases.mosaic4
-        canvas = lay_out(turn, image, side)
+        lay_out = (
+            canvases.mosaic9 if context.chance("mosaic9", settings.mosaic9) else canvases.mosaic4
+        )
+        canvas = lay_out(context, image, side)
         if settings.copy_paste:
-            canvas = canvases.copy_paste(turn, canvas, settings.copy_paste)
+            canvas = canvases.copy_paste(context, canvas, settings.copy_paste)
         width = height = side
     else:
-        canvas = canvases.letterbox(turn, image, side, padded=not settings.rect)
+        canvas = canvases.letterbox(context, image, side, padded=not settings.rect)
         width, height = canvas.width, canvas.height
-    warp, zoom = _draw_warp(settings, turn, canvas, width, height)
+    warp, zoom = _draw_warp(settings, context, canvas, width, height)
     view = geometry.mirror(width, height, down=flips[0], across=flips[1]) @ warp
     before = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
-    after = before.mapped(view, turn.flip_idx).clipped((0, 0, width, height))
-    labels = _filtered(settings, turn, after, boxes.areas(before.boxes) * zoom**2)
+    after = before.mapped(view, context.flip_idx).clipped((0, 0, width, height))
+    labels = _filtered(settings, context, after, boxes.areas(before.boxes) * zoom**2)
     return Scene(width, height, FILL, canvas.tiles(view)), labels
 
 
 def _draw_warp(
-    settings: Yolov5Settings, turn: Turn, canvas: Canvas, width: int, height: int
+    settings: Yolov5Settings, context: SampleContext, canvas: Canvas, width: int, height: int
 ) -> tuple[Floats, float]:
     """The matrix from canvas to output, and its zoom."""
     centre = geometry.shift(-canvas.width / 2, -canvas.height / 2)
-    p, q = (turn.spread(f"perspective {axis}", settings.perspective) for axis in "xy")
-    angle = math.radians(turn.spread("degrees", settings.degrees))
+    p, q = (context.spread(f"perspective {axis}", settings.perspective) for axis in "xy")
+    angle = math.radians(context.spread("degrees", settings.degrees))
     scale = settings.scale
     least, most = scale if isinstance(scale, list) else (1 - scale, 1 + scale)
-    zoom = max(turn.uniform("scale", least, most), 1e-3)
+    zoom = max(context.uniform("scale", least, most), 1e-3)
     cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
-    a, b = (math.tan(math.radians(turn.spread(f"shear {axis}", settings.shear))) for axis in "xy")
-    u, v = (0.5 + turn.spread(f"translate {axis}", settings.translate) for axis in "xy")
+    a, b = (
+        math.tan(math.radians(context.spread(f"shear {axis}", settings.shear))) for axis in "xy"
+    )
+    u, v = (0.5 + context.spread(f"translate {axis}", settings.translate) for axis in "xy")
     tilt_and_turn = np.array([[cos, sin, 0.0], [-sin, cos, 0.0], [p, q, 1.0]])
     shear_and_move = np.array([[1.0, a, u * width], [b, 1.0, v * height], [0.0, 0.0, 1.0]])
     return shear_and_move @ tilt_and_turn @ centre, zoom
 
 
-def _filtered(settings: Yolov5Settings, turn: Turn, labels: Labels, whole_areas: Floats) -> Labels:
-    """The box filter. What is left of an ignore region still needs ignoring, so it is spared."""
+def _filtered(
+    settings: Yolov5Settings, context: SampleContext, labels: Labels, whole_areas: Floats
+) -> Labels:
+    """Applies the box filter. It spares ignore regions, whose remains still need ignoring."""
     width, height = boxes.sides(labels.boxes)
     area, short = width * height, np.minimum(width, height)
     least: float | Floats = settings.min_box_area
     if labels.polygons:
         least = np.where(labels.has_polygon(), settings.min_polygon_area, least)
-    return turn.keep(
+    return context.keep(
         labels,
         # A box flattened onto the canvas's edge would gain area again from a turn.
         outside=(short > 0) & (whole_areas > 0),
@@ -162,42 +113,57 @@ def _filtered(settings: Yolov5Settings, turn: Turn, labels: Labels, whole_areas:
 
 
 def _cutmix(
-    settings: Yolov5Settings, turn: Turn, labels: Labels, flips: tuple[bool, bool]
+    settings: Yolov5Settings, context: SampleContext, labels: Labels, flips: tuple[bool, bool]
 ) -> tuple[list[Step], Labels]:
     """Pastes a rectangle of another sample where it hides no object, if it brings one."""
-    regions = [_draw_rectangle(turn, settings.width) for _ in range(3)]
+    regions = [_draw_rectangle(context, settings.width) for _ in range(3)]
     free = [r for r in regions if not boxes.areas(boxes.clipped(labels.boxes, r)).any()]
     if not free:
         return [], labels
-    drawn_before = len(turn.sources)
-    is_mosaic = turn.chance("donor mosaic", settings.mosaic)
-    donor, whole = _warped(settings, turn, turn.partner(), is_mosaic, flips)
+    drawn_before = len(context.sources)
+    is_mosaic = context.chance("donor mosaic", settings.mosaic)
+    donor, whole = _warped(settings, context, context.partner(), is_mosaic, flips)
     inside = whole.clipped(free[0])
-    brought = _filtered(settings, turn, inside, boxes.areas(whole.boxes))
+    brought = _filtered(settings, context, inside, boxes.areas(whole.boxes))
     if brought.ignore.all():
-        del turn.sources[drawn_before:]
+        del context.sources[drawn_before:]
         return [], labels
     return [Inset(donor, free[0])], Labels.join([labels, brought])
 
 
-def _draw_rectangle(turn: Turn, side: int) -> Region:
-    half = int(side * math.sqrt(turn.uniform("cut area", 0, 1))) // 2
-    x, y = turn.integer("cut x", 0, side - 1), turn.integer("cut y", 0, side - 1)
+def _draw_rectangle(context: SampleContext, side: int) -> Region:
+    half = int(side * math.sqrt(context.uniform("cut area", 0, 1))) // 2
+    x, y = context.integer("cut x", 0, side - 1), context.integer("cut y", 0, side - 1)
     return max(x - half, 0), max(y - half, 0), min(x + half, side), min(y + half, side)
 
 
-def _pixel_steps(settings: Yolov5Settings, turn: Turn) -> Iterator[Step]:
-    yield from draw_effects(settings, turn)
+def _pixel_steps(settings: Yolov5Settings, context: SampleContext) -> Iterator[Step]:
+    yield from draw_effects(settings, context)
     if settings.albumentations:
-        yield UserPipeline(settings.albumentations, turn.seed())
+        yield UserPipeline(settings.albumentations, context.seed())
     if settings.hsv_h or settings.hsv_s or settings.hsv_v:
-        hue = turn.spread("hsv_h", settings.hsv_h)
+        hue = context.spread("hsv_h", settings.hsv_h)
         yield Colour(
             hue_gain=1.0 if settings.hue_shift else 1 + hue,
             hue_shift=hue if settings.hue_shift else 0.0,
-            saturation=1 + turn.spread("hsv_s", settings.hsv_s),
-            value=1 + turn.spread("hsv_v", settings.hsv_v),
+            saturation=1 + context.spread("hsv_s", settings.hsv_s),
+            value=1 + context.spread("hsv_v", settings.hsv_v),
             in_bytes=True,
         )
-    if turn.chance("bgr", settings.bgr):
+    if context.chance("bgr", settings.bgr):
         yield SwapRedAndBlue()
+
+
+RECIPE = Recipe(
+    settings=Yolov5Settings,
+    build_settings=yolov5_settings.build_settings,
+    compose=compose,
+    reflections=("fliplr", "flipud", "copy_paste"),
+    adapt_to_source=yolov5_settings.adapt_to_source,
+    sampler=sampler,
+    batching=lambda settings: Batching(rect=settings.rect),
+    schedule=schedule,
+    schedule_keys=("close_mosaic",),
+    deferrable=yolov5_settings.DEFERRABLE,
+    presets=yolov5_settings.PRESETS,
+)

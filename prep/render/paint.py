@@ -17,7 +17,7 @@ from prep.scene import Blend, Colour, Inset, MeanColour, Region, Scene, Tile
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class DecodedImage:
     """A decoded source image. Its planes may have any resolution."""
 
     planes: Planes
@@ -38,7 +38,7 @@ class Source:
         return tuple(np.array([[x, 0, x / 2], [0, y, y / 2], [0, 0, 1]]) for x, y in steps)
 
 
-def paint(scene: Scene, sources: Mapping[int, Source], *, planar: bool) -> Planes:
+def paint(scene: Scene, sources: Mapping[int, DecodedImage], *, planar: bool) -> Planes:
     luma_or_rgb, *chroma = _paint(scene, sources, planar, _even((0, 0, scene.width, scene.height)))
     return luma_or_rgb[: scene.height, : scene.width], *chroma
 
@@ -49,7 +49,9 @@ def _even(region: Region) -> Region:
     return x1 - x1 % 2, y1 - y1 % 2, x2 + x2 % 2, y2 + y2 % 2
 
 
-def _paint(scene: Scene, sources: Mapping[int, Source], planar: bool, region: Region) -> Planes:
+def _paint(
+    scene: Scene, sources: Mapping[int, DecodedImage], planar: bool, region: Region
+) -> Planes:
     """Only the given region of the scene."""
     left, top, right, bottom = region
     if isinstance(scene.fill, MeanColour):
@@ -78,7 +80,7 @@ def _paint(scene: Scene, sources: Mapping[int, Source], planar: bool, region: Re
     return planes
 
 
-def _paint_tile(planes: Planes, tile: Tile, source: Source, left: int, top: int) -> None:
+def _paint_tile(planes: Planes, tile: Tile, source: DecodedImage, left: int, top: int) -> None:
     # Cb and Cr share their geometry, so it is worked out once for both.
     for shrink, numbers in ((1, (0,)), (2, (1, 2))) if picture.is_planar(planes) else ((1, (0,)),):
         rows, columns = picture.covered(planes[numbers[0]], tile.window, left, top, shrink)

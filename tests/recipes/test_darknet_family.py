@@ -5,15 +5,15 @@ import pytest
 
 from prep import scene
 from prep.errors import PrepError
-from tests.shapes import catalog_of, job_for, source_image
+from tests.shapes import catalog_of, source_image, spec_for
 
 CROWD = [(40 + n, 40 + n, 60 + n, 60 + n) for n in range(20)]
 
 
 def compositions(recipe, boxes=((30, 30, 90, 70),), count=400, size=(160, 120), **values):
     pool = [source_image(*size, boxes)]
-    job = job_for(catalog_of(pool), recipe, None if "width" in values else 128, **values)
-    return [job.compose(pool, 0, 0, position) for position in range(count)]
+    spec = spec_for(catalog_of(pool), recipe, None if "width" in values else 128, **values)
+    return [spec.compose(pool, 0, 0, position) for position in range(count)]
 
 
 @pytest.mark.parametrize(
@@ -28,7 +28,7 @@ def compositions(recipe, boxes=((30, 30, 90, 70),), count=400, size=(160, 120), 
     ],
 )
 def test_yolov4_mixes_half_of_its_samples_by_its_mode(values, sources):
-    counts = Counter(len(made.turn.sources) for made in compositions("yolov4", **values))
+    counts = Counter(len(made.context.sources) for made in compositions("yolov4", **values))
     assert set(counts) == {1, sources}
     assert counts[1] == pytest.approx(400 / len(counts), rel=0.15)
 
@@ -38,7 +38,7 @@ def test_yolov4_cuts_its_mosaic_within_the_middle_three_fifths():
         [
             made.scene.steps[0].region[2:]
             for made in compositions("yolov4", width=320, height=160, count=1500)
-            if len(made.turn.sources) == 4
+            if len(made.context.sources) == 4
         ]
     )
     assert (cuts.min(axis=0).tolist(), cuts.max(axis=0).tolist()) == ([64, 32], [256, 128])
@@ -47,7 +47,7 @@ def test_yolov4_cuts_its_mosaic_within_the_middle_three_fifths():
 def test_yolov4_tiles_slide_to_skip_their_padding():
     """Jitter of 0.2 pads by a sixth at most, and a cut leaves room to slide by a fifth."""
     for made in compositions("yolov4"):
-        if len(made.turn.sources) == 4:
+        if len(made.context.sources) == 4:
             first, *_, last = (inset.scene.tiles[0].window for inset in made.scene.steps)
             x, y = made.scene.steps[0].region[2:]
             if min(x, y) > 26 and max(x, y) < 102:
@@ -107,7 +107,7 @@ def test_colour_gains_are_two_sided_and_hue_is_in_full_turns(recipe):
 def test_the_box_limit_keeps_a_random_few_and_counts_the_rest(recipe):
     made = compositions(recipe, CROWD, 50, max=5)
     assert max(len(each.labels) for each in made) == 5
-    assert all(each.turn.dropped["over_limit"] for each in made if len(each.labels) == 5)
+    assert all(each.context.dropped["over_limit"] for each in made if len(each.labels) == 5)
 
 
 def test_darknet_without_jitter_or_zoom_is_a_letterbox_at_a_random_height():

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prep.render import picture
-from prep.render.paint import Source, paint
-from tests.shapes import NO_COLOUR_CHANGE, catalog_of, job_for, source_image
+from prep.render.paint import DecodedImage, paint
+from tests.shapes import NO_COLOUR_CHANGE, catalog_of, source_image, spec_for
 
 GROUND = 114
 COLOURS = [(255, 255, 60), (0, 0, 160), (120, 255, 255), (70, 0, 0)]
@@ -62,18 +62,20 @@ def render(recipe, values, block, colour, seed, quality, outlined=False):
     pool = [source_image(width, height, [block[2]], **more)]
     pool += [source_image(150 + 3 * n, 330 - 3 * n) for n in range(POOL)]
     values = values | NO_COLOUR_CHANGE[recipe] | (NO_FILTER if recipe == "yolov5" else {})
-    job = job_for(catalog_of(pool), recipe, 256, plan={"seed": seed, "quality": quality}, **values)
-    composition = job.compose(pool, 0, 0, 0)
-    assume(composition.turn.sources.count(0) == 1)
+    spec = spec_for(
+        catalog_of(pool), recipe, 256, plan={"seed": seed, "quality": quality}, **values
+    )
+    composition = spec.compose(pool, 0, 0, 0)
+    assume(composition.context.sources.count(0) == 1)
     sources = {}
-    for place in composition.turn.sources:
+    for place in composition.context.sources:
         image = pool[place]
         rgb = np.full((image.height, image.width, 3), GROUND, np.uint8)
         if place == 0:
             rgb[y1:y2, x1:x2] = colour
-        planes = picture.from_rgb(cv2.resize(rgb, job.working_size(image)), job.is_planar)
-        sources[place] = Source(planes, image.width, image.height)
-    encoded = picture.encode(paint(composition.scene, sources, planar=job.is_planar), quality)
+        planes = picture.from_rgb(cv2.resize(rgb, spec.working_size(image)), spec.is_planar)
+        sources[place] = DecodedImage(planes, image.width, image.height)
+    encoded = picture.encode(paint(composition.scene, sources, planar=spec.is_planar), quality)
     grey = np.asarray(Image.open(io.BytesIO(encoded)).convert("L"), float)
     cover = (grey - GROUND) / (np.dot(colour, (0.299, 0.587, 0.114)) - GROUND)
     return composition.labels, cover > 0.5

@@ -4,30 +4,30 @@ import pytest
 
 from prep.render.paint import paint
 from prep.render.picture import to_rgb
-from prep.samples import SourceCache
+from prep.samples.image_cache import ImageCache
 from tests.recipes.originals import CASES, EPOCHS, departures, measure
-from tests.shapes import job_for, scanned
+from tests.shapes import scanned, spec_for
 
 
 @pytest.fixture(scope="module")
 def coco128(real_data):
-    return scanned(real_data("coco128") / "coco128.yaml"), SourceCache()
+    return scanned(real_data("coco128") / "coco128.yaml"), ImageCache()
 
 
-def samples(job, catalog, cache, with_backgrounds):
-    pool = [image for image in job.pool(catalog.train) if with_backgrounds or len(image.labels)]
-    sources = cache.load(job, catalog.roots, dict(enumerate(pool)))
+def samples(spec, catalog, cache, with_backgrounds):
+    pool = [image for image in list(catalog.train) if with_backgrounds or len(image.labels)]
+    sources = cache.load(spec, catalog.roots, dict(enumerate(pool)))
     for epoch in range(EPOCHS):
         for position in range(len(pool)):
-            composition = job.compose(pool, position, epoch, position)
+            composition = spec.compose(pool, position, epoch, position)
             pixels = to_rgb(paint(composition.scene, sources, planar=True))
-            yield pixels, composition.labels.boxes / job.settings.width
+            yield pixels, composition.labels.boxes / spec.settings.width
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_samples_are_distributed_as_the_original_loaders(coco128, name):
     case, (catalog, cache) = CASES[name], coco128
-    job = job_for(catalog, case.recipe, case.imgsz, **case.settings)
-    ours = measure(samples(job, catalog, cache, with_backgrounds=name != "yolov4"))
+    spec = spec_for(catalog, case.recipe, case.imgsz, **case.settings)
+    ours = measure(samples(spec, catalog, cache, with_backgrounds=name != "yolov4"))
     for theirs in case.runs:
         assert departures(ours, theirs) == {}

@@ -5,15 +5,16 @@ import pytest
 
 from prep import scene
 from prep.errors import PrepError
-from tests.shapes import catalog_of, job_for, source_image
+from prep.samples.plan import SamplePlan
+from tests.shapes import catalog_of, source_image, spec_for
 
 STILL = {"scale": 0, "translate": 0, "fliplr": 0}
 FACE = np.array([[(30, 40, 2), (70, 40, 1), (0, 0, 0)]], np.float32)
 
 
 def compositions(pool, count=200, imgsz=128, epoch=0, catalog=None, **values):
-    job = job_for(catalog_of(pool, **(catalog or {})), "yolov5", imgsz, **values)
-    return [job.compose(pool, n % len(pool), epoch, n) for n in range(count)]
+    spec = spec_for(catalog_of(pool, **(catalog or {})), "yolov5", imgsz, **values)
+    return [spec.compose(pool, n % len(pool), epoch, n) for n in range(count)]
 
 
 def steps_of(composition, kind):
@@ -37,13 +38,13 @@ def test_a_box_across_a_mosaic_cut_is_clipped_to_its_own_tile():
 def test_a_sample_names_its_own_image_first_and_then_its_partners(values, count):
     pool = [source_image(100, 80) for _ in range(5)]
     for position, made in enumerate(compositions(pool, 20, **values)):
-        assert len(made.turn.sources) == count
-        assert made.turn.sources[0] == position % 5
+        assert len(made.context.sources) == count
+        assert made.context.sources[0] == position % 5
 
 
 def test_every_image_is_as_likely_a_partner():
     made = compositions([source_image(100, 80) for _ in range(4)], 800)
-    counts = Counter(place for each in made for place in each.turn.sources[1:])
+    counts = Counter(place for each in made for place in each.context.sources[1:])
     assert all(count == pytest.approx(600, rel=0.12) for count in counts.values())
 
 
@@ -67,15 +68,15 @@ def test_the_box_filter_counts_its_drops_and_its_thresholds_are_settings(box, re
     pool = [source_image(640, 640, [box])]
     [strict] = compositions(pool, 1, 640, mosaic=0, **STILL)
     [loose] = compositions(pool, 1, 640, mosaic=0, **STILL, **looser)
-    assert (len(strict.labels), strict.turn.dropped) == (0, {reason: 1})
-    assert (len(loose.labels), loose.turn.dropped) == (1, {})
+    assert (len(strict.labels), strict.context.dropped) == (0, {reason: 1})
+    assert (len(loose.labels), loose.context.dropped) == (1, {})
 
 
 def test_a_box_that_keeps_under_a_tenth_of_its_area_is_dropped():
     pool = [source_image(128, 128, [(0, 0, 128, 128)])]
     kept = Counter()
     for made in compositions(pool, 400, mosaic=0, scale=0, translate=1):
-        x, y = (abs(value) for name, value in made.turn.draws if name.startswith("translate"))
+        x, y = (abs(value) for name, value in made.context.draws if name.startswith("translate"))
         if min(1 - x, 1 - y) * 128 > 2:
             assert len(made.labels) == ((1 - x) * (1 - y) > 0.1)
             kept[len(made.labels)] += 1
@@ -116,8 +117,8 @@ def test_keypoints_swap_on_every_odd_number_of_reflections(flips, expected):
 @pytest.mark.parametrize("recipe", ["yolov5", "yolov4", "darknet"])
 def test_keypoints_without_a_flip_order_are_never_mirrored_and_say_so(recipe):
     pool, warnings = [source_image(128, 128, [(10, 10, 100, 100)], keypoints=FACE)], []
-    job = job_for(catalog_of(pool, kpt_shape=(3, 3)), recipe, 128, warn=warnings.append)
-    faces = np.concatenate([job.compose(pool, 0, 0, n).labels.keypoints for n in range(50)])
+    spec = spec_for(catalog_of(pool, kpt_shape=(3, 3)), recipe, 128, warn=warnings.append)
+    faces = np.concatenate([spec.compose(pool, 0, 0, n).labels.keypoints for n in range(50)])
     faces = faces[faces[:, :2, 2].all(axis=1)]
     assert len(faces) > 10
     assert (faces[:, 0, 0] < faces[:, 1, 0]).all()
@@ -128,10 +129,10 @@ def test_keypoints_without_a_flip_order_are_never_mirrored_and_say_so(recipe):
 def test_an_ignore_region_moves_as_a_box_does_and_stays_one(recipe):
     box = (20, 20, 90, 70)
     pool = [source_image(128, 100, [box, box], classes=[1, 2], ignore=[False, True])]
-    job = job_for(catalog_of(pool), recipe, 128)
+    spec = spec_for(catalog_of(pool), recipe, 128)
     seen = 0
     for position in range(40):
-        labels = job.compose(pool, 0, 0, position).labels
+        labels = spec.compose(pool, 0, 0, position).labels
         assert labels.ignore.tolist() == (labels.classes == 2).tolist()
         for kept in labels.boxes[~labels.ignore]:
             seen += 1
@@ -145,7 +146,7 @@ def test_copy_paste_adds_mirrored_objects_that_hide_little():
     pasted = Counter()
     for share in (0.1, 0.5, 1):
         for made in compositions(pool, 60, copy_paste=share, **STILL):
-            count = dict(made.turn.draws).get("objects pasted", 0)
+            count = dict(made.context.draws).get("objects pasted", 0)
             assert count == sum(tile.outline is not None for tile in made.scene.tiles) <= 4 * share
             pasted[share] += count
     assert pasted[0.1] == 0 < pasted[0.5] < pasted[1]  # a tenth of four objects rounds to none
@@ -161,7 +162,7 @@ def test_cutmix_pastes_only_where_it_hides_no_object_and_brings_one():
             inside = np.minimum(boxes[:, 2:], region[2:]) - np.maximum(boxes[:, :2], region[:2])
             assert (inside[:-1] <= 0).any(axis=1).all()
             assert inside[-1] == pytest.approx(boxes[-1, 2:] - boxes[-1, :2])
-        assert len(made.turn.sources) == 1 + len(steps_of(made, scene.Inset))
+        assert len(made.context.sources) == 1 + len(steps_of(made, scene.Inset))
     assert insets > 20
 
 
@@ -169,7 +170,7 @@ def test_close_mosaic_depends_on_the_epoch_alone():
     pool, plan = [source_image(100, 80)], {"epochs": 3}
     for epoch, count in ((2, 1), (0, 8), (1, 1)):
         made = compositions(pool, 10, epoch=epoch, plan=plan, close_mosaic=2, mixup=1, cutmix=1)
-        assert {len(each.turn.sources) for each in made} == {count}
+        assert {len(each.context.sources) for each in made} == {count}
 
 
 def test_close_mosaic_warns_when_no_mosaic_remains():
@@ -184,7 +185,7 @@ def test_neighbouring_seeds_and_epochs_share_no_samples():
     pool = [source_image(100, 80)]
     first, second = (
         {
-            tuple(made.turn.draws)
+            tuple(made.context.draws)
             for made in compositions(pool, 50, epoch=epoch, plan={"seed": seed})
         }
         for seed, epoch in ((0, 1), (1, 0))
@@ -192,15 +193,15 @@ def test_neighbouring_seeds_and_epochs_share_no_samples():
     assert len(first | second) == 100
 
 
-def dealt_shares(**values):
+def drawn_shares(**values):
     box = (5, 5, 30, 30)
     pool = [source_image(64, 64, [box], classes=[0]) for _ in range(270)]
     pool += [source_image(64, 64, [box], classes=[1]) for _ in range(30)]
     pool += [source_image(64, 64) for _ in range(100)]
     catalog = catalog_of(pool)
-    job = job_for(catalog, **values)
-    dealt = np.concatenate([job.dealt(catalog.train, epoch) for epoch in range(0, 40, 4)])
-    return np.histogram(dealt, [0, 270, 300, 400])[0] / len(dealt)
+    plan = SamplePlan(spec_for(catalog, **values), catalog)
+    drawn = np.concatenate([plan.order("train", epoch) for epoch in range(0, 40, 4)])
+    return np.histogram(drawn, [0, 270, 300, 400])[0] / len(drawn)
 
 
 @pytest.mark.parametrize(
@@ -213,10 +214,10 @@ def dealt_shares(**values):
     ],
 )
 def test_image_weights_balance_the_classes(values, shares):
-    assert dealt_shares(**values) == pytest.approx(shares, abs=0.025)
+    assert drawn_shares(**values) == pytest.approx(shares, abs=0.025)
 
 
 @pytest.mark.parametrize("weights", ["dog:2", "1,2", "1,x,1", "1,-1,1", "0,0,1"])
 def test_class_weights_that_do_not_fit_the_source_are_refused(weights):
     with pytest.raises(PrepError, match="weight"):
-        dealt_shares(class_weights=weights)
+        drawn_shares(class_weights=weights)

@@ -11,7 +11,8 @@ from PIL import Image
 
 import prep
 from prep.loader import ShardLoader
-from tests.shapes import job_for, scanned, stored_samples
+from prep.samples.plan import Pool
+from tests.shapes import scanned, spec_for, stored_samples
 
 EVERY_STEP = {
     **dict.fromkeys(("mosaic9", "mixup", "cutmix", "copy_paste", "flipud", "bgr"), 0.5),
@@ -96,9 +97,9 @@ def of_recipe(source, name):
     recipe, settings, options = CASES[name]
     catalog = scanned(source)
     plan = {"epochs": EPOCHS, "seed": options.get("seed", 0)}
-    job = job_for(catalog, recipe, SIDE, plan=plan, **settings)
-    pool = job.pool(catalog.train)
-    made = [job.compose(pool, n, epoch, n) for epoch in range(EPOCHS) for n in range(len(pool))]
+    spec = spec_for(catalog, recipe, SIDE, plan=plan, **settings)
+    pool = Pool(spec, catalog.train, range(0)).images
+    made = [spec.compose(pool, n, epoch, n) for epoch in range(EPOCHS) for n in range(len(pool))]
     labels = [each.labels for each in made]
     return {
         "scenes": fingerprint([each.scene for each in made]),
@@ -106,7 +107,10 @@ def of_recipe(source, name):
             [(x.boxes, x.classes, x.ignore, x.keypoints, x.polygons) for x in labels]
         ),
         "draws": fingerprint(
-            [(each.turn.sources, each.turn.draws, dict(each.turn.dropped)) for each in made]
+            [
+                (each.context.sources, each.context.draws, dict(each.context.dropped))
+                for each in made
+            ]
         ),
     }
 

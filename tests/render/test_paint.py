@@ -9,11 +9,11 @@ from PIL import Image
 
 from prep import images, scene
 from prep.render import effects, kernels, picture
-from prep.render.paint import Source, paint
+from prep.render.paint import DecodedImage, paint
 from prep.render.stretch import stretch
-from prep.samples import SourceCache, read_sources
+from prep.samples.image_cache import ImageCache, read_images
 from tests.render import plain
-from tests.shapes import job_for, scanned
+from tests.shapes import scanned, spec_for
 
 NO_EFFECTS = dict.fromkeys(("blur", "median_blur", "to_gray", "clahe"), 0)
 CASES = {
@@ -35,16 +35,16 @@ def decoded(data):
 @pytest.fixture(scope="module")
 def photos(real_data):
     catalog = scanned(real_data("coco16-seg"))
-    return catalog, list(catalog.train), list(read_sources(catalog.roots, catalog.train))
+    return catalog, list(catalog.train), list(read_images(catalog.roots, catalog.train))
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_both_pixel_layouts_agree_with_a_plain_rendering(photos, case):
     catalog, pool, files = photos
     recipe, values = CASES[case]
-    fast, lossless = (job_for(catalog, recipe, plan={"quality": q}, **values) for q in (90, None))
+    fast, lossless = (spec_for(catalog, recipe, plan={"quality": q}, **values) for q in (90, None))
     planes, rgbs = (
-        SourceCache().load(j, catalog.roots, dict(enumerate(pool))) for j in (fast, lossless)
+        ImageCache().load(j, catalog.roots, dict(enumerate(pool))) for j in (fast, lossless)
     )
     pixels = [images.decode(f, size=fast.working_size(i)) for f, i in zip(files, pool, strict=True)]
     after_jpeg, exact = [], []
@@ -76,7 +76,7 @@ def test_the_colour_kernels_agree_with_opencv_on_flat_colours(change, planar, in
     colours = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
     rgb, colour = colours.repeat(8, 0).repeat(8, 1), scene.Colour(**change, in_bytes=in_bytes)
     tile = scene.Tile(0, np.eye(3), (0, 0, 256, 256))
-    source = Source(picture.from_rgb(rgb, planar), 256, 256)
+    source = DecodedImage(picture.from_rgb(rgb, planar), 256, 256)
     ours = picture.to_rgb(
         paint(scene.Scene(256, 256, 0, (tile,), (colour,)), {0: source}, planar=planar)
     )

@@ -6,10 +6,11 @@ from typing import Any
 
 from prep.errors import PrepError
 from prep.integrations.ultralytics.data import ShardData
+from prep.recipes.yolov5_settings import DEFERRED_STEP_OF
 from prep.shards.manifest import Manifest
 
 # These mean the same to Ultralytics and to the yolov5 recipe.
-_STEP_OF = {"hsv_h": "hsv", "hsv_s": "hsv", "hsv_v": "hsv", "fliplr": "flip", "flipud": "flip"}
+_STEP_OF = {key: step for key, step in DEFERRED_STEP_OF.items() if key != "hue_shift"}
 _MIXING = ("mosaic", "mixup", "cutmix")
 _STRENGTHS = (
     *_STEP_OF,

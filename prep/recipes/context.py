@@ -1,4 +1,4 @@
-"""One source image's turn: the sample's own generator, and a record of all that it drew."""
+"""What a recipe composes one sample from: its images, its stage and its random numbers."""
 
 import hashlib
 import random
@@ -16,25 +16,27 @@ T = TypeVar("T")
 
 
 def hashed_seed(*parts: int | str) -> int:
-    """Hashing, unlike adding, keeps seed 1 of epoch 0 apart from seed 0 of epoch 1."""
+    """One seed from several parts. Adding would confuse seed 1 of epoch 0 with 0 of epoch 1."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=16).digest())
 
 
-class Turn:
+class SampleContext:
+    """One sample's pool and generator, with a record of its draws and its dropped objects."""
+
     def __init__(
         self,
         pool: Sequence[SourceImage],
-        image: int,
+        primary: int,
         seed: int,
         *,
         flip_idx: tuple[int, ...] | None = None,
-        mosaic_is_open: bool = True,
+        stage: int = 0,
     ) -> None:
         self.pool = pool
-        self.image = image
+        self.primary = primary  # its place in the pool
         self.flip_idx = flip_idx
-        self.mosaic_is_open = mosaic_is_open
-        self.sources = [image]  # places in the pool, in the order drawn
+        self.stage = stage  # of the recipe's schedule
+        self.sources = [primary]  # places in the pool, in the order drawn
         self.draws: list[tuple[str, object]] = []
         self.dropped: Counter[str] = Counter()
         # Python promises this stream for a seed in every version; NumPy's generators do not.
@@ -42,31 +44,34 @@ class Turn:
 
     def uniform(self, name: str, low: float, high: float) -> float:
         value = low + (high - low) * self._generator.random()
-        return self._noted(name, value) if low != high else value
+        return self._recorded(name, value) if low != high else value
 
     def spread(self, name: str, limit: float) -> float:
+        """Uniform within ± `limit`."""
         return self.uniform(name, -limit, limit)
 
     def integer(self, name: str, low: int, high: int) -> int:
-        """Both ends are included."""
-        return self._noted(name, low + self._below(high - low + 1))
+        """A whole number from `low` to `high`, both included."""
+        return self._recorded(name, low + self._below(high - low + 1))
 
     def chance(self, name: str, probability: float) -> bool:
         happens = self._generator.random() < probability
-        return self._noted(name, happens) if happens or probability >= 0.1 else happens
+        return self._recorded(name, happens) if happens or probability >= 0.1 else happens
 
     def gain(self, name: str, most: float) -> float:
         """Darknet's two-sided gain: from 1 to `most`, inverted on a coin."""
         gain = 1 + (most - 1) * self._generator.random()
-        return self._noted(name, gain if self._below(2) else 1 / gain)
+        return self._recorded(name, gain if self._below(2) else 1 / gain)
 
     def beta(self, name: str, shape: float) -> float:
-        return self._noted(name, self._generator.betavariate(shape, shape))
+        return self._recorded(name, self._generator.betavariate(shape, shape))
 
     def seed(self) -> int:
+        """A seed for a step that draws for itself."""
         return self._below(1 << 52)
 
     def partner(self) -> int:
+        """Draws another image to mix in, and returns its place in the pool."""
         self.sources.append(self._below(len(self.pool)))
         return self.sources[-1]
 
@@ -86,6 +91,6 @@ class Turn:
     def _below(self, count: int) -> int:
         return int(self._generator.random() * count)
 
-    def _noted(self, name: str, value: T) -> T:
+    def _recorded(self, name: str, value: T) -> T:
         self.draws.append((name, value))
         return value

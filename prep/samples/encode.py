@@ -1,0 +1,82 @@
+"""Paints and encodes the samples of one shard."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+
+from prep.render import picture
+from prep.render.paint import DecodedImage, paint
+from prep.samples.image_cache import ImageCache, read_images
+from prep.samples.plan import Pool, resized_labels
+from prep.samples.spec import Composition
+from prep.shards.layout import ShardId, sample_key
+from prep.shards.manifest import Manifest
+from prep.shards.sample import Sample, encode_annotation
+
+# With full-resolution chroma this is about 50 dB from the resized source: far finer than mAP sees.
+VAL_QUALITY = 98
+_COMPOSED_TOGETHER = 32
+
+
+def shard_samples(
+    pool: Pool,
+    manifest: Manifest,
+    roots: Sequence[str],
+    shard: ShardId,
+    cache: ImageCache,
+    dropped: Counter[str],
+) -> Iterator[Sample]:
+    """The samples that a pool gives one shard. Adds the objects that they lose to `dropped`."""
+    if shard.split == "val":
+        return _val_samples(pool, manifest, roots)
+    decoded = cache.load(pool.spec, roots, dict(enumerate(pool.images)))
+    return _train_samples(pool, manifest, decoded, shard.epoch, dropped)
+
+
+def annotation_of(composition: Composition, *, with_ignore: bool) -> bytes:
+    """A composed sample's JSON."""
+    scene, context = composition.scene, composition.context
+    paths = [context.pool[place].path for place in context.sources]
+    return encode_annotation(
+        scene.width, scene.height, composition.labels, paths, with_ignore=with_ignore
+    )
+
+
+def _train_samples(
+    pool: Pool,
+    manifest: Manifest,
+    decoded: Mapping[int, DecodedImage],
+    epoch: int,
+    dropped: Counter[str],
+) -> Iterator[Sample]:
+    spec, compositions = pool.spec, pool.compose(epoch)
+    # Work on small arrays runs faster in one go than between passes over pixels, which evict it.
+    while some := list(itertools.islice(compositions, _COMPOSED_TOGETHER)):
+        annotations = [annotation_of(each, with_ignore=manifest.has_ignore) for each in some]
+        for composition, annotation in zip(some, annotations, strict=True):
+            dropped.update(composition.context.dropped)
+            planes = paint(composition.scene, decoded, planar=spec.is_planar)
+            key = sample_key("train", epoch, composition.position)
+            yield Sample(
+                key, manifest.image_format, picture.encode(planes, spec.quality), annotation
+            )
+
+
+def _val_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iterator[Sample]:
+    """A pool's images, only resized."""
+    spec, files = pool.spec, read_images(roots, pool.images)
+    for position, image, data in zip(pool.positions, pool.images, files, strict=True):
+        size = spec.val_size(image)
+        rgb = image.decode(data, size=size, area=True)
+        extra: dict[str, object] = {"source_size": [image.width, image.height]}
+        if image.image_id is not None:
+            extra["image_id"] = image.image_id
+        labels = resized_labels(image, *size)
+        yield Sample(
+            sample_key("val", 0, position),
+            manifest.image_format,
+            picture.encode((rgb,), spec.quality and max(spec.quality, VAL_QUALITY)),
+            encode_annotation(
+                *size, labels, [image.path], with_ignore=manifest.has_ignore, extra=extra
+            ),
+        )

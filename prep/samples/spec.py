@@ -1,0 +1,202 @@
+"""`SampleSpec`: everything but the images that decides what a dataset's samples are."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from prep.catalog import Catalog, SourceImage
+from prep.errors import PrepError
+from prep.labels import Labels
+from prep.recipes import geometry
+from prep.recipes.context import SampleContext, hashed_seed
+from prep.recipes.recipe import Batching, Recipe, SourceFacts, Warn
+from prep.recipes.resolve import adapt_to_source
+from prep.recipes.samplers import Sampler
+from prep.recipes.settings import Settings
+from prep.recipes.table import RECIPES
+from prep.scene import Scene
+from prep.shards.manifest import Manifest
+
+DEFAULT_QUALITY = 90
+_LARGEST_DEFAULT_SHARD = 512
+_SIDE_OF_THAT_SHARD = 640
+_MOST_DETAIL = 2.0
+_OWN_KEYS = ("recipe", "seed", "shard_size", "quality")
+
+
+@dataclass(frozen=True, slots=True)
+class Composition:
+    """A sample that is ready to paint."""
+
+    position: int
+    scene: Scene
+    labels: Labels
+    context: SampleContext  # the images, draws and drops that made it
+
+
+@dataclass(frozen=True, kw_only=True)
+class SampleSpec:
+    recipe: str
+    settings: Settings
+    seed: int
+    shard_size: int
+    quality: int | None  # of JPEG; None for lossless
+    stage_starts: tuple[int, ...]  # the epochs at which the recipe's later stages begin
+    flip_idx: tuple[int, ...] | None
+    defer: tuple[str, ...] = ()  # the steps that are left to the loader
+
+    @property
+    def deferred(self) -> dict[str, float]:
+        """The settings of the deferred steps."""
+        values, steps = asdict(self.settings), self._recipe.deferrable
+        return {key: float(values[key]) for step in self.defer for key in steps[step]}
+
+    @property
+    def mosaic_until(self) -> int | None:
+        """Where the first stage ends, by its name in a manifest."""
+        return self.stage_starts[0] if self.stage_starts else None
+
+    @property
+    def sampler(self) -> Sampler:
+        return self._recipe.sampler(self.settings)
+
+    @property
+    def batching(self) -> Batching:
+        return self._recipe.batching(self.settings)
+
+    @property
+    def is_planar(self) -> bool:
+        """Whether pictures are painted on YCbCr planes, and not in RGB."""
+        return self.quality is not None
+
+    def description(self) -> dict[str, Any]:
+        """The manifest's `settings`, which are hashed into the dataset's id."""
+        own = {name: getattr(self, name) for name in _OWN_KEYS}
+        own |= {"mosaic_until": self.mosaic_until, "defer": list(self.defer)}
+        if later := self.stage_starts[1:]:
+            own["later_stages"] = list(later)
+        values = asdict(self.settings).items()
+        return own | {key: value for key, value in values if key not in self._recipe.schedule_keys}
+
+    @staticmethod
+    def stored_in(manifest: Manifest) -> "SampleSpec":
+        """The spec that a dataset was made with."""
+        values = dict(manifest.settings)
+        try:
+            own = {name: values.pop(name) for name in _OWN_KEYS}
+            first, later = values.pop("mosaic_until"), values.pop("later_stages", ())
+            defer = tuple(values.pop("defer"))
+            settings = RECIPES[own["recipe"]].settings(**values)
+        except (KeyError, TypeError) as error:
+            raise PrepError(
+                f"The dataset has settings that this prep does not know ({error}).",
+                f"Use mosaic-prep {manifest.prep_version}, which made it, or a later one.",
+            ) from error
+        return SampleSpec(
+            settings=settings,
+            stage_starts=() if first is None else (first, *later),
+            flip_idx=None if manifest.flip_idx is None else tuple(manifest.flip_idx),
+            defer=defer,
+            **own,
+        )
+
+    def compose(
+        self, pool: Sequence[SourceImage], primary: int, epoch: int, position: int
+    ) -> Composition:
+        """The scene and labels at a position, whose primary image is `pool[primary]`."""
+        context = SampleContext(
+            pool,
+            primary,
+            hashed_seed(self.seed, epoch, position),
+            flip_idx=self.flip_idx,
+            stage=bisect_right(self.stage_starts, epoch),
+        )
+        return Composition(position, *self._recipe.compose(self._applied, context), context)
+
+    def relabelled(self, labels: Labels) -> Labels:
+        """Labels with the classes that samples give them."""
+        return replace(labels, classes=labels.classes * 0) if self.settings.single_cls else labels
+
+    def working_size(self, image: SourceImage) -> tuple[int, int]:
+        """The size at which a train image is kept for painting."""
+        side = working_side(self.recipe, self.settings)
+        if self._recipe.detail and max(image.width, image.height) <= side:
+            return image.width, image.height
+        return geometry.fitted_size(image, side, side)
+
+    def val_size(self, image: SourceImage) -> tuple[int, int]:
+        """The size at which a val image is stored."""
+        width, height = self.settings.width, self.settings.height
+        if self.batching.stretch:  # cover the output, so that stretching invents no pixels
+            side = math.ceil(
+                max(width / image.width, height / image.height) * max(image.width, image.height)
+            )
+            width = height = min(side, max(image.width, image.height, width, height))
+        return geometry.fitted_size(image, width, height)
+
+    @property
+    def _recipe(self) -> Recipe[Any]:
+        return RECIPES[self.recipe]
+
+    @cached_property
+    def _applied(self) -> Settings:
+        """The settings, with the deferred steps off."""
+        return replace(self.settings, **dict.fromkeys(self.deferred, 0))  # type: ignore[arg-type]
+
+
+def build_spec(
+    recipe: str,
+    settings: Settings,
+    catalog: Catalog,
+    warn: Warn,
+    *,
+    epochs: int,
+    seed: int,
+    shard_size: int | None = None,
+    quality: int | None = DEFAULT_QUALITY,
+    defer: tuple[str, ...] = (),
+) -> SampleSpec:
+    """Fits a recipe's settings to a catalog and to a number of epochs."""
+    source = SourceFacts(
+        names=catalog.names,
+        has_polygons=catalog.train.labels.polygons is not None,
+        can_mirror=not catalog.kpt_shape or catalog.flip_idx is not None,
+    )
+    settings = adapt_to_source(recipe, settings, source, warn)
+    # A pool's decoded images then take the same memory at any size.
+    share = min(_SIDE_OF_THAT_SHARD / working_side(recipe, settings), 1) ** 2
+    return SampleSpec(
+        recipe=recipe,
+        settings=settings,
+        seed=seed,
+        shard_size=shard_size or max(int(_LARGEST_DEFAULT_SHARD * share), 8),
+        quality=quality,
+        stage_starts=RECIPES[recipe].schedule(settings, epochs, warn),
+        flip_idx=catalog.flip_idx,
+        defer=defer,
+    )
+
+
+def steps_to_defer(recipe: str, given: str | Sequence[str]) -> tuple[str, ...]:
+    """Checks the value of `--defer`: `flip,hsv`, or the same as a list."""
+    names = given.split(",") if isinstance(given, str) else given
+    steps = {name.strip() for name in names} - {""}
+    for step in sorted(steps - RECIPES[recipe].deferrable.keys()):
+        if owners := [name for name in RECIPES if step in RECIPES[name].deferrable]:
+            raise PrepError(
+                f"The {recipe} recipe has no steps to defer like {step}.",
+                f"Leave --defer out, or use --recipe {' or '.join(owners)}.",
+            )
+        known = dict.fromkeys(name for each in RECIPES.values() for name in each.deferrable)
+        raise PrepError(f"{step!r} cannot be deferred.", f"Give some of {','.join(known)}.")
+    return tuple(sorted(steps))
+
+
+def working_side(recipe: str, settings: Settings) -> int:
+    """The longest side of a source image that a recipe can make use of."""
+    detail = RECIPES[recipe].detail
+    factor = min(max(detail(settings), 1), _MOST_DETAIL) if detail else 1
+    return math.ceil(factor * max(settings.width, settings.height))
