@@ -13,7 +13,7 @@ import torch
 from prep import images
 from prep.cli.console import ConsoleListener
 from prep.errors import PrepError, StoreError
-from prep.loader.arrange import FILL, STRIDE
+from prep.loader.layout import FILL, STRIDE
 from prep.store import open_store
 from trainer.checkpoint import Checkpoint, read_checkpoint
 from trainer.detections import Detections, non_max_suppression

@@ -31,12 +31,13 @@ def mapped(
 
 def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, window: Box) -> Polygons:
     """The box of a polygon that is cut shrinks to what is left of it."""
-    is_cut, is_gone = (boxes != uncut).any(axis=1), (boxes[:, 2:] <= boxes[:, :2]).any(axis=1)
+    cut = np.any(boxes != uncut, axis=1).tolist()
+    gone = np.any(boxes[:, 2:] <= boxes[:, :2], axis=1).tolist()
     kept = []
-    for row, polygon in enumerate(polygons):
-        if is_gone[row]:
+    for row, (polygon, is_cut, is_gone) in enumerate(zip(polygons, cut, gone, strict=True)):
+        if is_gone:
             polygon = ()
-        elif polygon and is_cut[row]:
+        elif polygon and is_cut:
             polygon = clip(polygon, window)
             boxes[row] = extent(polygon)
         else:  # a file's polygon may stray a little outside its own box

@@ -17,7 +17,7 @@ class Batch:
     images: Tensor  # B×3×H×W uint8 RGB, with channels-last strides
     targets: Tensor  # N×6 float32: image (ascending), class, centre x, centre y, w, h in 0..1
     keys: list[str]
-    paths: list[str]  # of the source image whose turn each sample is
+    paths: list[str]  # of each sample's primary image
     global_size: int  # samples in this step, over all ranks
     keypoints: Tensor | None = None  # N×K×3: x, y in 0..1, visibility; a missing point is 0, 0, 0
     polygons: list[list[Tensor]] | None = None  # for each target, its parts: P×2 in 0..1

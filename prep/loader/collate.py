@@ -1,4 +1,4 @@
-"""Joins samples' annotations into a batch's tensors, through the windows that they are painted in.
+"""Joins samples' annotations into a batch's tensors, moved to where the samples are painted.
 
 Each kind of label is converted once for the whole batch: this code holds the interpreter's lock,
 which the training loop needs too.
@@ -14,9 +14,9 @@ import torch
 from torch import Tensor
 
 from prep.labels import Floats
-from prep.loader.arrange import Arrangement, Window
 from prep.loader.batch import Batch
-from prep.shards.manifest import Manifest
+from prep.loader.layout import BatchLayout, BatchPlanner, Placement
+from prep.loader.steps import Step
 
 Annotation = dict[str, Any]
 
@@ -42,18 +42,19 @@ def collate(
     images: Tensor,
     keys: Sequence[str],
     annotations: Sequence[Annotation],
-    arrangement: Arrangement,
-    manifest: Manifest,
-    *,
-    global_size: int,
-    val: bool,
+    layout: BatchLayout,
+    planner: BatchPlanner,
+    step: Step,
 ) -> Batch:
-    windows = arrangement.windows
-    shown = [annotations[window.sample] for window in windows]
-    by_sample = _mapping(arrangement, shown)
+    """The batch of painted `images`. `keys` and `annotations` are by sample."""
+    manifest, placements = planner.manifest, layout.placements
+    shown = [annotations[placement.sample] for placement in placements]
+    by_sample = _mapping(layout, shown)
     by_object = by_sample.repeat([len(annotation["classes"]) for annotation in shown])
     # Under `quad` an image is named after the first of its samples.
-    named = sorted({window.image: window.sample for window in reversed(windows)}.values())
+    named = sorted(
+        {placement.image: placement.sample for placement in reversed(placements)}.values()
+    )
     keypoints = polygons = ignore = None
     if manifest.kpt_shape:
         keypoints = _keypoints(shown, by_object, manifest.kpt_shape[0], manifest.flip_idx)
@@ -67,22 +68,24 @@ def collate(
         targets=_rows(shown, by_object),
         keys=[keys[sample] for sample in named],
         paths=[annotations[sample]["sources"][0] for sample in named],
-        global_size=global_size,
+        global_size=len(step.positions),
         keypoints=keypoints,
         polygons=polygons,
         ignore=ignore,
     )
-    return _with_way_back(batch, windows, shown) if val else batch
+    return _with_source_geometry(batch, placements, shown) if planner.split == "val" else batch
 
 
-def _mapping(arrangement: Arrangement, shown: Sequence[Annotation]) -> _Mapping:
+def _mapping(layout: BatchLayout, shown: Sequence[Annotation]) -> _Mapping:
     rows = []
-    for to, item in zip(arrangement.windows, shown, strict=True):
-        left, width = (to.left + to.width, -to.width) if to.change.across else (to.left, to.width)
-        top, height = (to.top + to.height, -to.height) if to.change.down else (to.top, to.height)
+    for to, item in zip(layout.placements, shown, strict=True):
+        left, width = (
+            (to.left + to.width, -to.width) if to.transform.across else (to.left, to.width)
+        )
+        top, height = (to.top + to.height, -to.height) if to.transform.down else (to.top, to.height)
         rows.append((to.image, width / item["width"], height / item["height"], left, top))
     table = np.array(rows).reshape(-1, 5)
-    size = (arrangement.width, arrangement.height)
+    size = (layout.width, layout.height)
     return _Mapping(table[:, 0], table[:, 1:3] / size, table[:, 3:] / size)
 
 
@@ -127,9 +130,11 @@ def _polygons(shown: Sequence[Annotation], mapping: _Mapping) -> list[list[Tenso
     return [[next(pieces) for _ in parts] for parts in objects]
 
 
-def _with_way_back(batch: Batch, windows: Sequence[Window], shown: Sequence[Annotation]) -> Batch:
+def _with_source_geometry(
+    batch: Batch, placements: Sequence[Placement], shown: Sequence[Annotation]
+) -> Batch:
     sizes = np.array([item["source_size"] for item in shown], np.int64).reshape(-1, 2)
-    painted = np.array([(to.left, to.top, to.width, to.height) for to in windows]).reshape(-1, 4)
+    painted = np.array([(to.left, to.top, to.width, to.height) for to in placements]).reshape(-1, 4)
     return replace(
         batch,
         source_sizes=torch.from_numpy(sizes),

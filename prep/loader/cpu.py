@@ -3,7 +3,6 @@
 import weakref
 from collections import deque
 from collections.abc import Sequence
-from concurrent.futures import Future
 from functools import partial
 
 import cv2
@@ -14,79 +13,97 @@ from torch import Tensor
 
 from prep.errors import DamagedError
 from prep.images import Pixels
-from prep.loader.arrange import FILL, Arrangement, Size, Window
-from prep.loader.deferred import Change
+from prep.loader.batch import Batch
+from prep.loader.deferred import DeferredTransform
 from prep.loader.hsv import recolour_array
-from prep.loader.workers import Workers
+from prep.loader.layout import FILL, BatchLayout, Placement, Size
+from prep.loader.painter import DecodingPainter, Finish, StoredStep
+from prep.loader.threads import ThreadPool
+from prep.loader.transfer import pinned_bytes
 from prep.shards.index import REPAIR
 from prep.shards.sample import Sample
 
 
-class CpuPainter:
+class CpuPainter(DecodingPainter):
+    """Decodes on threads. Batches are in pinned memory if `pin_for` names a GPU."""
+
     def __init__(self, threads: int, spare_buffers: int, pin_for: torch.device | None) -> None:
-        """Batches are in pinned memory if `pin_for` names a GPU."""
-        self._workers = Workers("decode", threads)
-        self._spare: deque[Pixels] = deque(maxlen=spare_buffers)
+        self._threads = ThreadPool("decode", threads)
+        # Each buffer, with the array through which a batch may still be using it. A finalizer
+        # could hand it back sooner, but would swallow a Ctrl-C that came while it ran.
+        self._buffers: deque[tuple[Pixels, weakref.ref[Pixels]]] = deque(maxlen=spare_buffers)
         self._pin_for = pin_for
 
-    def start(
-        self, samples: Sequence[Sample], sizes: Sequence[Size], arrangement: Arrangement
-    ) -> tuple[Tensor, list[Future[None]]]:
-        """B×3×H×W images, which are whole once the futures are done."""
-        images, pixels = self._allocate(arrangement)
-        if arrangement.has_padding:
+    def decode(self, stored: StoredStep) -> Finish:
+        images, pixels = self._allocate(stored.layout)
+        if stored.layout.has_padding:
             pixels.fill(FILL)
-        windows = arrangement.windows
-        shares = min(len(self._workers), len(windows))
-        return images.permute(0, 3, 1, 2), [
-            self._workers.submit(partial(_paint, pixels, samples, sizes, windows[share::shares]))
-            for share in range(shares)
-        ]
+        placements = stored.layout.placements
+        count = min(len(self._threads), len(placements))
+        paint = partial(_paint, pixels, stored.samples, stored.sizes)
+        shares = [self._threads.submit(partial(paint, placements[n::count])) for n in range(count)]
+        batch = stored.labelled(images.permute(0, 3, 1, 2))
+
+        def finish() -> Batch:
+            for share in shares:
+                share.result()
+            return batch
+
+        return finish
 
     def close(self) -> None:
-        self._workers.stop(wait=True)
-        self._spare = deque(maxlen=0)
+        self._threads.stop(wait=True)
+        self._buffers.clear()
 
-    def _allocate(self, arrangement: Arrangement) -> tuple[Tensor, Pixels]:
+    def _allocate(self, layout: BatchLayout) -> tuple[Tensor, Pixels]:
         """The same B×H×W×3 memory as a tensor and as an array; either keeps it from reuse."""
-        shape = (arrangement.images, arrangement.height, arrangement.width, 3)
+        shape = (layout.images, layout.height, layout.width, 3)
         if self._pin_for is not None:
-            # torch recycles pinned memory itself, once the copies out of it have ended.
-            with torch.cuda.device(self._pin_for):
-                pinned = torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+            pinned = pinned_bytes(shape, self._pin_for)
             return pinned, pinned.numpy()
-        # Fresh memory costs a page fault for every 4 KB, so a buffer is used again as soon as
-        # the last tensor that views it is gone.
         size = int(np.prod(shape))
-        buffer = self._spare.pop() if self._spare else None
+        buffer = self._spare_buffer()
         if buffer is None or len(buffer) < size:
             buffer = np.empty(size, np.uint8)
         pixels = buffer[:size].reshape(shape)
-        weakref.finalize(pixels, self._spare.append, buffer)
+        self._buffers.append((buffer, weakref.ref(pixels)))
         return torch.from_numpy(pixels), pixels
+
+    def _spare_buffer(self) -> Pixels | None:
+        """A buffer that no batch uses any more. A fresh one costs a page fault for every 4 KB."""
+        for place, (buffer, user) in enumerate(self._buffers):
+            if user() is None:
+                del self._buffers[place]
+                return buffer
+        return None
 
 
 def _paint(
-    pixels: Pixels, samples: Sequence[Sample], sizes: Sequence[Size], windows: Sequence[Window]
+    pixels: Pixels,
+    samples: Sequence[Sample],
+    sizes: Sequence[Size],
+    placements: Sequence[Placement],
 ) -> None:
-    for window in windows:
-        sample, size = samples[window.sample], sizes[window.sample]
-        target = pixels[window.image, window.rows, window.columns]
-        fits = size == (window.width, window.height)
+    for placement in placements:
+        sample, size = samples[placement.sample], sizes[placement.sample]
+        target = pixels[placement.image, placement.rows, placement.columns]
+        fits = size == (placement.width, placement.height)
         in_place = fits and sample.extension == "jpg" and target.flags.c_contiguous
         decoded = _decode(sample, size, target if in_place else None)
-        _apply(window.change, decoded)
+        _apply(placement.transform, decoded)
         if not fits:
-            cv2.resize(decoded, (window.width, window.height), dst=target)
+            cv2.resize(decoded, (placement.width, placement.height), dst=target)
         elif not in_place:
             target[:] = decoded
 
 
-def _apply(change: Change, pixels: Pixels) -> None:
-    if change.gains:
-        recolour_array(pixels, change.gains)
-    if change.across or change.down:
-        cv2.flip(pixels, -1 if change.across and change.down else int(change.across), dst=pixels)
+def _apply(transform: DeferredTransform, pixels: Pixels) -> None:
+    if transform.gains:
+        recolour_array(pixels, transform.gains)
+    if transform.across or transform.down:
+        cv2.flip(
+            pixels, -1 if transform.across and transform.down else int(transform.across), dst=pixels
+        )
 
 
 def _decode(sample: Sample, size: Size, buffer: Pixels | None = None) -> Pixels:

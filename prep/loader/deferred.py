@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from numbers import Real
 
 from prep.errors import PrepError
-from prep.loader.draws import fractions
 from prep.recipes.yolov5_settings import DEFERRED_STEP_OF
+from prep.samples.draws import fractions
 from prep.shards.manifest import Manifest
 
 HUES = 180  # to the turn, in 8-bit HSV
@@ -16,8 +16,8 @@ Gains = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
-    """What is done to one sample."""
+class DeferredTransform:
+    """The flips and the colour change that were drawn for one sample."""
 
     across: bool = False
     down: bool = False
@@ -26,6 +26,8 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Strengths:
+    """The settings of the deferred steps."""
+
     fliplr: float = 0.0
     flipud: float = 0.0
     hsv_h: float = 0.0
@@ -33,8 +35,8 @@ class Strengths:
     hsv_v: float = 0.0
     hue_shift: float = 0.0
 
-    def draw(self, seed: int, epoch: int, position: int) -> Change:
-        """Each strength has a draw of its own, so a sweep of one leaves the others as they were."""
+    def draw(self, seed: int, epoch: int, position: int) -> DeferredTransform:
+        """A sample's transform. Each strength has its own draw, so a sweep varies only one."""
         across, down, hue, saturation, value = fractions(5, seed, epoch, position).tolist()
         gains = None
         if self.hsv_h or self.hsv_s or self.hsv_v:
@@ -45,11 +47,11 @@ class Strengths:
                 1 + (2 * saturation - 1) * self.hsv_s,
                 1 + (2 * value - 1) * self.hsv_v,
             )
-        return Change(across < self.fliplr, down < self.flipud, gains)
+        return DeferredTransform(across < self.fliplr, down < self.flipud, gains)
 
 
 def strengths_for(manifest: Manifest, overrides: Mapping[str, float]) -> Strengths | None:
-    """None if there is nothing to apply."""
+    """The dataset's strengths with the user's on top, or None if there is nothing to apply."""
     deferred = manifest.deferred or {}
     if unknown := sorted(deferred.keys() - DEFERRED_STEP_OF.keys()):
         raise PrepError(

@@ -13,11 +13,13 @@ from typing import Any, NoReturn, Self
 import torch
 
 from prep.errors import NotFoundError, PrepError
-from prep.loader.arrange import Arranger
 from prep.loader.batch import Batch, as_yolov5
+from prep.loader.cpu import CpuPainter
 from prep.loader.deferred import strengths_for
 from prep.loader.frameworks import NOT_INDEXABLE, refuse_lightning
-from prep.loader.order import Order
+from prep.loader.gpu import GpuPainter
+from prep.loader.layout import BatchPlanner
+from prep.loader.painter import Painter
 from prep.loader.prefetch import Limits, Prefetcher
 from prep.loader.ranks import (
     default_threads,
@@ -30,7 +32,9 @@ from prep.loader.ranks import (
 from prep.loader.reader import Reader
 from prep.loader.state import State, decode_state, encode_state
 from prep.loader.steps import Schedule, Step
+from prep.loader.transfer import gpu_in_use, transfer_to
 from prep.loader.waiting import ShardWait, await_manifest
+from prep.samples.order import Order
 from prep.shards.layout import Split
 from prep.shards.manifest import read_manifest
 from prep.shards.reader import require_planned
@@ -95,10 +99,11 @@ class ShardLoader:
         self.wait_seconds = 0.0
         if multi_scale and random_size:
             raise PrepError("multi_scale and random_size both set the size.", "Choose one.")
+        self._threads = default_threads() if threads is None else whole_number("threads", threads)
         self._limits = Limits(
-            threads=default_threads() if threads is None else whole_number("threads", threads),
             read_concurrency=whole_number("read_concurrency", read_concurrency),
             prefetch=whole_number("prefetch", prefetch),
+            read_ahead=read_concurrency,
         )
         self._epochs = None if epochs is None else whole_number("epochs", epochs)
         seed = whole_number("seed", seed, 0)
@@ -119,7 +124,7 @@ class ShardLoader:
         if training:
             require_trainable(self._schedule, quad=quad)
         strengths = strengths_for(self.manifest, augment or {})
-        self._arranger = Arranger(
+        self._planner = BatchPlanner(
             manifest=self.manifest,
             split=split,
             global_batch=self.global_batch_size,
@@ -144,7 +149,7 @@ class ShardLoader:
     @property
     def epochs(self) -> int:
         """The training's length."""
-        return self._arranger.epochs
+        return self._planner.epochs
 
     def set_epoch(self, epoch: int) -> None:
         """Starts an epoch: from its beginning, or from where a state just loaded left it."""
@@ -158,16 +163,16 @@ class ShardLoader:
         """The position after the batches handed out so far. It is the same on every rank."""
         order = self._order if self._samples else None
         state = State(
-            epoch=self._epoch, samples=self._samples, seed=self._arranger.seed, order=order
+            epoch=self._epoch, samples=self._samples, seed=self._planner.seed, order=order
         )
         return encode_state(state, self.manifest, self.split)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a state, with its seed, at any world size and batch size."""
-        saved = decode_state(state, self.manifest, self.split, self._arranger.seed)
+        saved = decode_state(state, self.manifest, self.split, self._planner.seed)
         if saved.order and self.split == "train":
             require_planned(self._store, self.manifest, "train", saved.order.stored_epoch)
-        self._arranger = replace(self._arranger, seed=saved.seed)
+        self._planner = replace(self._planner, seed=saved.seed)
         self._move_to(saved.epoch, saved.samples, saved.order if saved.samples else None)
 
     def __len__(self) -> int:
@@ -180,7 +185,7 @@ class ShardLoader:
         epoch, offset = self._next_start()
         if self.split == "train":
             self._require_epoch(epoch)
-        order = self._order if offset and self._order else self._arranger.order(epoch)
+        order = self._order if offset and self._order else self._planner.order(epoch)
         self._epoch, self._samples, self._order, self._finished = epoch, offset, order, False
         self._loop = loop = range(self._schedule.count(offset))
         return self._batches(loop, self._schedule.steps(epoch, offset), order)
@@ -207,7 +212,8 @@ class ShardLoader:
 
     def _next_start(self) -> tuple[int, int]:
         if self.split == "val":  # going on after a `break` would score only part of it
-            return self._epoch, self._resumed_at
+            has_rest = self._resumed_at < self._schedule.samples
+            return self._epoch, self._resumed_at if has_rest else 0
         return (self._epoch + 1, 0) if self._finished else (self._epoch, self._samples)
 
     def _require_epoch(self, epoch: int) -> None:
@@ -215,7 +221,7 @@ class ShardLoader:
             latest = read_manifest(self._store)  # a later run may have added epochs
             if latest.dataset_id == self.manifest.dataset_id:
                 self.manifest = latest
-                self._arranger = replace(self._arranger, manifest=latest, epochs=latest.epochs)
+                self._planner = replace(self._planner, manifest=latest, epochs=latest.epochs)
         if epoch >= self.epochs:
             owner = "The training" if self._epochs else self._store.url
             raise NotFoundError(
@@ -248,9 +254,9 @@ class ShardLoader:
         started = time.perf_counter()
         try:
             prefetcher = self._own_prefetcher()
-            if not prefetcher.is_at(step, order, self._arranger):
-                steps = _steps_from(self._schedule, self._arranger, step, order)
-                prefetcher.seek(steps, self._arranger)
+            if not prefetcher.is_at(step, order, self._planner):
+                steps = _steps_from(self._schedule, self._planner, step, order)
+                prefetcher.seek(steps, self._planner)
             return prefetcher.take(
                 ShardWait(self._store, self.manifest, self._timeout, self._on_wait).still_missing
             )
@@ -261,22 +267,30 @@ class ShardLoader:
         if self._prefetcher is None or self._prefetcher.process_id != os.getpid():
             grace = min(self._timeout, _TAR_GRACE_SECONDS)
             reader = Reader(self._store, self.manifest, self.split, grace)
-            self._prefetcher = Prefetcher(reader, self._arranger, self.device, self._limits)
+            self._prefetcher = Prefetcher(
+                reader, self._painter(), transfer_to(self.device), self._limits
+            )
             self._stop_threads = weakref.finalize(self, self._prefetcher.close)
         return self._prefetcher
 
+    def _painter(self) -> Painter:
+        on_cpu = CpuPainter(self._threads, self._limits.prefetch + 3, gpu_in_use(self.device))
+        if self.device.type == "cuda" and self.manifest.image_format == "jpg":
+            return GpuPainter(self.device, on_cpu)
+        return on_cpu
+
 
 def _steps_from(
-    schedule: Schedule, arranger: Arranger, first: Step, order: Order
+    schedule: Schedule, planner: BatchPlanner, first: Step, order: Order
 ) -> Iterator[tuple[Step, Order]]:
-    """To the training's end. It holds no loader, so that a dropped one ends its threads."""
+    """The steps to the training's end. It holds no loader, so a dropped one ends its threads."""
     yield from zip(schedule.steps(first.epoch, first.positions.start), repeat(order))
-    for epoch in range(first.epoch + 1, arranger.epochs if arranger.split == "train" else 0):
-        yield from zip(schedule.steps(epoch, 0), repeat(arranger.order(epoch)))
+    for epoch in range(first.epoch + 1, planner.epochs if planner.split == "train" else 0):
+        yield from zip(schedule.steps(epoch, 0), repeat(planner.order(epoch)))
 
 
 def _usable(device: torch.device) -> torch.device:
-    """With its index, since each thread has a current GPU of its own."""
+    """Checks a device, and gives a GPU its index, since each thread has its own current one."""
     if device.type != "cuda":
         return device
     if not torch.cuda.is_available() or (device.index or 0) >= torch.cuda.device_count():

@@ -1,4 +1,4 @@
-"""Keeps the coming steps in flight: many being read, the nearest few being decoded.
+"""Keeps the coming steps in flight: many being read, and the nearest few being painted.
 
 Only the caller's thread touches the queue, so it alone decides how much memory is in use.
 """
@@ -12,169 +12,136 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass
 from functools import partial
 
-import torch
-
-from prep.loader import gpu
-from prep.loader.arrange import Arranger
 from prep.loader.batch import Batch
-from prep.loader.collate import collate
-from prep.loader.cpu import CpuPainter
-from prep.loader.order import Order
+from prep.loader.layout import BatchPlanner
+from prep.loader.painter import Finish, Painter
 from prep.loader.reader import Reader, Request
 from prep.loader.steps import Step
-from prep.loader.workers import Workers
+from prep.loader.threads import ThreadPool
+from prep.loader.transfer import Transfer
+from prep.samples.order import Order
 from prep.shards.layout import ShardId
 from prep.shards.sample import Sample
 
-_LOOK_SECONDS = 0.2
-
-Assembled = tuple[Batch, list[Future[None]]]  # the images are whole once the futures are done
+_SECONDS_BETWEEN_CHECKS = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    threads: int
     read_concurrency: int
-    prefetch: int
+    prefetch: int  # steps that are painted ahead
+    read_ahead: int  # steps beyond those that are only read
 
 
 @dataclass(eq=False)
-class _Job:
+class _PendingStep:
     step: Step
     order: Order
     abandoned: threading.Event
     requests: list[Request]
     reads: list[Future[list[Sample]]]
-    batch: Future[Assembled] | None = None
+    start: Callable[[list[Sample]], Finish]
+    batch: Future[Batch | None] | None = None
 
     def has_failed(self) -> bool:
         return any(read.done() and read.exception() for read in self.reads)
 
 
 class Prefetcher:
+    """Runs each step through reading, painting and the transfer to its device."""
+
     def __init__(
-        self, reader: Reader, arranger: Arranger, device: torch.device, limits: Limits
+        self, reader: Reader, painter: Painter, transfer: Transfer, limits: Limits
     ) -> None:
         self.process_id = os.getpid()
-        self._reader, self._device, self._limits = reader, device, limits
-        self._arranger = arranger
-        self._jobs: deque[_Job] = deque()
+        self._reader, self._painter, self._transfer = reader, painter, transfer
+        self._limits = limits
+        self._planner: BatchPlanner | None = None
+        self._pending: deque[_PendingStep] = deque()
         self._coming: Iterator[tuple[Step, Order]] = iter(())
-        self._readers = Workers("read", limits.read_concurrency)
-        self._assembler = Workers("assemble", 1)
-        self._painter = _painter_for(device, arranger.manifest.image_format, limits)
+        self._last_start: list[Future[Finish | None]] = []
+        self._readers = ThreadPool("read", limits.read_concurrency)
+        self._starter, self._finisher = ThreadPool("start", 1), ThreadPool("finish", 1)
 
-    def is_at(self, step: Step, order: Order, arranger: Arranger) -> bool:
-        """A read that failed ahead of time is tried again: its cause may have passed since."""
-        if not self._jobs or arranger != self._arranger:
+    def is_at(self, step: Step, order: Order, planner: BatchPlanner) -> bool:
+        """Whether `take` would give this step. A failed read does not count: it may work now."""
+        if not self._pending or planner != self._planner:
             return False
-        job = self._jobs[0]
-        return (job.step, job.order) == (step, order) and not job.has_failed()
+        first = self._pending[0]
+        return (first.step, first.order) == (step, order) and not first.has_failed()
 
-    def seek(self, steps: Iterator[tuple[Step, Order]], arranger: Arranger) -> None:
-        self.drop()
-        self._coming, self._arranger = steps, arranger
+    def seek(self, steps: Iterator[tuple[Step, Order]], planner: BatchPlanner) -> None:
+        self._drop()
+        self._coming, self._planner = steps, planner
         self._top_up()
 
     def take(self, still_missing: Callable[[ShardId, int], None]) -> Batch:
         """The next step's batch. After any exception, `is_at` asks for a fresh `seek`."""
-        job = self._jobs[0]
-        assert job.batch
+        first = self._pending[0]
+        assert first.batch
         try:
-            while not wait([job.batch], _LOOK_SECONDS).done:
-                if missing := [request for request in job.requests if request.is_missing]:
-                    still_missing(missing[0].shard, job.step.epoch)
-            batch, painting = job.batch.result()
-            for share in painting:
-                share.result()
-            self._jobs.popleft()
+            while not wait([first.batch], _SECONDS_BETWEEN_CHECKS).done:
+                if missing := [request for request in first.requests if request.is_missing]:
+                    still_missing(missing[0].shard, first.step.epoch)
+            batch = first.batch.result()
+            assert batch  # only a step behind a failed one is left out
+            self._pending.popleft()
             self._top_up()
         except BaseException:
-            self.drop()
+            self._drop()
             raise
-        if not isinstance(self._painter, CpuPainter):
-            gpu.hand_over(batch)
-        elif self._device.type != "cpu":
-            batch = batch.to(self._device, non_blocking=self._device.type == "cuda")
-        return batch
-
-    def drop(self) -> None:
-        jobs, self._jobs = self._jobs, deque()
-        for job in jobs:
-            if job.batch and not job.batch.cancel():
-                job.batch.add_done_callback(_cancel_painting)
-            job.abandoned.set()
-            for read in job.reads:
-                read.cancel()
+        return self._transfer.hand_over(batch)
 
     def close(self) -> None:
         if self.process_id != os.getpid():
             return  # a forked child has none of the threads, and may have inherited held locks
-        self.drop()
+        self._drop()
         self._readers.stop(wait=False)  # one may be stuck on a store that is down
+        self._painter.interrupt()
         # A thread that is inside torch when the interpreter exits aborts the process.
-        self._assembler.stop(wait=True)
-        if isinstance(self._painter, CpuPainter):
-            self._painter.close()
-        else:
-            gpu.give_back(self._painter)
+        self._starter.stop(wait=True)
+        self._finisher.stop(wait=True)
+        self._painter.close()
+        self._transfer.close()
+
+    def _drop(self) -> None:
+        dropped, self._pending, self._last_start = self._pending, deque(), []
+        for pending in dropped:
+            pending.abandoned.set()
+        for read in (read for pending in dropped for read in pending.reads):
+            read.cancel()
+        self._painter.restart()
 
     def _top_up(self) -> None:
-        room = self._limits.prefetch + self._limits.read_concurrency - len(self._jobs)
+        assert self._planner
+        room = self._limits.prefetch + self._limits.read_ahead - len(self._pending)
         for step, order in itertools.islice(self._coming, room):
-            abandoned = threading.Event()
-            requests = list(self._reader.requests(order, step.own, abandoned))
+            work, abandoned = self._painter.plan(self._planner, step, order), threading.Event()
+            requests = list(self._reader.requests(order.stored_epoch, work.runs, abandoned))
             reads = [self._readers.submit(partial(self._reader.read, one)) for one in requests]
-            self._jobs.append(_Job(step, order, abandoned, requests, reads))
-        for job in itertools.islice(self._jobs, self._limits.prefetch):
-            if job.batch is None:
-                assemble = partial(self._assemble, self._arranger, job.step, job.reads)
-                job.batch = self._assembler.submit(assemble, after=job.reads)
+            self._pending.append(_PendingStep(step, order, abandoned, requests, reads, work.start))
+        for pending in itertools.islice(self._pending, self._limits.prefetch):
+            if pending.batch is None:
+                start = partial(
+                    _start, pending.start, pending.abandoned, self._last_start, pending.reads
+                )
+                started = self._starter.submit(start, after=[*self._last_start, *pending.reads])
+                pending.batch = self._finisher.submit(partial(self._finish, started), [started])
+                self._last_start = [started]
 
-    def _assemble(
-        self, arranger: Arranger, step: Step, reads: list[Future[list[Sample]]]
-    ) -> Assembled:
-        samples = [sample for read in reads for sample in read.result()]
-        annotations = [sample.annotation() for sample in samples]
-        sizes = [(annotation["width"], annotation["height"]) for annotation in annotations]
-        arrangement = arranger.arrange(step, sizes)
-        labelled = partial(
-            collate,
-            keys=[sample.key for sample in samples],
-            annotations=annotations,
-            arrangement=arrangement,
-            manifest=arranger.manifest,
-            global_size=len(step.positions),
-            val=arranger.split == "val",
-        )
-        if isinstance(self._painter, CpuPainter):
-            images, painting = self._painter.start(samples, sizes, arrangement)
-            return labelled(images), painting
-        with gpu.alone_on(self._painter):
-            return labelled(gpu.paint(samples, arrangement, self._device)).to(self._device), []
+    def _finish(self, started: Future[Finish | None]) -> Batch | None:
+        """Runs for every step that was started, wanted or not, so that the painter keeps step."""
+        finish = started.result()
+        return self._transfer.send(finish()) if finish else None
 
 
-def _painter_for(
-    device: torch.device, image_format: str, limits: Limits
-) -> CpuPainter | torch.cuda.Stream:
-    """The stream to decode on, where nvJPEG can do it."""
-    if device.type == "cuda" and image_format == "jpg":
-        stream = gpu.take_stream(device)
-        if stream is not None:
-            return stream
-    return CpuPainter(limits.threads, limits.prefetch + 2, _gpu_in_use(device))
-
-
-def _gpu_in_use(device: torch.device) -> torch.device | None:
-    """The GPU that batches are bound for. Asking must not start CUDA in a program without it."""
-    if device.type == "cuda":
-        return device
-    if torch.cuda.is_initialized():
-        return torch.device("cuda", torch.cuda.current_device())
-    return None
-
-
-def _cancel_painting(batch: Future[Assembled]) -> None:
-    if not batch.exception():
-        for share in batch.result()[1]:
-            share.cancel()
+def _start(
+    start: Callable[[list[Sample]], Finish],
+    abandoned: threading.Event,
+    previous: list[Future[Finish | None]],
+    reads: list[Future[list[Sample]]],
+) -> Finish | None:
+    """Starts a step, unless the one before it was not started: a painter may count on that one."""
+    if abandoned.is_set() or any(step.exception() or not step.result() for step in previous):
+        return None
+    return start([sample for read in reads for sample in read.result()])

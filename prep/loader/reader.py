@@ -2,11 +2,11 @@
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from prep.errors import DamagedError, NotFoundError, PrepError
-from prep.loader.order import SHARDS_MIXED, Order
+from prep.samples.order import SHARDS_MIXED
 from prep.shards.index import REPAIR, ShardIndex, read_index
 from prep.shards.layout import ShardId, Split, eviction_key, sample_key
 from prep.shards.manifest import Manifest
@@ -47,18 +47,20 @@ class Reader:
         self._slots: dict[ShardId, _Slot] = {}  # the longest unused first
         self._lock = threading.Lock()
 
-    def requests(self, order: Order, own: range, abandoned: threading.Event) -> Iterator[Request]:
-        """The reads that make up a rank's slice of a step."""
-        for run in order.runs(self._partition, own):
+    def requests(
+        self, epoch: int, runs: Iterable[range], abandoned: threading.Event
+    ) -> Iterator[Request]:
+        """The reads of some runs of a stored epoch's positions."""
+        for run in runs:
             while run:
                 number = self._partition.shard_of(run.start)
                 inside = self._partition.positions(number).stop - run.start
-                shard = ShardId(self._split, order.stored_epoch, number)
+                shard = ShardId(self._split, epoch, number)
                 yield Request(shard, run[:inside], abandoned)
                 run = run[inside:]
 
     def read(self, request: Request) -> list[Sample]:
-        """Comes back empty only when the request is abandoned."""
+        """A request's samples, once they are there; none if it is abandoned first."""
         shard, positions = request.shard, request.positions
         origin = self._partition.positions(shard.number).start
         first, last = positions.start - origin, positions.stop - origin
@@ -103,7 +105,7 @@ class Reader:
             return slot
 
     def _index(self, shard: ShardId, slot: _Slot) -> ShardIndex | None:
-        """None while the shard is still to come."""
+        """A shard's index, or None while the shard is still to come."""
         with slot.lock:
             if slot.index is None and time.monotonic() >= slot.next_look:
                 try:

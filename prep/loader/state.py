@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from prep.errors import PrepError
-from prep.loader.order import Order
+from prep.samples.order import Order
 from prep.shards.layout import Split
 from prep.shards.manifest import Manifest
 

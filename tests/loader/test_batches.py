@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from prep.loader import ShardLoader
-from prep.loader.arrange import Arranger
+from prep.loader.layout import BatchPlanner
 from prep.loader.steps import Step
 from tests.loader.datasets import (
     LABELLED,
@@ -195,13 +195,15 @@ def test_sizes_agree_across_ranks_and_resumes(tmp_path, option):
 
 
 def sizes_over(epochs, manifest, **options):
-    arranger = Arranger(manifest=manifest, split="train", global_batch=1, epochs=epochs, **options)
-    arrangements = (
-        arranger.arrange(Step(epoch, range(n, n + 1), range(n, n + 1)), [(640, 480)])
+    planner = BatchPlanner(
+        manifest=manifest, split="train", global_batch=1, epochs=epochs, **options
+    )
+    layouts = (
+        planner.lay_out(Step(epoch, range(n, n + 1), range(n, n + 1)), [(640, 480)])
         for epoch in range(epochs)
         for n in range(manifest.train_samples)
     )
-    return [(arrangement.width, arrangement.height) for arrangement in arrangements]
+    return [(layout.width, layout.height) for layout in layouts]
 
 
 def test_multi_scale_draws_evenly_from_half_to_one_and_a_half(tmp_path):

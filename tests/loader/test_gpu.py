@@ -4,11 +4,13 @@ import contextlib
 import itertools
 from collections import defaultdict
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 import torch
 
-from prep.loader import ShardLoader, gpu, prefetch
+from prep.loader import ShardLoader, gpu, transfer
+from prep.loader.cpu import CpuPainter
 from tests.loader.datasets import ALL_DEFERRED, LABELLED, build, marked_sample, shade
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -43,19 +45,26 @@ def assert_alike(batches, expected, tolerance):
 @pytest.fixture
 def stream_calls(monkeypatch):
     """Sends the CPU down the GPU's path, with stand-ins for the streams, which record their use."""
-    import torchvision.io
+    calls, decode = [], gpu._decode
+    drained = SimpleNamespace(synchronize=lambda: calls.append("drain"))
+    streams = itertools.cycle(  # as torch's, but of five
+        [SimpleNamespace(number=n, record_event=lambda _: drained) for n in range(5)]
+    )
 
-    calls, decode = [], torchvision.io.decode_jpeg
-    stream = SimpleNamespace(device="cpu", synchronize=lambda: calls.append("drain"))
-
-    def recorded_decode(*arguments, **options):
+    def recorded_decode(*arguments):
         calls.append("decode")
-        return decode(*arguments, **options)
+        return decode(*arguments)
+
+    def painter(loader):
+        return gpu.GpuPainter(loader.device, CpuPainter(1, 1, None))
 
     def use_gpu_path():
-        monkeypatch.setattr(prefetch, "_painter_for", lambda *_: stream)
-        monkeypatch.setattr(gpu, "_idle_streams", defaultdict(list))
-        monkeypatch.setattr(torchvision.io, "decode_jpeg", recorded_decode)
+        monkeypatch.setattr(ShardLoader, "_painter", painter)
+        monkeypatch.setattr("prep.loader.loader.transfer_to", transfer.CudaTransfer)
+        monkeypatch.setattr(transfer, "_idle_streams", defaultdict(list))
+        monkeypatch.setattr(gpu, "_decode", recorded_decode)
+        monkeypatch.setattr(torch.cuda, "Stream", lambda *_, **__: next(streams))
+        monkeypatch.setattr(torch.cuda, "Event", dict)
         monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
         monkeypatch.setattr(torch.cuda, "stream", contextlib.nullcontext)
         monkeypatch.setattr(torch.cuda, "current_stream", lambda _: "caller's")
@@ -66,12 +75,13 @@ def stream_calls(monkeypatch):
 
 
 @pytest.mark.parametrize(("fields", "options"), CASES)
-def test_torch_paints_what_opencv_does(tmp_path, stream_calls, fields, options):
+def test_torch_paints_what_opencv_does(tmp_path, stream_calls, caplog, fields, options):
     build(tmp_path, marked_sample, **LABELLED | fields)
     expected = list(ShardLoader(tmp_path, 4, **options))
     calls = stream_calls()
     batches = list(ShardLoader(tmp_path, 4, **options))
     assert "drain" in calls
+    assert not caplog.records
     assert_alike(batches, expected, lambda difference: difference.abs().max() <= 2)
 
 
@@ -82,62 +92,69 @@ def test_the_stream_is_drained_around_a_decode_and_all_memory_is_handed_over(
     calls = stream_calls()
     (batch,) = ShardLoader(tmp_path, 6, split="val")
 
-    assert calls[:3] == ["drain", "decode", "drain"]
+    assert calls[:8] == ["drain", "decode", "drain"] * 2 + ["drain"] * 2  # check, batch, labels
     tensors = [value for value in vars(batch).values() if isinstance(value, torch.Tensor)]
     tensors += [part for polygon in batch.polygons for part in polygon]
-    recorded = {(tensor.untyped_storage().data_ptr(), stream) for tensor, stream in calls[3:]}
+    recorded = {(tensor.untyped_storage().data_ptr(), stream) for tensor, stream in calls[8:]}
     assert recorded == {(tensor.untyped_storage().data_ptr(), "caller's") for tensor in tensors}
 
 
-def test_a_torchvision_that_cannot_decode_is_found_out_and_named(stream_calls, monkeypatch, caplog):
-    stream_calls()
-    stream = SimpleNamespace(device="cpu", synchronize=lambda: None)
-    assert gpu.can_decode(stream)
-    monkeypatch.delattr("torchvision.io.decode_jpeg")
-    assert not gpu.can_decode(stream)
-    assert "so the CPU does: cannot import name 'decode_jpeg'" in caplog.text
+def no_decoder(monkeypatch):
+    monkeypatch.setattr(gpu, "_decode", mock.Mock(side_effect=RuntimeError("no nvJPEG")))
 
 
-def test_val_loaders_that_come_and_go_never_get_the_train_loaders_stream(
-    tmp_path, stream_calls, monkeypatch
+def swapped_channels(monkeypatch):
+    decode = gpu._decode
+    monkeypatch.setattr(gpu, "_decode", lambda *given: [one.flip(0) for one in decode(*given)])
+
+
+def deterministic_fill(monkeypatch):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
+    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", True)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (no_decoder, "no nvJPEG"),
+        (swapped_channels, "differ from the CPU's"),
+        (deterministic_fill, "fill_uninitialized_memory = False"),
+    ],
+)
+def test_a_gpu_that_cannot_be_trusted_is_named_once_and_the_cpu_decodes(
+    tmp_path, stream_calls, monkeypatch, caplog, spoil, cause
 ):
+    build(tmp_path, marked_sample, **LABELLED)
+    expected = list(ShardLoader(tmp_path, 4))
+    stream_calls()
+    spoil(monkeypatch)
+    assert_alike(list(ShardLoader(tmp_path, 4)), expected, lambda difference: not difference.any())
+    assert [cause in record.message for record in caplog.records] == [True]
+
+
+def test_val_loaders_that_come_and_go_never_get_the_train_loaders_streams(tmp_path, stream_calls):
     build(tmp_path, val_samples=1)
     stream_calls()
-    cpu = torch.device("cpu")
-    pool = itertools.cycle(  # as torch's, but of three
-        [SimpleNamespace(number=n, device=cpu, synchronize=lambda: None) for n in range(3)]
-    )
-    monkeypatch.setattr(torch.cuda, "Stream", lambda *_, **__: next(pool))
-    monkeypatch.setattr(prefetch, "_painter_for", lambda device, *_: gpu.take_stream(device))
 
-    def stream_of(loader):
+    def streams_of(loader):
         next(iter(loader))
-        return loader._prefetcher._painter.number
+        parts = loader._prefetcher._painter, loader._prefetcher._transfer
+        return {part._stream._stream.number for part in parts}
 
     with ShardLoader(tmp_path, 4) as training:
-        streams = [stream_of(training)]
+        streams = [streams_of(training)]
         for _ in range(4):
             with ShardLoader(tmp_path, 4, split="val") as val:
-                streams.append(stream_of(val))
-    assert streams == [0, 1, 1, 1, 1]
-
-
-def test_nvjpeg_does_not_race_with_the_fill_of_deterministic_mode(monkeypatch, caplog):
-    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: True)
-    monkeypatch.setattr(gpu, "_idle_streams", {"cuda": ["a stream"]})
-    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", True)
-    assert gpu.take_stream("cuda") is None
-    assert "fill_uninitialized_memory = False" in caplog.text
-    monkeypatch.setattr(torch.utils.deterministic, "fill_uninitialized_memory", False)
-    assert gpu.take_stream("cuda") == "a stream"
+                streams.append(streams_of(val))
+    assert streams == [{0, 1}] + [{2, 3}] * 4
 
 
 @needs_gpu
 @pytest.mark.parametrize(("fields", "options"), [*CASES, ({"image_format": "png"}, {})])
-def test_the_gpu_gives_the_cpus_batches(tmp_path, fields, options):
+def test_the_gpu_gives_the_cpus_batches(tmp_path, caplog, fields, options):
     build(tmp_path, marked_sample, **LABELLED | fields)
     batches = list(ShardLoader(tmp_path, 4, device="cuda", **options))
-    assert gpu.can_decode(torch.cuda.Stream())
+    assert not caplog.records  # or it was the CPU that decoded them
     assert all(batch.images.is_cuda and batch.targets.is_cuda for batch in batches)
     # nvJPEG upsamples colour otherwise, which shows only at the marks' edges.
     expected = ShardLoader(tmp_path, 4, **options)

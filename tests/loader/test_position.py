@@ -159,3 +159,11 @@ def test_torchruns_variables_serve_until_there_is_a_process_group(url, monkeypat
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert keys_of(ShardLoader(url, 3)) == train_keys(0, [3, 4, 5, 9, 10, 11])
     assert keys_of(ShardLoader(url, 3, world_size=1)) == train_keys(0, range(12))
+
+
+def test_val_is_read_whole_after_the_state_of_a_finished_pass(tmp_path):
+    build(tmp_path, val_samples=6)
+    first, second = (ShardLoader(tmp_path, 4, split="val") for _ in range(2))
+    keys = keys_of(first)
+    second.load_state_dict(first.state_dict())
+    assert (len(second), keys_of(second)) == (2, keys)

@@ -159,3 +159,22 @@ def test_training_imports_no_engine_and_ctrl_c_ends_it_during_a_stuck_read(tmp_p
             ended.set()
     assert program.returncode == -signal.SIGINT
     assert errors.rstrip().endswith("KeyboardInterrupt")
+
+
+def test_a_loop_runs_no_python_from_which_a_ctrl_c_could_not_be_raised(tmp_path):
+    """Python swallows an exception in a finalizer, and so any Ctrl-C that arrives during one."""
+    build(tmp_path, train_samples=40)
+    loader, called = ShardLoader(tmp_path, 1), set()
+    batches = iter(loader)
+    next(batches)
+    gc.collect()
+    sys.setprofile(lambda frame, event, _: event == "call" and called.add(frame.f_code))
+    try:
+        for _ in range(30):
+            next(batches)
+    finally:
+        sys.setprofile(None)
+    assert "take" in {code.co_name for code in called}
+    assert not [
+        code for code in called if "weakref" in code.co_filename or code.co_name == "__del__"
+    ]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from prep import PrepError
 from prep.loader import ShardLoader
-from prep.loader.order import Order
+from prep.samples.order import Order
 from prep.shards.layout import Partition
 from tests.loader.datasets import build, keys_of, plan, shade, train_keys, write
 from tests.loader.servers import folder_server

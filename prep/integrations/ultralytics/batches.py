@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from prep.integrations.ultralytics.masks import Masks, Outline, paint_masks
-from prep.loader.arrange import FILL
 from prep.loader.batch import Batch, as_yolov5
+from prep.loader.layout import FILL
 
 _CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]], np.float32)
 

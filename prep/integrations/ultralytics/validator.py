@@ -14,7 +14,7 @@ from prep.integrations.ultralytics.arguments import reconcile_size
 from prep.integrations.ultralytics.data import ShardData
 from prep.integrations.ultralytics.dataloader import ShardDataLoader
 from prep.integrations.ultralytics.tasks import for_task
-from prep.loader.arrange import STRIDE
+from prep.loader.layout import STRIDE
 
 TIMEOUT = 600.0
 _VALIDATORS = {

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 
 
-class Workers:
-    """Unlike `ThreadPoolExecutor`'s, these do not keep a program alive while a read is stuck."""
+class ThreadPool:
+    """Like `ThreadPoolExecutor`, but a stuck read does not keep the program alive."""
 
     def __init__(self, name: str, count: int) -> None:
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None]

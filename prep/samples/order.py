@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from prep.loader.draws import fractions, shuffled
+from prep.samples.draws import fractions, shuffled
 from prep.shards.layout import Partition
 from prep.shards.manifest import Manifest
 
@@ -22,6 +22,8 @@ _FEWEST_BLOCKS = 16  # in an epoch: a tiny dataset gets shorter ones
 
 @dataclass(frozen=True, slots=True)
 class Order:
+    """How one epoch of a training reads the stored samples."""
+
     stored_epoch: int
     shuffle: int | None = None  # its seed; None for the stored order
     batch: int | None = None  # `rect` is shuffled by whole batches of this size, of like aspect
@@ -39,7 +41,7 @@ class Order:
 
 
 def order_of(manifest: Manifest, epoch: int, epochs: int, seed: int, global_batch: int) -> Order:
-    """For `epoch` of a training of `epochs`."""
+    """The order for `epoch` of a training of `epochs`."""
     stored = manifest.stored_epoch(epoch, epochs)
     if not stored < (manifest.mosaic_until or manifest.epochs) <= epoch:
         return Order(stored)

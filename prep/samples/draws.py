@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 
 def fractions(count: int, *purpose: str | int) -> NDArray[np.float64]:
-    """Uniform in [0, 1). Saved states rely on these staying the same in every release."""
+    """Numbers uniform in [0, 1). Saved states rely on their staying the same in every release."""
     stream = hashlib.shake_128(" ".join(map(str, purpose)).encode()).digest(8 * count)
     return np.asarray((np.frombuffer(stream, "<u8") >> 11) * 2.0**-53, np.float64)
 

@@ -1,16 +1,16 @@
 """Decides a batch's size and where each sample goes in it. Touches no pixels.
 
-Padding, stretching, `quad` and both size schedules are only different windows, so each image is
-resampled at most once, and its labels go through the window that was painted.
+Padding, stretching, `quad` and both size schedules are only different placements, so each image is
+resampled at most once, and its labels go through the placement that was painted.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from prep.loader.deferred import Change, Strengths
-from prep.loader.draws import fractions
-from prep.loader.order import Order, order_of
+from prep.loader.deferred import DeferredTransform, Strengths
 from prep.loader.steps import Step
+from prep.samples.draws import fractions
+from prep.samples.order import Order, order_of
 from prep.shards.layout import Split
 from prep.shards.manifest import Manifest
 
@@ -22,13 +22,13 @@ _SIZES = range(320, 608 + 1, STRIDE)
 _STEPS_PER_SIZE = 10
 _CLOSING_STEPS = 200
 
-_UNCHANGED = Change()
+_NO_TRANSFORM = DeferredTransform()
 
 Size = tuple[int, int]  # width, height
 
 
 @dataclass(frozen=True, slots=True)
-class Window:
+class Placement:
     """The rectangle of a batch's image that a sample fills."""
 
     sample: int
@@ -37,7 +37,7 @@ class Window:
     top: int
     width: int
     height: int
-    change: Change = _UNCHANGED
+    transform: DeferredTransform = _NO_TRANSFORM
 
     @property
     def rows(self) -> slice:
@@ -49,20 +49,24 @@ class Window:
 
 
 @dataclass(frozen=True, slots=True)
-class Arrangement:
+class BatchLayout:
+    """A batch's number of images and their size, and where each sample goes."""
+
     images: int
     width: int
     height: int
-    windows: list[Window]  # by ascending image
+    placements: list[Placement]  # in ascending order of image
 
     @property
     def has_padding(self) -> bool:
-        covered = sum(window.width * window.height for window in self.windows)
+        covered = sum(placement.width * placement.height for placement in self.placements)
         return covered < self.images * self.width * self.height
 
 
 @dataclass(frozen=True, kw_only=True)
-class Arranger:
+class BatchPlanner:
+    """The loader's options that decide each epoch's order and each batch's layout."""
+
     manifest: Manifest
     split: Split
     global_batch: int
@@ -78,52 +82,53 @@ class Arranger:
             return Order(0)
         return order_of(self.manifest, epoch, self.epochs, self.seed, self.global_batch)
 
-    def arrange(self, step: Step, sizes: Sequence[Size]) -> Arrangement:
-        arrangement = self._place(step, sizes)
+    def lay_out(self, step: Step, sizes: Sequence[Size]) -> BatchLayout:
+        """The layout of this rank's samples of a step, given their sizes."""
+        layout = self._place(step, sizes)
         if self.strengths is None:
-            return arrangement
-        windows = [
-            replace(to, change=self.strengths.draw(self.seed, step.epoch, step.own[to.sample]))
-            for to in arrangement.windows
+            return layout
+        placements = [
+            replace(to, transform=self.strengths.draw(self.seed, step.epoch, step.own[to.sample]))
+            for to in layout.placements
         ]
-        return replace(arrangement, windows=windows)
+        return replace(layout, placements=placements)
 
-    def _place(self, step: Step, sizes: Sequence[Size]) -> Arrangement:
-        arrangement = self._fit(sizes)
+    def _place(self, step: Step, sizes: Sequence[Size]) -> BatchLayout:
+        layout = self._fit(sizes)
         if self.quad:
             enlarged = [self._draw("quad", step.epoch, first) < 0.5 for first in step.own[::4]]
-            arrangement = _in_fours(arrangement, enlarged)
+            layout = _in_fours(layout, enlarged)
         if self.multi_scale:
-            return _resized(arrangement, *self._multi_scale_size(step, arrangement))
+            return _resized(layout, *self._multi_scale_size(step, layout))
         if self.random_size:
             side = self._darknet_side(step)
-            return _resized(arrangement, side, side)
-        return arrangement
+            return _resized(layout, side, side)
+        return layout
 
-    def _fit(self, sizes: Sequence[Size]) -> Arrangement:
+    def _fit(self, sizes: Sequence[Size]) -> BatchLayout:
         manifest = self.manifest
         padded = manifest.fit == "pad" if self.split == "val" else manifest.rect
         if not padded or not sizes:
             width, height = manifest.width, manifest.height
-            whole = [Window(number, number, 0, 0, width, height) for number in range(len(sizes))]
-            return Arrangement(len(sizes), width, height, whole)
+            whole = [Placement(number, number, 0, 0, width, height) for number in range(len(sizes))]
+            return BatchLayout(len(sizes), width, height, whole)
         margin = STRIDE // 2 if self.split == "val" else 0
         width, height = (_round_up(max(sides) + margin) for sides in zip(*sizes, strict=True))
         centred = [
-            Window(number, number, (width - size[0]) // 2, (height - size[1]) // 2, *size)
+            Placement(number, number, (width - size[0]) // 2, (height - size[1]) // 2, *size)
             for number, size in enumerate(sizes)
         ]
-        return Arrangement(len(sizes), width, height, centred)
+        return BatchLayout(len(sizes), width, height, centred)
 
-    def _multi_scale_size(self, step: Step, arrangement: Arrangement) -> Size:
+    def _multi_scale_size(self, step: Step, layout: BatchLayout) -> Size:
         base = max(self.manifest.width, self.manifest.height)
         choices = range(base // 2, 3 * base // 2 + STRIDE)
         drawn = choices[int(self._draw("scale", step.epoch, step.positions.start) * len(choices))]
         target = max(STRIDE, drawn // STRIDE * STRIDE)
-        longer = max(arrangement.width, arrangement.height)
+        longer = max(layout.width, layout.height)
         return (
-            _round_up(-(-arrangement.width * target // longer)),
-            _round_up(-(-arrangement.height * target // longer)),
+            _round_up(-(-layout.width * target // longer)),
+            _round_up(-(-layout.height * target // longer)),
         )
 
     def _darknet_side(self, step: Step) -> int:
@@ -142,29 +147,29 @@ def _round_up(side: int) -> int:
     return -(-side // STRIDE) * STRIDE
 
 
-def _in_fours(arrangement: Arrangement, enlarged: Sequence[bool]) -> Arrangement:
+def _in_fours(layout: BatchLayout, enlarged: Sequence[bool]) -> BatchLayout:
     """Each four images become one of doubled sides: the first enlarged, or all four tiled."""
-    width, height = arrangement.width, arrangement.height
-    windows = []
-    for old in arrangement.windows:
+    width, height = layout.width, layout.height
+    placements = []
+    for old in layout.placements:
         image, corner = divmod(old.image, 4)
         if not enlarged[image]:
             left, top = old.left + corner // 2 * width, old.top + corner % 2 * height
-            windows.append(Window(old.sample, image, left, top, old.width, old.height))
+            placements.append(Placement(old.sample, image, left, top, old.width, old.height))
         elif corner == 0:
             doubled = 2 * old.left, 2 * old.top, 2 * old.width, 2 * old.height
-            windows.append(Window(old.sample, image, *doubled))
-    return Arrangement(len(enlarged), 2 * width, 2 * height, windows)
+            placements.append(Placement(old.sample, image, *doubled))
+    return BatchLayout(len(enlarged), 2 * width, 2 * height, placements)
 
 
-def _resized(arrangement: Arrangement, width: int, height: int) -> Arrangement:
+def _resized(layout: BatchLayout, width: int, height: int) -> BatchLayout:
     def span(start: int, length: int, before: int, after: int) -> tuple[int, int]:
         first, last = start * after // before, (start + length) * after // before
         return first, max(1, last - first)
 
-    windows = []
-    for old in arrangement.windows:
-        left, new_width = span(old.left, old.width, arrangement.width, width)
-        top, new_height = span(old.top, old.height, arrangement.height, height)
-        windows.append(Window(old.sample, old.image, left, top, new_width, new_height))
-    return Arrangement(arrangement.images, width, height, windows)
+    placements = []
+    for old in layout.placements:
+        left, new_width = span(old.left, old.width, layout.width, width)
+        top, new_height = span(old.top, old.height, layout.height, height)
+        placements.append(Placement(old.sample, old.image, left, top, new_width, new_height))
+    return BatchLayout(layout.images, width, height, placements)
