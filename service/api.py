@@ -94,6 +94,10 @@ async def wait_for_epoch(
             raise HTTPException(
                 409, f"Epoch {epoch} is not done, and the run failed: {dataset.cause}"
             )
+        if dataset.epochs_unneeded:
+            raise HTTPException(
+                409, f"Epoch {epoch} was not made: the run ended when every trainer had finished."
+            )
         left = deadline - time.monotonic()
         if left <= 0 or await request.is_disconnected():
             raise HTTPException(
@@ -124,7 +128,9 @@ async def get_grid(monitor: MonitorDep) -> schema.Grid:
 
 @router.get("/{name}/trainers", responses=_IN_DATASET)
 async def list_trainers(monitor: MonitorDep) -> schema.TrainerList:
-    return schema.TrainerList(trainers=await monitor.trainers())
+    return schema.TrainerList(
+        trainers=[schema.Trainer(**vars(t)) for t in await monitor.trainers()]
+    )
 
 
 @router.get("/{name}/report", responses=_IN_DATASET)

@@ -7,11 +7,11 @@ from prep.shards.index import REPAIR, read_index
 from prep.shards.layout import ShardId
 from prep.shards.reader import locate_sample, read_sample
 from prep.shards.sample import Sample
+from prep.status.epochs import ShardState
 from service import schema
 from service.box_sizes import read_box_sizes
 from service.cache import LruCache
 from service.datasets import Snapshot
-from service.epochs import ShardState
 
 _INDEXES_KEPT = 20_000
 _BOX_SIZES_KEPT = 200

@@ -1,22 +1,18 @@
 """Keeps the status of the datasets under ROOT current, for as long as clients ask for it."""
 
 import asyncio
-import time
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
+from functools import cached_property
 
 from prep.errors import NotFoundError, PrepError
 from prep.shards.layout import MANIFEST
-from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest, read_manifest
-from prep.status.heartbeat import read_failure, read_heartbeat
-from prep.status.state import EpochId, summarise_epochs
+from prep.status.state import Epochs, read_status_and_epochs
+from prep.status.trainer_status import TrainerStatus, trainer_status
 from prep.status.trainers import read_trainer_reports
-from prep.status.window import first_held_epoch
 from prep.store import Store
 from service import schema
 from service.cache import TimedCache
-from service.epochs import StoredEpoch, evicted_epochs
 from service.listing import EpochLister
 from service.source_report import SourceReportReader
 from service.stores import as_damage, list_root
@@ -30,9 +26,13 @@ class Snapshot:
 
     store: Store
     manifest: Manifest
-    epochs: Mapping[EpochId, StoredEpoch]
+    epochs: Epochs
     dataset: schema.Dataset
     body: str  # `dataset` as JSON: the answer that is asked for most
+
+    @cached_property
+    def evicted(self) -> set[int]:
+        return {epoch for (_, epoch), stored in self.epochs.items() if stored.state == "evicted"}
 
 
 class DatasetMonitor:
@@ -45,19 +45,10 @@ class DatasetMonitor:
         self.report = TimedCache(SourceReportReader(store).read)
         self._lister: EpochLister | None = None
 
-    async def trainers(self) -> list[schema.Trainer]:
-        manifest = (await self.snapshot.get()).manifest
-        return [
-            schema.Trainer(
-                at_work=report.state in ("training", "waiting")
-                and not report.is_silent(time.time()),
-                silent=report.is_silent(time.time()),
-                stored_epoch=manifest.stored_epoch(report.epoch, report.epochs),
-                holds_from_epoch=first_held_epoch(manifest, report),
-                **asdict(report),
-            )
-            for report in await self._trainer_reports.get()
-        ]
+    async def trainers(self) -> list[TrainerStatus]:
+        snapshot = await self.snapshot.get()
+        reports = await self._trainer_reports.get()
+        return [trainer_status(snapshot.manifest, each, snapshot.evicted) for each in reports]
 
     def _read_snapshot(self) -> Snapshot:
         store = self.store
@@ -67,24 +58,18 @@ class DatasetMonitor:
             self._lister = None
             raise
         with as_damage(store, MANIFEST):
-            if manifest.epochs * manifest.train_samples + manifest.val_samples > _MOST_SAMPLES:
+            if manifest.total_samples > _MOST_SAMPLES:
                 raise ValueError("it plans an impossible number of samples")
         if not self._lister or self._lister.manifest != manifest:
             self._lister = EpochLister(store, manifest)
-        # In the order of `read_status`, and for its reason.
-        heartbeat, failure, now = read_heartbeat(store), read_failure(store), time.time()
-        listed, evicted = self._lister.refresh(), read_evictions(store)
-        epochs = {**listed, **evicted_epochs(manifest, evicted)}
-        tallies = {epoch: stored.done for epoch, stored in epochs.items()}
-        status = summarise_epochs(manifest, tallies, heartbeat, failure, now, evicted)
+        status, epochs = read_status_and_epochs(store, manifest, self._lister.refresh)
         found = {
             "name": self.name,
             "url": store.url,
-            "shards_missing": sum(stored.count("missing") for stored in epochs.values()),
             "updated": max(filter(None, (e.updated for e in epochs.values())), default=None),
         }
         with as_damage(store, MANIFEST):
-            dataset = schema.Dataset.model_validate(vars(manifest) | asdict(status) | found)
+            dataset = schema.Dataset.model_validate(vars(manifest) | vars(status) | found)
             body = dataset.model_dump_json()
         return Snapshot(store=store, manifest=manifest, epochs=epochs, dataset=dataset, body=body)
 

@@ -4,19 +4,16 @@
 expected to change, and sweeps through the others at a steady rate, to notice deletions.
 """
 
-import re
 import time
-from collections import defaultdict
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from prep.shards.layout import ShardId, epoch_folder
+from prep.shards.layout import epoch_folder
 from prep.shards.listing import list_shard_files
 from prep.shards.manifest import Manifest
-from prep.status.state import EpochId
+from prep.status.epochs import EpochId, StoredEpoch, epoch_from_files, epoch_in, files_by_epoch
 from prep.store import Entry, Store, is_remote
-from service.epochs import StoredEpoch, epoch_from_files
 from service.stores import folder_stamp
 
 SMALL_DATASET_SHARDS = 1000  # up to here, one listing of everything is the cheapest
@@ -24,7 +21,6 @@ SWEPT_SHARDS_PER_SECOND = 1000
 _LEAST_COST = 125  # in shards: a small epoch still takes a request
 _ACTIVE_SECONDS = 30.0
 _IDLE_UNFINISHED_AT_ONCE = 8
-_EPOCH_FOLDER = re.compile(r"train/epoch-([0-9]+)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +30,7 @@ class _ListedFolder:
     stamp: int | None
     listed_at: float
     active_until: float
+    has_files: bool
 
 
 class EpochLister:
@@ -57,18 +54,14 @@ class EpochLister:
         return {epoch: folder.stored for epoch, folder in self._folders.items()}
 
     def _list_everything(self) -> None:
-        found: defaultdict[str, list[Entry]] = defaultdict(list)
-        for entry in list_shard_files(self._store):
-            found[entry.key.rpartition("/")[0]].append(entry)
-        self._folders = {
-            epoch: self._examine(epoch, entries, None)
-            for folder, entries in found.items()
-            if (epoch := self._epoch_in(folder))
-        }
+        files = files_by_epoch(self.manifest, list_shard_files(self._store))
+        self._folders = {epoch: self._examine(epoch, files[epoch], None) for epoch in files}
 
     def _list_likely_changes(self) -> None:
         folders = [*self._store.children("train")[0], "val"]
-        present = {epoch: folder for folder in folders if (epoch := self._epoch_in(folder))}
+        present = {
+            epoch: folder for folder in folders if (epoch := epoch_in(self.manifest, folder))
+        }
         self._folders = {epoch: seen for epoch, seen in self._folders.items() if epoch in present}
         due = {
             epoch
@@ -82,6 +75,8 @@ class EpochLister:
         # Threads hide a bucket's latency; on a local disk they only fight for the interpreter.
         listed = (self._threads.map if is_remote(self._store.url) else map)(self._list, due)
         self._folders |= dict(zip(due, listed, strict=True))
+        # An empty folder is an absent one, as in a bucket, and so is listed again next time.
+        self._folders = {epoch: seen for epoch, seen in self._folders.items() if seen.has_files}
 
     def _unfinished(self, epochs: list[EpochId]) -> set[EpochId]:
         """Picks the unfinished epochs that a run has lately written to, and a few others."""
@@ -111,15 +106,10 @@ class EpochLister:
         now, before = time.monotonic(), self._folders.get(epoch)
         fingerprint = hash(frozenset((entry.key, entry.stamp) for entry in entries))
         if before and before.fingerprint == fingerprint:
-            return _ListedFolder(before.stored, fingerprint, stamp, now, before.active_until)
+            return _ListedFolder(
+                before.stored, fingerprint, stamp, now, before.active_until, before.has_files
+            )
         stored = epoch_from_files(self.manifest, epoch, entries)
         # The first listing finds everything new, which says nothing of where a run is.
         active_until = now + _ACTIVE_SECONDS if self._folders else now
-        return _ListedFolder(stored, fingerprint, stamp, now, active_until)
-
-    def _epoch_in(self, folder: str) -> EpochId | None:
-        """Returns the planned epoch that a folder holds, if any."""
-        match = _EPOCH_FOLDER.fullmatch(folder)
-        epoch: EpochId = ("train", int(match[1])) if match else ("val", 0)
-        planned = epoch_folder(*epoch) == folder and self.manifest.plans(ShardId(*epoch, 0))
-        return epoch if planned else None
+        return _ListedFolder(stored, fingerprint, stamp, now, active_until, bool(entries))

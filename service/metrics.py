@@ -1,14 +1,21 @@
 """`/metrics`: the same snapshots that the API gives, as Prometheus gauges."""
 
 import asyncio
+from collections.abc import Iterable
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Gauge, ProcessCollector, generate_latest
+from prometheus_client import Metric, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
 
 from prep.errors import PrepError, StoreError
 from prep.status.state import State
+from prep.status.trainer_status import TrainerStatus
 from service import schema
 from service.datasets import DatasetMonitor, RootMonitor
+from service.stores import as_text
+
+Series = Iterable[tuple[tuple[str, ...], float | None]]  # each one's labels, and its value
 
 # Each gauge's name, the field that it shows, and its help. Only counters may end in `_total`.
 _DATASET_GAUGES = (
@@ -23,7 +30,7 @@ _DATASET_GAUGES = (
     ("samples_evicted", "samples_evicted", "Samples of evicted epochs."),
     ("samples_planned", "samples_total", "Samples in the manifest, with val."),
     ("bytes", "bytes", "Size of the shards that are done."),
-    ("samples_per_second", "samples_per_second", "Throughput, while running."),
+    ("samples_per_second", "samples_per_second", "Throughput, while a run is making shards."),
     ("time_left_seconds", "seconds_left", "Time left at that throughput."),
     ("updated_timestamp_seconds", "updated", "When the newest shard was written."),
 )
@@ -40,48 +47,63 @@ _TRAINER_GAUGES = (
 _PACE_FIELDS = ("samples_per_second", "waiting_share")
 
 
+class _Scrape(Collector):
+    """The gauges of one scrape. None outlives it, so a deleted dataset's series go with it."""
+
+    def __init__(self) -> None:
+        self._families: list[Metric] = []
+
+    def add(self, name: str, meaning: str, labels: tuple[str, ...], series: Series) -> None:
+        """Adds a gauge, leaving out the series whose value is None."""
+        family = GaugeMetricFamily(f"prep_{name}", meaning, labels=labels)
+        for label_values, value in series:
+            if value is not None:
+                family.add_metric([as_text(text) for text in label_values], float(value))
+        self._families.append(family)
+
+    def collect(self) -> list[Metric]:
+        return [*ProcessCollector(registry=None).collect(), *self._families]
+
+
 async def render_metrics(root: RootMonitor) -> bytes:
-    # A registry for each scrape, so that a deleted dataset's series go with it.
-    registry = CollectorRegistry()
-    ProcessCollector(registry=registry)
-
-    def gauge(name: str, meaning: str, *labels: str) -> Gauge:
-        return Gauge(f"prep_{name}", meaning, labels, registry=registry)
-
-    store_up = gauge("store_up", "1 if ROOT can be listed.")
+    scrape, is_up = _Scrape(), True
     try:
         found, unreadable = await root.snapshots()
     except StoreError:
-        return generate_latest(registry)
-    store_up.set(1)
-
-    readable = gauge("dataset_readable", "0 if the dataset's status cannot be read.", "dataset")
-    for each in unreadable:
-        readable.labels(each.name).set(0)
-    states = gauge("dataset_state", "1 for the state that the dataset is in.", "dataset", "state")
-    for monitor, snapshot in found:
-        readable.labels(monitor.name).set(1)
-        for state in get_args(State):
-            states.labels(monitor.name, state).set(state == snapshot.dataset.state)
-    for name, field, meaning in _DATASET_GAUGES:
-        family = gauge(f"dataset_{name}", meaning, "dataset")
-        for monitor, snapshot in found:
-            if (value := getattr(snapshot.dataset, field)) is not None:
-                family.labels(monitor.name).set(value)
-
+        found, unreadable, is_up = [], [], False
+    scrape.add("store_up", "1 if ROOT can be listed.", (), [((), is_up)])
+    _add_datasets(scrape, [snapshot.dataset for _, snapshot in found], unreadable)
     reports = await asyncio.gather(*(_trainers(monitor) for monitor, _ in found))
+    trainers = [
+        ((monitor.name, trainer.name), trainer)
+        for (monitor, _), of_dataset in zip(found, reports, strict=True)
+        for trainer in of_dataset
+    ]
     for name, field, meaning in _TRAINER_GAUGES:
-        family = gauge(f"trainer_{name}", meaning, "dataset", "trainer")
-        for (monitor, _), trainers in zip(found, reports, strict=True):
-            for trainer in trainers:
-                at_work = trainer.state in ("training", "waiting") and not trainer.silent
-                value = getattr(trainer, field)
-                if value is not None and (at_work or field not in _PACE_FIELDS):
-                    family.labels(monitor.name, trainer.name).set(value)
-    return generate_latest(registry)
+        series = (
+            (of, getattr(t, field)) for of, t in trainers if t.at_work or field not in _PACE_FIELDS
+        )
+        scrape.add(f"trainer_{name}", meaning, ("dataset", "trainer"), series)
+    return generate_latest(scrape)
 
 
-async def _trainers(monitor: DatasetMonitor) -> list[schema.Trainer]:
+def _add_datasets(
+    scrape: _Scrape, datasets: list[schema.Dataset], unreadable: list[schema.Unreadable]
+) -> None:
+    def add(name: str, meaning: str, series: Series, *more_labels: str) -> None:
+        scrape.add(f"dataset_{name}", meaning, ("dataset", *more_labels), series)
+
+    readable = [((each.name,), 0) for each in unreadable] + [((d.name,), 1) for d in datasets]
+    add("readable", "0 if the dataset's status cannot be read.", readable)
+    states = (((d.name, state), state == d.state) for d in datasets for state in get_args(State))
+    add("state", "1 for the state that the dataset is in.", states, "state")
+    waiting = (((d.name,), d.waiting_for is not None) for d in datasets)
+    add("waiting", "1 while a rolling window's run is waiting for a trainer.", waiting)
+    for name, field, meaning in _DATASET_GAUGES:
+        add(name, meaning, (((d.name,), getattr(d, field)) for d in datasets))
+
+
+async def _trainers(monitor: DatasetMonitor) -> list[TrainerStatus]:
     try:
         return await monitor.trainers()
     except PrepError:  # one dataset's trouble must not hide the others' series

@@ -1,12 +1,21 @@
 """Pages of epochs and shards, found by arithmetic, however many are planned."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from prep.shards.layout import ShardId, Split, epoch_folder
+from prep.status.epochs import Runs, ShardState, StoredEpoch, absent_epoch, with_gaps
 from service import schema
 from service.datasets import Snapshot
-from service.epochs import EpochSpan, Runs, ShardState, StoredEpoch, epoch_spans
+
+
+@dataclass(frozen=True, slots=True)
+class EpochSpan:
+    """One epoch that a run has begun, or consecutive epochs of which none is begun."""
+
+    split: Split
+    epochs: range
+    stored: StoredEpoch
 
 
 def next_offset(offset: int, limit: int, total: int) -> int | None:
@@ -75,12 +84,23 @@ def grid(snapshot: Snapshot) -> schema.Grid:
 def _spans(
     snapshot: Snapshot, split: Split | None, epoch: int | None = None
 ) -> Iterator[EpochSpan]:
-    for span in epoch_spans(snapshot.manifest, snapshot.epochs):
+    for span in _all_spans(snapshot):
         if split in (None, span.split):
             if epoch is None:
                 yield span
             elif epoch in span.epochs:
                 yield replace(span, epochs=range(epoch, epoch + 1))
+
+
+def _all_spans(snapshot: Snapshot) -> Iterator[EpochSpan]:
+    """Yields spans that cover every planned epoch: train in order, then val."""
+    manifest, stored = snapshot.manifest, snapshot.epochs
+    planned: dict[Split, int] = {"train": manifest.epochs, "val": min(manifest.val_samples, 1)}
+    for split, count in planned.items():
+        untouched = absent_epoch(manifest, split, "pending")
+        present = sorted(epoch for owner, epoch in stored if owner == split)
+        for epochs, is_stored in with_gaps(present, count):
+            yield EpochSpan(split, epochs, stored[split, epochs.start] if is_stored else untouched)
 
 
 def _on_page(query: schema.PageQuery, before: int, count: int) -> range:

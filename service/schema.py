@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from prep.shards.layout import Split
+from prep.status.epochs import EpochState, ShardState
 from prep.status.state import State
-from service.epochs import EpochState, ShardState
 from service.stores import as_text
 
 Text = Annotated[str, BeforeValidator(lambda text: as_text(text) if type(text) is str else text)]
@@ -79,8 +79,10 @@ class DatasetStatus(BaseModel):
     samples_evicted: int
     samples_total: int
     bytes: int
-    samples_per_second: float | None = Field(description="While it is running.")
+    samples_per_second: float | None = Field(description="While a run is making shards.")
     seconds_left: float | None
+    waiting_for: Text | None = Field(description="What a rolling window's run is waiting for.")
+    epochs_unneeded: int = Field(description="Never made, as every trainer finished without them.")
     shards_missing: int = Field(description="Those that were done, and are lost.")
     updated: Time | None = Field(description="When the newest shard was written.")
 
@@ -163,13 +165,13 @@ class Trainer(BaseModel):
     state: Text = Field(description="training, waiting, stopped or finished, as last reported.")
     at_work: bool = Field(description="It is training or waiting, and its report is fresh.")
     silent: bool = Field(description="It has not finished, and has stopped reporting.")
-    epoch: int
+    epoch: int = Field(description="From 0.")
     epochs: int
     stored_epoch: int = Field(description="The dataset's epoch that serves its `epoch`.")
     samples: int = Field(description="Consumed in this epoch, by all ranks.")
     world_size: int
-    samples_per_second: float
-    waiting_share: float = Field(description="Of its time, spent waiting for data: 0 to 1.")
+    samples_per_second: float = Field(description="Over the last minute; 0 unless it is at work.")
+    waiting_share: float = Field(description="Of the minute before its report, spent waiting.")
     checkpoint_epoch: int | None
     holds_from_epoch: int | None = Field(description="The first epoch that it keeps from eviction.")
     time: Time

@@ -15,7 +15,7 @@ from prep.errors import PrepError
 from prep.opencv import explaining_opencv
 from prep.version import __version__
 
-_OWN_COMMANDS = ("run", "check", "status", "verify", "preview", "release")
+_OWN_COMMANDS = ("run", "check", "status", "verify", "preview", "settings", "release")
 # The commands whose first parameter may be given bare, or after this flag.
 _INPUT_FLAGS = {"run": "--src", "check": "--src", "train": "--data"}
 

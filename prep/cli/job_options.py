@@ -30,7 +30,7 @@ Set = Annotated[
     typer.Option(
         "--set",
         metavar="KEY=VALUE",
-        help="One setting, by its original name, such as degrees=10. Can be repeated.",
+        help="One setting, such as degrees=10; `prep settings` lists them. Can be repeated.",
         rich_help_panel=_PANEL,
     ),
 ]

@@ -19,7 +19,7 @@ def with_both_spellings(command: Command, flag: str) -> Command:
     signature = inspect.signature(command)
     first, *others = signature.parameters.values()
     kind, declared = get_args(first.annotation)
-    many = list in map(get_origin, (kind, *get_args(kind)))
+    many = any(get_origin(each) is list for each in (kind, *get_args(kind)))
     is_required = first.default is first.empty
     metavar = "SRC" if flag == "--src" else "URL"
 

@@ -11,8 +11,8 @@ from prep.cli.console import printable
 from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.state import Status, read_status
-from prep.status.trainers import TrainerReport, read_trainer_reports
-from prep.status.window import first_held_epoch
+from prep.status.trainer_status import TrainerStatus, trainer_status
+from prep.status.trainers import read_trainer_reports
 from prep.store import open_store
 from prep.units import duration, size
 
@@ -24,21 +24,16 @@ def status(
     """Show how far a dataset has got."""
     store = open_store(url)
     manifest = read_manifest(store)
-    found, reports, now = read_status(store, manifest), read_trainer_reports(store), time.time()
-    evicted = read_evictions(store)
+    found, evicted = read_status(store, manifest), read_evictions(store)
+    trainers = [trainer_status(manifest, each, evicted) for each in read_trainer_reports(store)]
     if as_json:
         fields = ("dataset_id", "settings", "names", "ahead", "evicting")
         about = {"url": store.url} | {field: getattr(manifest, field) for field in fields}
-        trainers = [
-            asdict(each)
-            | {"silent": each.is_silent(now)}
-            | {"holds_from_epoch": first_held_epoch(manifest, each, evicted)}
-            for each in reports
-        ]
-        print(json.dumps(asdict(found) | about | {"trainers": trainers}, indent=1))
+        about["trainers"] = [asdict(trainer) for trainer in trainers]
+        print(json.dumps(asdict(found) | about, indent=1))
         return
     rows = [("Dataset", store.url), *_dataset_rows(manifest, found)]
-    rows += [("Trainer", _trainer_line(manifest, report, evicted, now)) for report in reports]
+    rows += [("Trainer", _trainer_line(trainer)) for trainer in trainers]
     print(printable("\n".join(f"{name:<9}{value}" for name, value in rows)))
 
 
@@ -46,12 +41,12 @@ def _dataset_rows(manifest: Manifest, found: Status) -> list[tuple[str, str]]:
     def count(done: int, evicted: int, total: int) -> str:
         return f"{done:,} of {total:,}" + (f", {evicted:,} evicted" if evicted else "")
 
-    advice = {"stalled": ": run the same `prep run` command to go on", "failed": f": {found.cause}"}
     recipe, seed = manifest.settings.get("recipe"), manifest.settings.get("seed")
     shards = count(found.shards_done, found.shards_evicted, found.shards_total)
+    shards += f", {found.shards_missing:,} missing" if found.shards_missing else ""
     samples = count(found.samples_done, found.samples_evicted, found.samples_total)
     rows = [
-        ("State", found.state + advice.get(found.state, "")),
+        ("State", found.state + _explanation(found)),
         ("Recipe", f"{recipe}, {manifest.width}×{manifest.height}, seed {seed}"),
         ("Classes", f"{len(manifest.names):,}"),
         ("Epochs", count(found.epochs_done, found.epochs_evicted, found.epochs_total)),
@@ -67,16 +62,33 @@ def _dataset_rows(manifest: Manifest, found: Status) -> list[tuple[str, str]]:
     return rows
 
 
-def _trainer_line(manifest: Manifest, report: TrainerReport, evicted: set[int], now: float) -> str:
-    state = f"silent for {duration(now - report.time)}" if report.is_silent(now) else report.state
+def _explanation(found: Status) -> str:
+    if found.waiting_for:
+        return f": waiting for {found.waiting_for}"
+    if found.epochs_unneeded:
+        return f": every trainer has finished, without {found.epochs_unneeded:,} of the epochs"
+    advice = {"stalled": ": run the same `prep run` command to go on", "failed": f": {found.cause}"}
+    return advice.get(found.state, "")
+
+
+def _trainer_line(trainer: TrainerStatus) -> str:
+    state, since = trainer.state, duration(time.time() - trainer.time)
+    if trainer.silent:
+        state = f"silent for {since}"
+    elif not trainer.at_work and state in ("training", "waiting"):
+        state = f"overdue, with no report for {since}"
     parts = [
-        f"{report.name}: {state}",
-        f"{report.epochs} of {report.epochs} epochs"
-        if report.state == "finished"
-        else f"epoch {report.epoch} of {report.epochs}",
-        f"{report.waiting_share:.0%} waiting",
+        f"{trainer.name}: {state}",
+        f"{trainer.epochs} of {trainer.epochs} epochs"
+        if trainer.state == "finished"
+        else f"epoch {trainer.epoch + 1}/{trainer.epochs}",  # as `prep train` counts
     ]
-    if (held := first_held_epoch(manifest, report, evicted)) is not None:
-        until = " until it resumes, or `prep release` lets it go" if report.is_silent(now) else ""
-        parts.append(f"holds epochs from {held}{until}")
+    if trainer.at_work:
+        parts += (
+            f"{trainer.samples_per_second:,.0f} samples/s",
+            f"{trainer.waiting_share:.0%} waiting",
+        )
+    if trainer.holds_from_epoch is not None:
+        until = " until it resumes, or `prep release` lets it go" if trainer.silent else ""
+        parts.append(f"holds epochs from {trainer.holds_from_epoch}{until}")
     return ", ".join(parts)

@@ -1,5 +1,6 @@
 """Keeps track of which of a dataset's shards are stored while a run writes the rest."""
 
+import time
 from collections import Counter
 from collections.abc import Container, Iterable
 
@@ -7,7 +8,9 @@ from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index
 from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
 from prep.shards.writer import write_epoch_index
+from prep.status.records import BEAT_SECONDS
 from prep.status.window import evict
+from prep.status.written import read_written_epochs, write_written_epochs
 from prep.store import Store
 from prep.store.folder import draft_target
 
@@ -26,6 +29,7 @@ class ShardInventory:
         }
         self._keys = {entry.key for entry in files}
         self._in_epoch = Counter((shard.split, shard.epoch) for shard in self.sizes)
+        self._recorded, self._recorded_at = read_written_epochs(store, manifest), time.monotonic()
 
     def missing_epochs(self) -> set[int]:
         epochs = set(range(self._manifest.epochs)) - self.evicted
@@ -46,6 +50,15 @@ class ShardInventory:
         epochs = [(shard.split, shard.epoch) for shard in sizes]
         self._in_epoch.update(epochs)
         self._index(epochs)
+        if time.monotonic() - self._recorded_at > BEAT_SECONDS:  # small epochs come by the hundred
+            self.record_whole_epochs()
+
+    def record_whole_epochs(self) -> None:
+        """Stores which epochs are whole, so that status can tell when one has been deleted."""
+        whole = {epoch for epoch in self._in_epoch if self.is_whole(*epoch)}
+        if whole != self._recorded:
+            write_written_epochs(self._store, self._manifest, whole)
+        self._recorded, self._recorded_at = whole, time.monotonic()
 
     def finish_interrupted(self) -> None:
         """Writes the epoch indexes, and ends the evictions, that a killed run did not."""

@@ -43,12 +43,14 @@ def write_missing_shards(
     """
     inventory = ShardInventory(store, manifest, damaged or ())
     inventory.finish_interrupted()
+    inventory.record_whole_epochs()
     missing, (stored, due) = inventory.missing_epochs(), inventory.samples()
+    heartbeat = HeartbeatThread(store, manifest)
     rounds: Iterable[set[int]] = [missing]
     if damaged is not None:
         rounds = [{shard.epoch for shard in damaged if shard.split == "train"}]
     elif manifest.ahead is not None:
-        rounds = follow_trainers(store, manifest, missing, listener)
+        rounds = follow_trainers(store, manifest, missing, listener, heartbeat.set_waiting_for)
         if inventory.sizes:  # a trainer may be waiting for nothing but val, which every round makes
             rounds = itertools.chain([set()], rounds)
     if inventory.evicted and damaged is None:
@@ -65,7 +67,7 @@ def write_missing_shards(
     if inventory.sizes:
         listener.note(f"Keeping {len(inventory.sizes):,} finished shards.")
     dropped: Counter[str] = Counter()
-    with HeartbeatThread(store, manifest) as heartbeat, contextlib.ExitStack() as cleanup:
+    with heartbeat, contextlib.ExitStack() as cleanup:
         cleanup.callback(tasks.forget_sources)
         cleanup.callback(listener.end)
         estimate.require_room(store, spec, manifest, catalog, due - stored)
@@ -92,6 +94,7 @@ def write_missing_shards(
                 samples = sum(map(manifest.samples_in, written.sizes))
                 heartbeat.samples += samples
                 listener.advance(samples)
+            inventory.record_whole_epochs()
     if dropped:
         counts = (f"{dropped[key]:,} {text}" for key, text in _REASONS.items() if dropped[key])
         listener.note(f"Objects dropped from these samples: {', '.join(counts)}.")

@@ -1,7 +1,7 @@
 """Runs a rolling window: follows the trainers' reports, evicting and releasing epochs to make."""
 
 import time
-from collections.abc import Iterator, Mapping, MutableSet, Sequence
+from collections.abc import Callable, Iterator, Mapping, MutableSet, Sequence
 
 from prep.events import Listener
 from prep.shards.listing import read_evictions
@@ -14,11 +14,16 @@ _SECONDS_BETWEEN_LOOKS = 0.5
 
 
 def follow_trainers(
-    store: Store, manifest: Manifest, missing: MutableSet[int], listener: Listener
+    store: Store,
+    manifest: Manifest,
+    missing: MutableSet[int],
+    listener: Listener,
+    on_wait: Callable[[str | None], None],
 ) -> Iterator[set[int]]:
     """Takes epochs out of `missing` as they are wanted, and yields them to be made.
 
-    It evicts first, so that the store never holds more than the window.
+    It evicts first, so that the store never holds more than the window. `on_wait` is told what it
+    is waiting for, and None when there is work again.
     """
     at_start, evicted = set(list_trainer_files(store)), read_evictions(store)
     silent: set[str] = set()
@@ -49,9 +54,11 @@ def follow_trainers(
             return
         if due := {epoch for epoch in wanted_epochs(manifest, trainers) if epoch in missing}:
             missing -= due
+            on_wait(None)
             yield due
             continue
-        note = "Waiting for a trainer to " + ("move on." if trainers else "report.")
+        on_wait(awaited := "a trainer to " + ("move on" if trainers else "report"))
+        note = f"Waiting for {awaited}."
         if note != last_note:
             listener.note(last_note := note)
         time.sleep(_SECONDS_BETWEEN_LOOKS)

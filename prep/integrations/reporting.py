@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import time
 from collections.abc import Callable, Iterator
 from typing import Self
 
@@ -48,8 +47,6 @@ class ReportingLoader:
             resumed_at=resumed_at,
             warn=warn,
         )
-        self._waited = 0.0
-        self._is_waiting = False
 
     def start(self) -> None:
         """Stores the first report, and keeps it fresh from a thread until `stop`."""
@@ -75,22 +72,12 @@ class ReportingLoader:
         """Reports where a stored checkpoint goes on: after the whole of epoch 3, in epoch 4."""
         self._reporter.saved(epoch, samples)
 
-    @contextlib.contextmanager
-    def waiting(self) -> Iterator[None]:
+    def waiting(self) -> contextlib.AbstractContextManager[None]:
         """Counts the time inside as a wait for data. Use it to include the wait for other ranks."""
-        if self._is_waiting:
-            yield
-            return
-        started, self._is_waiting = time.perf_counter(), True
-        try:
-            with self._reporter.waiting():
-                yield
-        finally:
-            self._waited += time.perf_counter() - started
-            self._is_waiting = False
+        return self._reporter.waiting()
 
     def _reported(self, batches: Iterator[Batch], epoch: int, offset: int) -> Iterator[Batch]:
-        samples, started, self._waited = 0, time.perf_counter(), 0.0
+        samples = 0
         self._reporter.moved(epoch, offset)
         while True:
             with self.waiting():
@@ -98,7 +85,6 @@ class ReportingLoader:
             if batch is None:
                 return
             samples += batch.global_size
-            seconds = time.perf_counter() - started
             self._reporter.moved(epoch, offset + samples)
-            self._reporter.paced(samples / seconds, min(self._waited / seconds, 1.0))
+            self._reporter.consumed(batch.global_size)
             yield batch

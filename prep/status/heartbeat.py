@@ -11,6 +11,7 @@ from prep.store import Store
 @dataclass(frozen=True, kw_only=True)
 class Heartbeat:
     samples_per_second: float
+    waiting_for: str | None = None  # why a rolling window is making nothing
     process: str = ""  # which run it is, as "process 123 on HOST"
     time: float = field(default_factory=time.time)
 

@@ -5,18 +5,16 @@ import os
 import socket
 import threading
 import time
-from collections import deque
 from types import TracebackType
 
 from prep.errors import PrepError, StoreError
 from prep.shards.layout import FAILURE, HEARTBEAT
 from prep.shards.manifest import Manifest
 from prep.status.heartbeat import Failure, Heartbeat, write_failure, write_heartbeat
+from prep.status.rates import RecentRate
 from prep.status.records import BEAT_SECONDS, FRESH_SECONDS
 from prep.status.trainers import read_trainer_reports
 from prep.store import Store
-
-_RATE_SECONDS = 60.0
 
 
 class HeartbeatThread:
@@ -29,10 +27,15 @@ class HeartbeatThread:
         self._store, self._manifest = store, manifest
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._keep_beating, daemon=True)
-        self._history = deque([(time.monotonic(), 0)])
+        self._speed = RecentRate()
+        self._waiting_for: str | None = None
         self._process = f"process {os.getpid()} on {socket.gethostname()}"
         self.samples = 0
         self._awaited: int | None = None
+
+    def set_waiting_for(self, awaited: str | None) -> None:
+        """Says in the heartbeat what the run is waiting for; None once it is at work again."""
+        self._waiting_for = awaited
 
     def awaited(self) -> int | None:
         """The latest stored epoch that a trainer is waiting for."""
@@ -64,13 +67,12 @@ class HeartbeatThread:
                 self._beat()
 
     def _beat(self) -> None:
-        now = time.monotonic()
-        self._history.append((now, self.samples))
-        while now - self._history[1][0] > _RATE_SECONDS:
-            self._history.popleft()
-        then, before = self._history[0]
-        rate = (self.samples - before) / max(now - then, 1e-3)
-        write_heartbeat(self._store, Heartbeat(samples_per_second=rate, process=self._process))
+        heartbeat = Heartbeat(
+            samples_per_second=self._speed.update(self.samples),
+            waiting_for=self._waiting_for,
+            process=self._process,
+        )
+        write_heartbeat(self._store, heartbeat)
         awaited = [
             self._manifest.stored_epoch(report.epoch, report.epochs)
             for report in read_trainer_reports(self._store)

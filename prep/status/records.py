@@ -4,6 +4,7 @@ None of them is a lock, and a damaged one reads as absent. A record's `time` is 
 store's clock, and is by this machine's in memory, so no two machines' clocks are ever compared.
 """
 
+import functools
 from dataclasses import asdict
 from typing import Any, TypeVar, get_type_hints
 
@@ -31,11 +32,16 @@ def read_record(kind: type[T], store: Store, key: str) -> T | None:
     return parse_record(kind, store, entry, data) if entry and data else None
 
 
+@functools.cache
+def _field_types(kind: type) -> dict[str, Any]:
+    return {name: int | float if t is float else t for name, t in get_type_hints(kind).items()}
+
+
 def parse_record(kind: type[T], store: Store, entry: Entry, data: bytes) -> T | None:
     """Parses the bytes of the status file `entry`; None if they are damaged."""
     try:
         body = orjson.loads(data)
-        types = {name: int | float if t is float else t for name, t in get_type_hints(kind).items()}
+        types = _field_types(kind)  # type: ignore[arg-type]  # a class is hashable
         values = {name: body[name] for name in types if name in body}
         if not all(isinstance(value, types[name]) for name, value in values.items()):
             return None

@@ -11,6 +11,7 @@ from typing import Any, Self
 from prep.errors import StoreError
 from prep.shards.layout import epoch_index
 from prep.shards.manifest import Manifest
+from prep.status.rates import RecentRate
 from prep.status.records import BEAT_SECONDS
 from prep.status.trainers import TrainerReport, write_trainer_report
 from prep.store import Store
@@ -57,7 +58,10 @@ class Reporter:
             samples_per_second=0.0,
             waiting_share=0.0,
         )
-        self._waiting_since: float | None = None
+        self._consumed = 0
+        # The seconds of past waits, and when this one began: one value, as two threads read it.
+        self._waits: tuple[float, float | None] = 0.0, None
+        self._speed, self._waiting_share = RecentRate(), RecentRate()
         self._has_warned = self._has_ended = False
         self._news = threading.Event()
         self._thread: threading.Thread | None = None
@@ -104,11 +108,9 @@ class Reporter:
             epoch, samples = self._report.epochs - 1, self._manifest.train_samples
         self._change(epoch=epoch, samples=samples)
 
-    def paced(self, samples_per_second: float, waiting_share: float) -> None:
-        """Records the training's speed, and the share of its time spent waiting for data."""
-        self._change(
-            samples_per_second=float(samples_per_second), waiting_share=float(waiting_share)
-        )
+    def consumed(self, samples: int) -> None:
+        """Counts one step's samples, of all ranks together, towards the training's speed."""
+        self._consumed += samples
 
     def saved(self, epoch: int, samples: int = 0) -> None:
         """Records where a stored checkpoint resumes: after the whole of epoch 3, at epoch 4."""
@@ -120,11 +122,15 @@ class Reporter:
     @contextlib.contextmanager
     def waiting(self) -> Iterator[None]:
         """Wraps the wait for a batch. A long one asks the run to write this epoch first."""
-        self._waiting_since = time.monotonic()
+        waited, since = self._waits
+        if since is not None:  # an outer wait already counts this time
+            yield
+            return
+        self._waits = waited, (since := time.monotonic())
         try:
             yield
         finally:
-            self._waiting_since = None
+            self._waits = waited + time.monotonic() - since, None
 
     def _is_awaited(self, store: Store) -> bool:
         """Whether the dataset deletes epochs, or has yet to make some, on the word of reports."""
@@ -148,7 +154,7 @@ class Reporter:
             self._news.clear()
             if self._has_ended:
                 return
-            since = self._waiting_since
+            since = self._waits[1]
             waiting = since is not None and time.monotonic() - since > _NOTICEABLE_WAIT
             sent = self._send("waiting" if waiting else "training")
             insist = sent or self._manifest.evicting or self._manifest.ahead is not None
@@ -158,12 +164,23 @@ class Reporter:
         """Stores the report. If it is lost, the one before holds at least the same epochs."""
         assert self._store is not None
         try:
-            report = replace(self._report, state=state, time=time.time())
-            write_trainer_report(self._store.impatient(patience), report)
+            write_trainer_report(self._store.impatient(patience), self._report_now(state))
         except StoreError as error:
             self._warn_once(error)
             return False
         return True
+
+    def _report_now(self, state: str) -> TrainerReport:
+        """Measures the pace here and not at a step, so that it stays true while no step comes."""
+        waited, since = self._waits
+        waited += 0 if since is None else time.monotonic() - since
+        return replace(
+            self._report,
+            state=state,
+            samples_per_second=self._speed.update(self._consumed),
+            waiting_share=min(max(self._waiting_share.update(waited), 0.0), 1.0),
+            time=time.time(),
+        )
 
     def _warn_once(self, error: StoreError) -> None:
         if not self._has_warned:

@@ -1,24 +1,30 @@
 """How far a dataset has got, worked out from the store alone."""
 
 import time
-from collections import defaultdict
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from prep.shards.layout import Partition, ShardId, Split
-from prep.shards.listing import done_shards, list_shard_files, read_evictions
+from prep.shards.listing import list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
+from prep.status.epochs import EpochId, StoredEpoch, absent_epoch, epoch_from_files, files_by_epoch
 from prep.status.heartbeat import Failure, Heartbeat, read_failure, read_heartbeat
+from prep.status.trainers import read_trainer_reports
+from prep.status.window import next_readable_epoch
+from prep.status.written import read_written_epochs
 from prep.store import Store
 
 State = Literal["running", "complete", "failed", "stalled"]
-EpochId = tuple[Split, int]  # val is epoch 0 of its split
+Epochs = Mapping[EpochId, StoredEpoch]  # without those that no run has begun
 
 
 @dataclass(frozen=True, kw_only=True)
 class Status:
-    """A dataset's state and progress. It is complete once every shard is stored or evicted."""
+    """A dataset's state and progress.
+
+    It is complete once every shard is stored or evicted, or a rolling window's trainers have all
+    finished without the rest.
+    """
 
     state: State
     cause: str | None  # why it failed
@@ -32,90 +38,97 @@ class Status:
     samples_evicted: int
     samples_total: int
     bytes: int
-    samples_per_second: float | None  # while running
+    samples_per_second: float | None  # while a run is making shards
     seconds_left: float | None
-
-
-@dataclass(frozen=True, slots=True)
-class Tally:
-    """The shards, samples and bytes that are stored of one epoch."""
-
-    shards: int = 0
-    samples: int = 0
-    bytes: int = 0
+    waiting_for: str | None = None  # what a rolling window's run is waiting for
+    epochs_unneeded: int = 0  # never made, as every trainer finished without them
+    shards_missing: int = 0  # they were done, and are lost
 
 
 def read_status(store: Store, manifest: Manifest) -> Status:
+    def list_epochs() -> Epochs:
+        files = files_by_epoch(manifest, list_shard_files(store))
+        return {epoch: epoch_from_files(manifest, epoch, files[epoch]) for epoch in files}
+
+    return read_status_and_epochs(store, manifest, list_epochs)[0]
+
+
+def read_status_and_epochs(
+    store: Store, manifest: Manifest, list_epochs: Callable[[], Epochs]
+) -> tuple[Status, Epochs]:
+    """Reads the status. `list_epochs` gives the epochs that have files, by any means it has."""
     # The heartbeat and the clock come first: a run that ends during the listing then reads as
     # complete, and one that outlasts a long listing as running. Neither reads as stalled.
-    heartbeat, failure, now = read_heartbeat(store), read_failure(store), time.time()
-    done = done_shards(list_shard_files(store))
-    # Evictions come last: each is recorded before its files go, so none reads as a loss.
-    return summarise(manifest, done, heartbeat, failure, now, read_evictions(store))
+    heartbeat, failure = read_heartbeat(store), read_failure(store)
+    if heartbeat and not heartbeat.is_fresh(time.time()):
+        heartbeat = None
+    # An epoch is recorded as written after its files come, and as evicted before they go. Read
+    # in this order, neither is taken for a loss.
+    written = read_written_epochs(store, manifest)
+    epochs = dict(list_epochs())
+    evicted = read_evictions(store)
+    for epoch in written - epochs.keys():
+        epochs[epoch] = absent_epoch(manifest, epoch[0], "missing")
+    gone = absent_epoch(manifest, "train", "evicted")
+    epochs |= {("train", number): gone for number in evicted if number < manifest.epochs}
+    is_over = manifest.ahead is not None and _have_all_finished(store, manifest, evicted)
+    return summarise(manifest, epochs, heartbeat, failure, trainings_are_over=is_over), epochs
 
 
 def summarise(
     manifest: Manifest,
-    done: Mapping[ShardId, int],
+    epochs: Epochs,
     heartbeat: Heartbeat | None,
     failure: Failure | None,
-    now: float,
-    evicted: Collection[int] = (),
+    *,
+    trainings_are_over: bool = False,
 ) -> Status:
-    sizes: defaultdict[EpochId, dict[int, int]] = defaultdict(dict)
-    for shard, size in done.items():
-        if manifest.plans(shard):
-            sizes[shard.split, shard.epoch][shard.number] = size
-    tallies = {epoch: tally(manifest.partition(epoch[0]), held) for epoch, held in sizes.items()}
-    return summarise_epochs(manifest, tallies, heartbeat, failure, now, evicted)
-
-
-def tally(partition: Partition, sizes: Mapping[int, int]) -> Tally:
-    """Counts an epoch, given the tar size of each of its stored shards by number."""
-    samples = sum(len(partition.positions(number)) for number in sizes)
-    return Tally(len(sizes), samples, sum(sizes.values()))
-
-
-def summarise_epochs(
-    manifest: Manifest,
-    tallies: Mapping[EpochId, Tally],
-    heartbeat: Heartbeat | None,
-    failure: Failure | None,
-    now: float,
-    evicted: Collection[int],
-) -> Status:
-    """Works out the status from each epoch's tally, which a watcher can keep between looks."""
-    gone = {("train", epoch) for epoch in evicted if epoch < manifest.epochs}
-    tallies = {epoch: done for epoch, done in tallies.items() if epoch not in gone}
+    """Works out the status. `heartbeat` is a live run's, or None."""
+    train_states = [stored.state for (split, _), stored in epochs.items() if split == "train"]
+    epochs_done, epochs_evicted = train_states.count("done"), train_states.count("evicted")
     per_epoch = manifest.partition("train").shards
-    shards_evicted, samples_evicted = len(gone) * per_epoch, len(gone) * manifest.train_samples
     shards_total = manifest.epochs * per_epoch + manifest.partition("val").shards
-    shards_done = sum(done.shards for done in tallies.values())
-    samples_total = manifest.epochs * manifest.train_samples + manifest.val_samples
-    samples_done = sum(done.samples for done in tallies.values())
+    shards_done = sum(stored.done.shards for stored in epochs.values())
+    shards_missing = sum(stored.count("missing") for stored in epochs.values())
+    samples_done = sum(stored.done.samples for stored in epochs.values())
+    samples_evicted = epochs_evicted * manifest.train_samples
+    samples_left = manifest.total_samples - samples_done - samples_evicted
     state: State
-    rate = None
-    if shards_done + shards_evicted == shards_total:
+    rate = waiting_for = None
+    if not samples_left:
         state = "complete"
-    elif heartbeat and heartbeat.is_fresh(now):
-        state, rate = "running", heartbeat.samples_per_second
+    elif heartbeat:
+        state, waiting_for = "running", heartbeat.waiting_for
+        rate = None if waiting_for else heartbeat.samples_per_second
+    elif failure:
+        state = "failed"
     else:
-        state = "failed" if failure else "stalled"
+        state = "complete" if trainings_are_over and not shards_missing else "stalled"
+    unmade = manifest.epochs - epochs_done - epochs_evicted
     return Status(
         state=state,
         cause=failure.cause if failure and state == "failed" else None,
-        epochs_done=sum(
-            split == "train" and done.shards == per_epoch for (split, _), done in tallies.items()
-        ),
-        epochs_evicted=len(gone),
+        epochs_done=epochs_done,
+        epochs_evicted=epochs_evicted,
         epochs_total=manifest.epochs,
         shards_done=shards_done,
-        shards_evicted=shards_evicted,
+        shards_evicted=epochs_evicted * per_epoch,
         shards_total=shards_total,
         samples_done=samples_done,
         samples_evicted=samples_evicted,
-        samples_total=samples_total,
-        bytes=sum(done.bytes for done in tallies.values()),
+        samples_total=manifest.total_samples,
+        bytes=sum(stored.done.bytes for stored in epochs.values()),
         samples_per_second=rate,
-        seconds_left=(samples_total - samples_done - samples_evicted) / rate if rate else None,
+        seconds_left=samples_left / rate if rate else None,
+        waiting_for=waiting_for,
+        epochs_unneeded=unmade if state == "complete" else 0,
+        shards_missing=shards_missing,
+    )
+
+
+def _have_all_finished(store: Store, manifest: Manifest, evicted: Collection[int]) -> bool:
+    """Whether a training has finished, and no other can go on: the rule by which a window ends."""
+    reports = read_trainer_reports(store)
+    return any(report.state == "finished" for report in reports) and all(
+        next_readable_epoch(manifest, report, evicted) is None for report in reports
     )

@@ -20,7 +20,9 @@ with atheris.instrument_imports(include=["prep.recipes", "prep.shards"]):
     from prep.shards.index import parse_index
     from prep.shards.layout import ShardId
     from prep.shards.manifest import parse_manifest
+    from prep.status.epochs import epoch_from_files
     from prep.status.state import summarise
+    from prep.store import Entry
     from tests.recipes.test_settings import CFG
 
 DATASET = Path(__file__).parents[1] / "released/format-1/dataset"
@@ -42,7 +44,9 @@ def index(data, folder):
 
 def manifest(data, folder):
     parsed = parse_manifest(data, "")
-    assert summarise(parsed, {SHARD: 1}, None, None, 0).shards_done == 1
+    files = [Entry(key, 1, 0, "") for key in (SHARD.tar, SHARD.index)]
+    epochs = {("train", 0): epoch_from_files(parsed, ("train", 0), files)}
+    assert summarise(parsed, epochs, None, None).shards_done == 1
     assert 0 <= parsed.stored_epoch(1, 2) < parsed.epochs
 
 

@@ -100,7 +100,7 @@ def test_filters_and_pages_agree_with_the_files(root, client, limit):
         (train / "epoch-0001" / name).unlink()
     for name in ("index.json", "shard-00002.index.json"):  # as a killed run leaves it
         (train / "epoch-0002" / name).unlink()
-    rows = ["pppp", "dmdm", "ddpd", "pppp", "pppp", "pppp"]
+    rows = ["mmmm", "dmdm", "ddpd", "pppp", "pppp", "pppp"]
     planned = [("train", e, n, s) for e, row in enumerate(rows) for n, s in enumerate(row)]
     planned.append(("val", 0, 0, "d"))
 

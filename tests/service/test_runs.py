@@ -20,7 +20,16 @@ EPOCHS = 6
 SHARDS = 4 * EPOCHS + 1
 SHARED_WITH_THE_COMMAND = (
     *("state", "cause", "epochs_done", "epochs_total", "shards_done", "shards_total"),
-    *("samples_done", "samples_total", "bytes", "url", "dataset_id", "names", "settings"),
+    *(
+        "shards_missing",
+        "samples_done",
+        "samples_total",
+        "bytes",
+        "url",
+        "dataset_id",
+        "names",
+        "settings",
+    ),
 )
 
 

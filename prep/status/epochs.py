@@ -1,0 +1,114 @@
+"""The state of every shard of an epoch, run-length coded: work grows with what is stored."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index, parse_shard_file
+from prep.shards.manifest import Manifest
+from prep.store import Entry
+
+EpochId = tuple[Split, int]  # val is epoch 0 of its split
+# A missing shard was done and is lost; an evicted one was deleted by a rolling window.
+ShardState = Literal["done", "pending", "missing", "evicted"]
+EpochState = Literal["done", "partial", "pending", "evicted"]
+Runs = tuple[tuple[ShardState, range], ...]  # shard numbers, in order
+
+_TRAIN_FOLDER = re.compile(r"train/epoch-([0-9]+)")
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """The shards, samples and bytes that are stored of one epoch."""
+
+    shards: int = 0
+    samples: int = 0
+    bytes: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEpoch:
+    """What the store holds of one epoch."""
+
+    runs: Runs
+    done: Tally = field(default_factory=Tally)
+    updated: float | None = None  # when its newest shard was written
+    sizes: Mapping[int, int] = field(default_factory=dict)  # of each done shard's tar
+    versions: Mapping[int, int] = field(default_factory=dict)  # changes with its tar or index
+
+    @property
+    def state(self) -> EpochState:
+        states = {state for state, _ in self.runs}
+        if "evicted" in states:
+            return "evicted"
+        return "pending" if "done" not in states else "done" if len(states) == 1 else "partial"
+
+    def count(self, wanted: ShardState) -> int:
+        return sum(len(numbers) for state, numbers in self.runs if state == wanted)
+
+
+def absent_epoch(manifest: Manifest, split: Split, state: ShardState) -> StoredEpoch:
+    """Returns an epoch none of whose shards is stored, all for one reason."""
+    return StoredEpoch(((state, range(manifest.partition(split).shards)),))
+
+
+def epoch_in(manifest: Manifest, folder: str) -> EpochId | None:
+    """Returns the planned epoch that a folder holds, if any."""
+    match = _TRAIN_FOLDER.fullmatch(folder)
+    epoch: EpochId = ("train", int(match[1])) if match else ("val", 0)
+    planned = epoch_folder(*epoch) == folder and manifest.plans(ShardId(*epoch, 0))
+    return epoch if planned else None
+
+
+def files_by_epoch(manifest: Manifest, entries: Iterable[Entry]) -> dict[EpochId, list[Entry]]:
+    folders: defaultdict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        folders[entry.key.rpartition("/")[0]].append(entry)
+    return {e: files for folder, files in folders.items() if (e := epoch_in(manifest, folder))}
+
+
+def epoch_from_files(manifest: Manifest, epoch: EpochId, entries: Iterable[Entry]) -> StoredEpoch:
+    """Works out the states of an epoch's shards from the files in its folder."""
+    partition = manifest.partition(epoch[0])
+    planned, whole_index = partition.shards, epoch_index(*epoch)
+    tars: dict[int, Entry] = {}
+    indexes: dict[int, Entry] = {}
+    # An index is written after what it describes, so one that is left over shows a loss.
+    otherwise: ShardState = "pending"
+    for entry in entries:
+        if entry.key == whole_index:
+            otherwise = "missing"
+        elif (parsed := parse_shard_file(entry.key)) and parsed[0].number < planned:
+            (tars if parsed[1] else indexes)[parsed[0].number] = entry
+    sizes = {number: tar.size for number, tar in tars.items() if number in indexes}
+    runs: list[tuple[ShardState, range]] = []
+    for numbers, is_indexed in with_gaps(sorted(indexes), planned):
+        state = "done" if numbers.start in sizes else "missing" if is_indexed else otherwise
+        start = runs.pop()[1].start if runs and runs[-1][0] == state else numbers.start
+        runs.append((state, range(start, numbers.stop)))
+    samples = sum(
+        partition.positions(numbers[-1]).stop - partition.positions(numbers[0]).start
+        for state, numbers in runs
+        if state == "done"
+    )
+    return StoredEpoch(
+        tuple(runs),
+        Tally(len(sizes), samples, sum(sizes.values())),
+        max((indexes[number].modified for number in sizes), default=None),
+        sizes,
+        {number: hash((tars[number].stamp, indexes[number].stamp)) for number in sizes},
+    )
+
+
+def with_gaps(numbers: Iterable[int], total: int) -> Iterator[tuple[range, bool]]:
+    """Covers `range(total)` with each of the sorted numbers, and with the gaps between them."""
+    reached = 0
+    for number in numbers:
+        if reached < number:
+            yield range(reached, number), False
+        reached = number + 1
+        yield range(number, reached), True
+    if reached < total:
+        yield range(reached, total), False
