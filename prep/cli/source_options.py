@@ -37,6 +37,12 @@ def _integers(flag: str, example: str) -> Callable[[str], tuple[int, ...]]:
 _FLAGS = {
     "val": _Flag(str | None, "SRC", "A separate source for the val split."),
     "val_fraction": _Flag(float | None, "SHARE", "Hold out this share of train as val."),
+    "val_group": _Flag(
+        str | None,
+        "REGEX",
+        "Keep images in one split if this matches the same text in their names, as '(.*)_frame' "
+        "does for a video's frames.",
+    ),
     "format": _Flag(
         str | None,
         "NAME",
@@ -58,6 +64,17 @@ _FLAGS = {
     "exif": _Flag(
         str | None, "apply|ignore", "Whether EXIF orientation turns the images.", str.lower
     ),
+    "pixel_range": _Flag(
+        str | None,
+        "LOW,HIGH",
+        "The values that become black and white in images of more than 8 bits.",
+        lambda text: re.split(r"[\s,]+", text.strip("[]() ")),
+    ),
+    "rename_class": _Flag(
+        list[str] | None, "OLD=NEW", "Rename a class; equal names merge. May be repeated."
+    ),
+    "drop_class": _Flag(list[str] | None, "NAME", "Remove a class's objects. May be repeated."),
+    "allow_empty": _Flag(bool, None, "Accept a source with no training box.", default=False),
     "strict": _Flag(
         bool, None, "Stop where anything would be repaired or left out.", default=False
     ),

@@ -34,6 +34,7 @@ class Annotation:
     normalised: bool = False  # fractions of the image's sides, not pixels
     size: tuple[int, int] | None = None  # the image's width and height, where they are stated
     image_id: int | str | None = None
+    row_traits: Sequence[tuple[str, int]] = ()  # evidence for `formats.row_traits`
 
     def report(self, cause: str, message: str, line: int | None = None) -> None:
         """Records a problem in this file. `cause` is a key of `CAUSES`."""
@@ -48,6 +49,18 @@ class InlineLabels(Protocol):
     """One image's labels from a file for many images, kept compact until a worker parses them."""
 
     def parse(self, schema: "LabelSchema") -> Annotation: ...
+
+
+class UnreadableLabels(NamedTuple):
+    """Stands for a label file that is known to be unreadable, so that its image is left out."""
+
+    file: str
+    reason: str
+
+    def parse(self, schema: "LabelSchema") -> Annotation:
+        return Annotation(
+            self.file, problems=[Problem("unreadable-labels", self.reason, self.file)]
+        )
 
 
 class ImageEntry(NamedTuple):
@@ -90,6 +103,7 @@ class LabelSchema(NamedTuple):
     classes: int | None  # how many there are, if that is known
     kpt_shape: tuple[int, int] | None = None
     legacy: bool = False  # `SourceOptions.legacy`
+    has_track_ids: bool = False  # rows of seven fields end in a confidence and an id
 
     @staticmethod
     def of(names: Sequence[str] | None, kpt_shape: tuple[int, int] | None = None) -> "LabelSchema":
@@ -134,3 +148,12 @@ def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
     except LabelError:
         return None
     return (across, down) if across > 0 and down > 0 else None
+
+
+def outline_extent(polygon: Sequence[Sequence[float]]) -> tuple[float, float, float, float]:
+    """The box round a polygon's parts, each x, y, x, y, ..."""
+    if len(polygon) == 1:
+        xs, ys = polygon[0][0::2], polygon[0][1::2]
+    else:
+        xs, ys = ([value for part in polygon for value in part[axis::2]] for axis in (0, 1))
+    return min(xs), min(ys), max(xs), max(ys)

@@ -8,4 +8,5 @@ MAX_OBJECTS = 50_000  # in one image
 MAX_CLASSES = 100_000
 MAX_KEYPOINTS = 1_000
 MAX_LISTED_PROBLEMS = 100_000  # of one cause in one source; any more are only counted
+MAX_AUDITED_FOLDERS = 2_000  # listed only to report their files as unused
 MIN_SIDE = 10  # of an image, in pixels

@@ -1,14 +1,16 @@
 """The options that say how to read the sources."""
 
+import contextlib
 import operator
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from prep.errors import PrepError
 from prep.sources.limits import MAX_KEYPOINTS
+from prep.sources.text import class_name
 from prep.store import is_remote
 
 _ANNOTATION_FILE = re.compile(r"\.(ya?ml|json|txt|data|list|lst)$", re.IGNORECASE)
@@ -18,6 +20,9 @@ _COMMON_NAME = re.compile(
     r"|_?annotations?(\.coco)?|(instances|person_keypoints)_.*|(data_)?(train|val(id)?|trainval)\d*)",
     re.IGNORECASE,
 )
+
+# As a map, as pairs, or as the flag has them: "OLD=NEW".
+Renames = str | Mapping[str, str] | Sequence[str | Sequence[str]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +36,11 @@ class SourceOptions:
     kpt_shape: Sequence[int] | None = None
     flip_idx: Sequence[int] | None = None
     exif: str | None = None  # "apply" or "ignore"; by default the format decides
+    pixel_range: Sequence[float] | None = None
+    rename_class: Renames = ()  # becomes pairs of an old and a new name
+    drop_class: str | Sequence[str] = ()  # becomes a tuple
+    val_group: str | None = None
+    allow_empty: bool = False
     strict: bool = False
     # Not a flag: reads as version 0.1.0 did, to tell that the source of its dataset is unchanged.
     legacy: bool = False
@@ -38,6 +48,16 @@ class SourceOptions:
     def __post_init__(self) -> None:
         for name, example in (("kpt_shape", (17, 3)), ("flip_idx", (1, 0, 2, 4, 3))):
             object.__setattr__(self, name, _whole_numbers(name, getattr(self, name), example))
+        object.__setattr__(self, "pixel_range", self.given_range)
+        object.__setattr__(self, "rename_class", tuple(self.renames.items()))
+        object.__setattr__(self, "drop_class", self.dropped_classes)
+        try:
+            re.compile(self.val_group or "")
+        except (re.error, TypeError, OverflowError) as error:
+            raise PrepError(
+                f"--val-group {self.val_group!r} is not a regular expression: {error}.",
+                "Give one whose group is what siblings' names share, as in '(.*)_frame'.",
+            ) from None
         if not self.sources or not all(self.sources) or self.val == "":
             raise PrepError("No source was given.", "Name a folder or annotation file, or `demo`.")
         if self.val is not None and self.val_fraction is not None:
@@ -54,6 +74,38 @@ class SourceOptions:
     @property
     def keypoint_shape(self) -> tuple[int, int] | None:
         return checked_kpt_shape(self.kpt_shape, "--kpt-shape") if self.kpt_shape else None
+
+    @property
+    def given_range(self) -> tuple[float, float] | None:
+        if self.pixel_range is None:
+            return None
+        with contextlib.suppress(TypeError, ValueError):
+            low, high = map(float, self.pixel_range)
+            if not isinstance(self.pixel_range, str) and -1e30 < low < high < 1e30:
+                return low, high
+        raise PrepError(
+            f"--pixel-range is {self.pixel_range!r}.",
+            "Give the value for black and the higher one for white, as in 0,4095.",
+        )
+
+    @property
+    def renames(self) -> dict[str, str]:
+        """Each class's new name, by its old one."""
+        given = [self.rename_class] if isinstance(self.rename_class, str) else self.rename_class
+        renames: dict[str, str] = {}
+        for pair in given.items() if isinstance(given, Mapping) else given or ():
+            words = pair.rpartition("=")[::2] if isinstance(pair, str) else pair
+            names = [class_name(str(word)) for word in words]
+            if len(names) != 2 or not all(names):
+                raise PrepError(f"--rename-class is {pair!r}.", "Give OLD=NEW, as in van=car.")
+            if renames.setdefault(*names) != names[1]:
+                raise PrepError(f"--rename-class gives {names[0]!r} two names.", "Give it one.")
+        return renames
+
+    @property
+    def dropped_classes(self) -> tuple[str, ...]:
+        given = [self.drop_class] if isinstance(self.drop_class, str) else self.drop_class
+        return tuple(class_name(str(name)) for name in given or ())
 
     @property
     def replaces_val(self) -> bool:

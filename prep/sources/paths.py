@@ -9,7 +9,7 @@ IMAGE_FOLDERS = ("images", "jpegimages")
 _IMAGE_ENDINGS = frozenset(IMAGE_ENDINGS.split("|"))
 _SPLIT_WORD = re.compile(
     r"(?<![a-z])(?:(?P<train>train(?:ing|(?P<both>[_-]?val(?:id|idation)?))?)"
-    r"|(?P<val>val(?:id|idation)?|eval)|(?P<test>test(?:ing)?))"
+    r"|(?P<val>val(?:id|idate|idation)?|eval)|(?P<test>test(?:ing)?))"
     r"(?:set|data(?:set)?|images?|imgs?)?(?![a-z])"
 )
 

@@ -12,7 +12,8 @@ TWO = [{"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": "b.jpg"}]
 @pytest.fixture
 def dataset(tmp_path):
     def reading(document, **options):
-        write(tmp_path, {"a.jpg": None, "b.jpg": None, "labels.json": document})
+        images = ["a.jpg", *(["b.jpg"] if "b.jpg" in str(document) else [])]
+        write(tmp_path, dict.fromkeys(images) | {"labels.json": document})
         return read(tmp_path / "labels.json", **options)
 
     return reading

@@ -89,8 +89,8 @@ def test_a_box_past_the_edge_by_rounding_is_clipped(rows):
 
 
 def test_a_polygon_past_the_edge_is_clipped_and_counted(rows):
-    found = rows("0 0.5 0.1 1.002 0.1 0.5 0.9")
-    assert rounded(found.labels.polygons[0][0]) == [[100, 10], [200, 10], [100, 90]]
+    found = rows("0 0.5 0.1 1.5 0.1 0.5 0.9")
+    assert rounded(found.labels.polygons[0][0]) == [[100, 10], [200, 10], [200, 50], [100, 90]]
     assert (found.boxes, found.causes) == ([[100, 10, 200, 90]], ["clipped"])
 
 
@@ -151,13 +151,13 @@ def test_strict_passes_a_sound_source_with_notes(rows):
 
 def test_empty_and_missing_label_files_are_background(tmp_path):
     found = read(write(tmp_path, pairs("a") | pairs("b", row="") | {"images/c.jpg": None}))
-    assert (found.counts, found.causes) == ({"train": (3, 1)}, [])
+    assert (found.counts, found.causes) == ({"train": (3, 1)}, ["no-label-file"])
     assert found.report["splits"]["train"]["backgrounds"] == 2
 
 
 def test_where_most_labels_are_missing_the_place_is_named(tmp_path):
     found = read(write(tmp_path, pairs("a") | {"images/b.jpg": None, "images/c.jpg": None}))
-    assert "labels/b.txt and images/b.txt" in found.problem("few-labels")["message"]
+    assert "looked for in labels and images" in found.problem("few-labels")["message"]
 
 
 def test_no_labels_at_all_is_an_error_that_names_the_place(tmp_path):
@@ -191,7 +191,7 @@ def test_a_class_name_with_no_names_to_look_in_says_where_they_belong(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "advice"),
     [
-        ("rows/a.txt", ROW, r"If rows/a\.txt holds its YOLO rows"),
+        ("rows/a.txt", ROW, r"rows/a\.txt holds YOLO rows"),
         ("xml/a.xml", voc(voc_object()), r"xml/a\.xml .*--format voc"),
         ("xml/a.xml", voc(), r"xml/a\.xml .*--format voc"),
         ("_annotations.coco.json", coco([{}]), r"coco\.json .*--format coco"),

@@ -5,8 +5,12 @@ from tests.sources.support import BOX, read, write
 
 @pytest.fixture
 def lines(tmp_path):
-    files = {"a b.jpg": None, "c.jpg": None, "classes.txt": "cat\ndog"}
-    return lambda text: read(write(tmp_path, files | {"train.txt": text}) / "train.txt")
+    def reading(text):
+        images = dict.fromkeys(name for name in ("a b.jpg", "c.jpg") if name in text)
+        write(tmp_path, images | {"classes.txt": "cat\ndog", "train.txt": text})
+        return read(tmp_path / "train.txt")
+
+    return reading
 
 
 @pytest.mark.parametrize(

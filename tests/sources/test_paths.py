@@ -25,7 +25,7 @@ def test_odd_names_are_found_with_their_labels(tmp_path, source):
     write(tmp_path, ODD_FILES | {"train.lst": "\n".join(f"./images/{name}" for name in NAMES)})
     found = read(tmp_path / source)
     assert found.catalog.train.paths == sorted(f"images/{name}" for name in NAMES)
-    assert (found.boxes, found.causes) == ([BOX] * len(NAMES), [])
+    assert (found.boxes, found.causes) == ([BOX] * len(NAMES), [] if source else ["unread-file"])
 
 
 @pytest.mark.parametrize(

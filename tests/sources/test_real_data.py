@@ -35,7 +35,9 @@ def test_a_real_dataset_gives_its_known_counts(real_data, name, source, options,
 
 def test_bccd_has_a_val_split_and_loses_two_flat_boxes(real_data):
     found = read(real_data("bccd"))
-    assert (found.counts["val"], found.causes) == ((87, 1137), ["empty-box"] * 2)
+    assert found.counts["val"] == (87, 1137)
+    assert found.causes == ["empty-box", "empty-box", "unused-images"]
+    assert found.problem("unused-images")["message"] == "the test split is not used: 72 images"
 
 
 def test_darknets_two_rotated_photos_stay_as_stored(real_data):

@@ -142,4 +142,4 @@ def test_lists_names_give_the_splits(tmp_path, train, val):
 def test_a_plain_list_takes_the_place_of_the_years_that_it_joins(tmp_path):
     years = {"2007_train.txt": "images/a.jpg", "2007_val.txt": "images/b.jpg"}
     found = read(write(tmp_path, pairs(*"ab") | years | {"train.txt": "\n".join(years.values())}))
-    assert (found.counts, found.causes) == ({"train": (2, 2)}, [])
+    assert (found.counts, found.causes) == ({"train": (2, 2)}, ["unread-file"])

@@ -21,7 +21,8 @@ def test_no_size_float_corners_and_a_wrong_filename_are_read(tmp_path):
     found = read(write(tmp_path, layout("a", text=text) | {"JPEGImages/other.jpg": None}))
     image = found.catalog.train[0]
     assert (image.path, image.width, image.height) == ("JPEGImages/a.jpg", 200, 100)
-    assert (image.labels.boxes.tolist(), found.causes) == ([[80.5, 40.25, 120, 60.5]], [])
+    assert image.labels.boxes.tolist() == [[80.5, 40.25, 120, 60.5]]
+    assert "other.jpg" in found.problem("no-label-file")["message"]
 
 
 def test_a_difficult_object_is_an_ignore_region(tmp_path):

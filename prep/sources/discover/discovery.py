@@ -3,21 +3,21 @@
 import dataclasses
 import posixpath
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import xxhash
 
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.sources.annotations import Annotation, ImageEntry, LabelSchema, Subset
+from prep.sources.annotations import ImageEntry, Subset, UnreadableLabels
 from prep.sources.classes import agreed_keypoints, inherit_names
+from prep.sources.discover.audit import FileAudit, audit_files, unused_files
 from prep.sources.discover.packed import PackedEntries, pack_entries
 from prep.sources.discover.source import Source
 from prep.sources.formats import read_source
 from prep.sources.limits import MAX_LABEL_BYTES
 from prep.sources.options import SourceOptions, name_of
 from prep.sources.paths import IMAGE_FOLDERS, is_within, portable
-from prep.sources.problems import Problem
+from prep.sources.problems import Problem, counted
 from prep.store import ReadableStore
 from prep.version import __version__
 
@@ -56,7 +56,8 @@ class Discovery:
 
 def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
     """Lists the sources and reads their annotation files, but no image or per-image labels."""
-    sources = [_discover(location, options, listener) for location in options.sources]
+    audits: list[FileAudit] = []
+    sources = [_discover(location, options, listener, audits) for location in options.sources]
     if len(sources) > 1:
         sources = _with_prefixes(sources)
     if options.replaces_val:
@@ -66,12 +67,17 @@ def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
         sources = [_only(found, "train", "train") for found in sources]
     train_subsets = [subset for found in sources for subset in found.subsets]
     if options.val is not None:
-        found = _discover(options.val, dataclasses.replace(options, val=None), listener)
+        found = _discover(options.val, dataclasses.replace(options, val=None), listener, audits)
         has_val = any(subset.split == "val" for subset in found.subsets)
         found = _only(found, "val" if has_val else "train", "val")
         sources.append(
             dataclasses.replace(found, subsets=inherit_names(train_subsets, found.subsets))
         )
+    for found, audit in zip(sources, audits, strict=True):
+        found.problems.extend(
+            unused_files(audit, [other for other in audits if other is not audit])
+        )
+    audits.clear()
     _check_names(sources[: len(options.sources)])
     kpt_shape, flip_idx = agreed_keypoints([p for found in sources for p in found.subsets], options)
     roots = tuple(found.store.locate(found.folder[1:]) for found in sources)
@@ -91,7 +97,10 @@ def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
     )
 
 
-def _discover(location: str, options: SourceOptions, listener: Listener) -> DiscoveredSource:
+def _discover(
+    location: str, options: SourceOptions, listener: Listener, audits: list[FileAudit]
+) -> DiscoveredSource:
+    """Reads one source's annotation files, and adds the audit of its files to `audits`."""
     name = name_of(location)
     if location == "demo":
         from prep.sources.builtin.demo import demo_folder
@@ -102,14 +111,17 @@ def _discover(location: str, options: SourceOptions, listener: Listener) -> Disc
 
         location = coco128_folder(listener)
     source = Source(location, options)
-    format_name, subsets, remark = read_source(source)
-    listener.note(f"Reading {name} as {remark}.")
-    subsets = [_checked(source, subset) for subset in subsets if subset.entries]
-    if not any(subset.split == "train" for subset in subsets):
+    try:
+        format_name, subsets = _read(source, name, listener)
+    except PrepError as error:
+        if not (links := sorted(p for p in source.tree.broken_links if is_within(p, source.home))):
+            raise
         raise PrepError(
-            f"The source {source.tree.locate(source.path)} has no training images.",
-            "Check that it is the dataset's folder or annotation file.",
-        )
+            f"{error.cause} It holds {counted(len(links), 'broken link')}, "
+            f"such as {source.tree.locate(links[0])}.",
+            f"Fetch what they point to, as with `dvc pull`. If that is not the cause: {error.fix}",
+        ) from error
+    audits.append(audit_files(source, subsets))
     source.tree.drop_listings()
     if name == "coco128" and all(subset.names is None for subset in subsets):
         from prep.sources.builtin.coco128 import as_published
@@ -124,20 +136,22 @@ def _discover(location: str, options: SourceOptions, listener: Listener) -> Disc
         store=source.tree.store,
         folder=_root(source.home, sorted(image_folders)),
         subsets=subsets,
-        problems=source.problems,
+        problems=source.problems + audits[-1].problems,
         searched=sorted(source.searched | image_folders),
         checksum=source.tree.checksum,
     )
 
 
-class _OversizedLabels(NamedTuple):
-    file: str
-
-    def parse(self, schema: LabelSchema) -> Annotation:
-        refusal = Annotation(self.file)
-        message = f"it is larger than the limit of {MAX_LABEL_BYTES:,} bytes"
-        refusal.report("unreadable-labels", message)
-        return refusal
+def _read(source: Source, name: str, listener: Listener) -> tuple[str, list[Subset]]:
+    format_name, subsets, remark = read_source(source)
+    listener.note(f"Reading {name} as {remark}.")
+    subsets = [_checked(source, subset) for subset in subsets if subset.entries]
+    if not any(subset.split == "train" for subset in subsets):
+        raise PrepError(
+            f"The source {source.tree.locate(source.path)} has no training images.",
+            "Check that it is the dataset's folder or annotation file.",
+        )
+    return format_name, subsets
 
 
 def _checked(source: Source, subset: Subset) -> Subset:
@@ -148,7 +162,8 @@ def _checked(source: Source, subset: Subset) -> Subset:
         if name in entries:
             source.report("repeated-image", f"it is listed twice in {subset.split}", entry.image)
         if isinstance(entry.labels, str) and entry.labels in source.tree.oversized:
-            entry = entry._replace(labels=_OversizedLabels(entry.labels))
+            reason = f"it is larger than the limit of {MAX_LABEL_BYTES:,} bytes"
+            entry = entry._replace(labels=UnreadableLabels(entry.labels, reason))
         entries[name] = entry
     return dataclasses.replace(subset, entries=list(entries.values()))
 

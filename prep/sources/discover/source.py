@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from prep.errors import PrepError
-from prep.sources.annotations import ImageEntry, InlineLabels
+from prep.sources.annotations import ImageEntry, InlineLabels, UnreadableLabels
 from prep.sources.discover.resolver import PathResolver
 from prep.sources.discover.tree import FileTree, open_tree
 from prep.sources.options import SourceOptions
@@ -34,6 +34,10 @@ class Source:
         self.options = options
         self.problems: list[Problem] = []
         self.searched: set[str] = set()  # folders where a new image or label would be picked up
+        self.audited: set[str] = set()  # folders whose files must all be used or reported
+        self.accounted: set[str] = set()  # unused files that need no line in the report
+        self.passed_over: set[str] = set()  # files and folders whose line is there already
+        self.label_places: dict[str, list[str]] = {}  # where an image's labels were looked for
         self.tree, self.path = open_tree(location)
         entry = self.tree.store.stat(self.path[1:]) if self.path != "/" else None
         if entry and not entry.size:
@@ -41,7 +45,8 @@ class Source:
         self.is_file = entry is not None
         if not self.is_file:
             listing = self.tree.listing(self.path)
-            if not listing.files and not listing.folders:
+            self.audited.add(self.path)
+            if not (listing.files or listing.folders or listing.broken_links):
                 raise PrepError(
                     f"The source {self.tree.locate(self.path)} does not exist, or is empty.",
                     "Give a dataset's folder or annotation file, or `demo` or `coco128`.",
@@ -60,6 +65,8 @@ class Source:
 
     def set_home(self, tree: FileTree, home: str) -> None:
         """Sets the dataset's folder, in which paths from another machine are looked for."""
+        if tree is not self.tree:
+            self.audited.clear()
         self.tree, self.home = tree, home
         self.resolver = PathResolver(tree, home, self._note_move)
         self._has_moved = False
@@ -70,7 +77,21 @@ class Source:
 
     def pass_over(self, path: str, reason: str) -> None:
         """Reports a file or folder that is left unread on purpose, and why."""
+        self.passed_over.add(path)
         self.report("unread-file", reason, path)
+
+    def without_labels(self, image: str, label_files: Iterable[str]) -> ImageEntry:
+        """The entry of an image whose labels are at none of `label_files`.
+
+        It is a background, unless one of those is a broken link: then it has labels, unknown.
+        """
+        links = self.tree.broken_links
+        link = next(filter(links.__contains__, label_files), None) if links else None
+        if link is None or self.options.legacy:
+            return ImageEntry(image, self.tree.version(image), None)
+        self.passed_over.add(link)
+        labels = UnreadableLabels(link, "it is a link to a file that is not there")
+        return ImageEntry(image, self.tree.version(image), labels)
 
     def show(self, path: str) -> str:
         """A path as messages give it: relative to the dataset's folder."""
@@ -113,16 +134,13 @@ class Source:
     def by_split(self, things: Mapping[str, T]) -> dict[str, list[T]]:
         """Sorts things into train and val by the words in their paths, leaving out any test."""
         splits: dict[str, list[T]] = {"train": [], "val": [], "test": []}
-        tests = []
         for path, thing in things.items():
-            split = split_named(below(path, self.home)) or "train"
-            splits[split].append(thing)
-            if split == "test":
-                tests.append(path)
+            relative = below(path, self.home)
+            if self.options.legacy:
+                relative = relative.lower().replace("validate", "")
+            splits[split_named(relative) or "train"].append(thing)
         if not splits["train"]:
             return {"train": splits["val"] or splits["test"]}
-        if tests:
-            self.report("unused-images", "the test split is not used", tests[0])
         return {split: splits[split] for split in ("train", "val") if splits[split]}
 
     def listed_images(

@@ -14,6 +14,7 @@ from prep.errors import AccessDeniedError, PrepError, StoreError
 from prep.sources.limits import MAX_LABEL_BYTES
 from prep.sources.paths import child, folded, is_image
 from prep.store import ReadableStore, is_remote, open_store
+from prep.store.folder import FolderStore
 from prep.text import NOT_UTF8, decode_text
 
 _CLUTTER = ("__MACOSX", "__pycache__", "node_modules", "@eaDir", "$RECYCLE.BIN", "lost+found")
@@ -26,6 +27,7 @@ class FolderListing:
 
     folders: list[str] = field(default_factory=list)  # names, sorted
     files: dict[str, int] = field(default_factory=dict)  # each name's version, sorted
+    broken_links: frozenset[str] = frozenset()
 
     @cached_property
     def has_images(self) -> bool:
@@ -71,7 +73,15 @@ class FileTree:
         self.store = store
         self.checksum = 0  # of the versions of all the files that were read or depended on
         self.oversized: set[str] = set()  # files too large to be one image's labels
+        self.used: set[int] = set()  # the versions of the listed files that were used
+        self.texts_read: set[str] = set()
+        self.broken_links: set[str] = set()  # in the folders listed so far
+        self.unlistable: set[str] = set()  # folders that `try_listing` could not list
         self._listings: dict[str, FolderListing] = {}
+
+    @property
+    def folders_listed(self) -> int:
+        return len(self._listings)
 
     def locate(self, path: str) -> str:
         return self.store.locate(path[1:])
@@ -102,6 +112,7 @@ class FileTree:
         except StoreError as error:
             if is_remote(self.store.url) and not isinstance(error, AccessDeniedError):
                 raise
+            self.unlistable.add(folder)
             return FolderListing()
 
     def file_at(self, path: str) -> str | None:
@@ -114,7 +125,9 @@ class FileTree:
         listing = self.try_listing(path)
         return bool(listing.files or listing.folders)
 
-    def walk(self, top: str, depth: int | None = None) -> Iterator[tuple[str, FolderListing]]:
+    def walk(
+        self, top: str, depth: int | None = None, *, lenient: bool = False
+    ) -> Iterator[tuple[str, FolderListing]]:
         """Folders from the top down, passing over prep's own output and Python environments."""
         pending: deque[tuple[str, tuple[str, ...]]] = deque([(top, ())])
         while pending:
@@ -122,7 +135,7 @@ class FileTree:
             real = folder if is_remote(self.store.url) else os.path.realpath(self.locate(folder))
             if real in ancestors:  # links are followed, but not round a loop
                 continue
-            listing = self.listing(folder)
+            listing = self.try_listing(folder) if lenient else self.listing(folder)
             if ancestors and _is_foreign(listing):
                 continue
             yield folder, listing
@@ -133,10 +146,15 @@ class FileTree:
 
     def use(self, path: str) -> int:
         """Marks a listed file as used, so that a rerun notices its edits. Returns its version."""
-        folder, name = posixpath.split(path)
-        version = self.listing(folder).files[name]
+        version = self.version(path)
         self.checksum += version
+        self.used.add(version)
         return version
+
+    def version(self, path: str) -> int:
+        """A number that changes whenever a listed file does."""
+        folder, _, name = path.rpartition("/")
+        return self.listing(folder or "/").files[name]
 
     def head(self, path: str) -> str:
         """The start of a file, to tell its kind by. This does not mark it as used."""
@@ -152,6 +170,7 @@ class FileTree:
                 "Check that it is the right file, or divide it and give --src for each piece.",
             )
         data = self.store.read(path[1:])
+        self.texts_read.add(path)
         self.checksum += xxhash.xxh3_64_intdigest(data, seed=_hash(path))
         try:
             return decode_text(data)
@@ -170,7 +189,20 @@ class FileTree:
                 if entry.size > MAX_LABEL_BYTES:
                     self.oversized.add(f"/{entry.key}")
         names = (key.rstrip("/").rpartition("/")[2] for key in folders)
-        return FolderListing(sorted(n for n in names if n[:1] != "." and n not in _CLUTTER), files)
+        kept = sorted(name for name in names if name[:1] != "." and name not in _CLUTTER)
+        broken = _broken_links(self.locate(folder)) if isinstance(self.store, FolderStore) else []
+        self.broken_links.update(child(folder, name) for name in broken)
+        return FolderListing(kept, files, frozenset(broken))
+
+
+def _broken_links(folder: str) -> list[str]:
+    """The names of links to nothing, which a store does not list."""
+    try:
+        with os.scandir(folder) as found:
+            links = [link for link in found if link.is_symlink() and link.name[0] != "."]
+    except OSError:
+        return []
+    return [link.name for link in links if not os.path.exists(link.path)]
 
 
 def _hash(text: str) -> int:

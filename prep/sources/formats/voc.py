@@ -21,7 +21,7 @@ from prep.sources.paths import (
     split_named,
     stem_of,
 )
-from prep.sources.problems import quoted
+from prep.sources.problems import counted, quoted
 from prep.sources.text import numbered_lines
 
 TITLE = "Pascal VOC"
@@ -74,15 +74,41 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             listed["train"] = rest or listed["train"]  # small datasets validate on all they have
         for split, chosen in listed.items():
             splits[split] += chosen
-        if not lists:
+        if lists:
+            _account_for_lists(source, posixpath.dirname(lists["train"]), entries, listed)
+        else:
             unlisted.update({entry.image: entry for entry in entries})
     for split, entries in source.by_split(unlisted).items():
         splits[split] += entries
+    for entry in (entry for entries in splits.values() for entry in entries):
+        source.tree.use(entry.image)
+        if isinstance(entry.labels, str):
+            source.tree.use(entry.labels)
     names = find_names(source, files)
     return [
         Subset(split=split, entries=entries, names=names, parse=parse_xml, named_in_labels=True)
         for split, entries in splits.items()
     ]
+
+
+def _account_for_lists(
+    source: Source, folder: str, entries: list[ImageEntry], listed: dict[str, list[ImageEntry]]
+) -> None:
+    """Reports the images that only the test list holds. The other lists only repeat images."""
+    tree = source.tree
+    if sets := re.match(r".*/imagesets(?=/|$)", folder, re.IGNORECASE):
+        for place, listing in tree.walk(sets[0]):
+            source.accounted.update(child(place, name) for name in listing.files)
+    if not (test := tree.file_at(child(folder, "test.txt"))) or test == source.path:
+        return
+    ids = {folded(word) for word in re.split(r"[\s/\\]+", tree.text(test, MAX_ANNOTATION_BYTES))}
+    chosen = {entry.image for group in listed.values() for entry in group}
+    names = ((entry, folded(posixpath.basename(entry.image))) for entry in entries)
+    unused = [e for e, name in names if e.image not in chosen and {name, stem_of(name)} & ids]
+    if unused:
+        message = f"the test split is not used: {counted(len(unused), 'image')}"
+        source.report("unused-images", message, test)
+        source.accounted.update(str(path) for e in unused for path in (e.image, e.labels))
 
 
 def _stems(listing: FolderListing, ending: str) -> dict[str, str]:
@@ -134,8 +160,7 @@ def _pair(source: Source, folder: str, by_stem: dict[str, list[str]]) -> list[Im
                 "Keep the images in JPEGImages, or beside their XML files.",
             )
         if images:
-            tree.use(file)
-            entries.append(ImageEntry(images[0], tree.use(images[0]), file))
+            entries.append(ImageEntry(images[0], tree.version(images[0]), file))
         else:
             source.report("label-without-image", "no image has its name", file)
     return entries
@@ -193,13 +218,10 @@ def _with_backgrounds(
             seen.add(place)
             images = [child(place, name) for name in _images(source.tree.listing(place)).values()]
             bare = [image for image in images if stem_of(image) not in labelled]
-            group += [ImageEntry(image, source.tree.use(image), None) for image in bare]
-            if 2 * len(bare) > len(images):
-                message = (
-                    f"{len(bare):,} of {len(images):,} images here have no XML file in "
-                    f"{source.show(folder)}, and count as background"
-                )
-                source.report("few-labels", message, place)
+            source.label_places[place] = [folder]
+            for image in bare:
+                expected = child(folder, f"{stem_of(posixpath.basename(image))}.xml")
+                group.append(source.without_labels(image, [expected]))
     return groups
 
 

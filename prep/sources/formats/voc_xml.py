@@ -6,10 +6,18 @@ from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import DefusedXMLParser
 
-from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers, stated_size
+from prep.sources.annotations import (
+    Annotation,
+    LabelSchema,
+    RawObject,
+    finite_numbers,
+    outline_extent,
+    stated_size,
+)
 from prep.sources.limits import MAX_NESTING
 from prep.sources.problems import LabelError
 from prep.sources.text import class_name
+from prep.text import decode_text
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 # ElementTree writes this spelling when asked, and then cannot read it.
@@ -43,7 +51,11 @@ def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     if not data.strip():
         return annotation
     try:
-        builder.reader.feed(_PYTHONS_UTF8.sub(rb"\1utf-8", data, count=1))
+        # Saved again as UTF-16, a file still declares its old encoding, which text overrules.
+        is_wide = b"\0" in data and not schema.legacy
+        builder.reader.feed(
+            decode_text(data) if is_wide else _PYTHONS_UTF8.sub(rb"\1utf-8", data, 1)
+        )
         root = builder.reader.close()
     except DefusedXmlException:
         annotation.report("unreadable-labels", "it declares XML entities, which are never expanded")
@@ -55,21 +67,53 @@ def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     if root.tag != "annotation" and root.find("object") is None:
         annotation.report("unreadable-labels", f"it holds <{root.tag}>, not VOC's <annotation>")
     annotation.size = stated_size(root.findtext("size/width"), root.findtext("size/height"))
-    for element in [*root.iterfind("object"), *root.iterfind("objects/object")]:
+    objects = [
+        *root.findall("object"),
+        *(o for s in root.findall("objects") for o in s.findall("object")),
+    ]
+    for element in objects:
         line = builder.lines[element]
         try:
-            for bndbox in element.findall("bndbox") or [Element("bndbox")]:
-                annotation.objects.append(_object(element, bndbox, line))
+            annotation.objects += _objects(element, line, schema, annotation)
         except LabelError as error:
             annotation.report(error.cause, error.message, line)
+    for element in set(root.iter("object")).difference(objects):
+        if element.find("name") is not None:
+            annotation.pass_over("an <object> inside another element", builder.lines[element])
     return annotation
 
 
-def _object(element: Element, bndbox: Element, line: int) -> RawObject:
+def _objects(
+    element: Element, line: int, schema: LabelSchema, annotation: Annotation
+) -> list[RawObject]:
+    """One object for each <bndbox>, or for the <polygon> where there is none."""
     name = class_name(element.findtext("name", ""))
-    corners = [bndbox.findtext(corner) for corner in _CORNERS]
-    if not name or None in corners:
+    bndboxes = element.findall("bndbox")
+    outlines = [] if schema.legacy else [_outline(o) for o in element.findall("polygon") if len(o)]
+    polygon = tuple(filter(None, outlines))
+    if len(polygon) < len(outlines):
+        annotation.report("bad-polygon", "the <polygon> is not 3 or more x y pairs", line)
+    if element.find("part") is not None:
+        annotation.report("unread-part", "the object's <part> boxes are not read", line)
+    corners = [[bndbox.findtext(corner) for corner in _CORNERS] for bndbox in bndboxes]
+    if not name or not (corners or polygon) or any(None in box for box in corners):
         raise LabelError("malformed-label", "the object lacks a <name> or a whole <bndbox>")
-    box = finite_numbers([str(corner).replace(",", ".") for corner in corners])
     is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
-    return RawObject(name, box, line, ignore=is_difficult)
+    boxes = [_numbers(box) for box in corners] or [list(outline_extent(polygon))]
+    return [RawObject(name, box, line, is_difficult, polygon=polygon) for box in boxes]
+
+
+def _outline(polygon: Element) -> list[float]:
+    """From Roboflow's <x1><y1><x2>..., or <pt><x><y></pt>...; empty if it is malformed."""
+    values = [child for child in polygon.iter() if re.fullmatch(r"[xy]\d*", child.tag)]
+    xs, ys = ([value.text for value in values if value.tag[0] == axis] for axis in "xy")
+    if len(xs) != len(ys) or len(xs) < 3:
+        return []
+    try:
+        return _numbers([text for pair in zip(xs, ys, strict=True) for text in pair])
+    except LabelError:
+        return []
+
+
+def _numbers(texts: list[str | None]) -> list[float]:
+    return finite_numbers([str(text).replace(",", ".") for text in texts])

@@ -1,15 +1,19 @@
 """YOLO labels with no YAML: a folder of images, or lists of them."""
 
 import posixpath
+import re
 
 from prep.sources.annotations import Subset
+from prep.sources.discover.names import is_names_file
 from prep.sources.discover.source import Source
+from prep.sources.formats.dataset_yaml import DatasetYaml
 from prep.sources.formats.yolo_files import images_listed, labelled_subsets
 from prep.sources.paths import IMAGE_FOLDERS, below, is_image, split_named
 from prep.sources.text import numbered_lines
 
 TITLE = "YOLO"
 
+_NAMES_KEY = re.compile(r"""(?:^|[{,]\s*)["']?names["']?\s*:""", re.MULTILINE | re.IGNORECASE)
 # The plain names come first, since Darknet's users join the years' lists into a train.txt.
 _LISTS = (
     r"(train|val(id(ation)?)?)\d*\.txt",
@@ -30,7 +34,8 @@ def find(source: Source) -> list[str]:
     return [source.home] if has_images else []
 
 
-def read(source: Source, files: list[str]) -> list[Subset]:
+def read(source: Source, files: list[str], settings: DatasetYaml | None = None) -> list[Subset]:
+    """`settings` is a YAML that names the classes, but no folders."""
     if files == [source.home]:
         groups = _by_folder(source)
     else:
@@ -39,7 +44,21 @@ def read(source: Source, files: list[str]) -> list[Subset]:
         split: [image for group in chosen for image in group]
         for split, chosen in source.by_split(groups).items()
     }
-    return labelled_subsets(source, splits)
+    if not (settings := settings or _names_yaml(source)):
+        return labelled_subsets(source, splits)
+    names = settings.names()
+    return labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
+
+
+def _names_yaml(source: Source) -> DatasetYaml | None:
+    """The folder's one YAML with `names`, as supervision writes it, if it has no names file."""
+    files = source.files_like(r".+\.ya?ml", depth=0)
+    files = [file for file in files if _NAMES_KEY.search(source.tree.head(file))]
+    if len(files) != 1 or source.options.legacy:
+        return None
+    if any(map(is_names_file, source.tree.listing(source.home).files)):
+        return None
+    return DatasetYaml(source, files[0])
 
 
 def _is_list(source: Source, file: str) -> bool:
@@ -60,6 +79,5 @@ def _by_folder(source: Source) -> dict[str, list[str]]:
         listing = source.tree.listing(folder)
         stems = (posixpath.splitext(posixpath.basename(image))[0] for image in groups[folder])
         if not any(listing.file_like(f"{stem}.txt") for stem in stems):
-            message = f"{len(groups.pop(folder)):,} with no labels lie outside the images folder"
-            source.report("unused-images", message, folder)
+            del groups[folder]
     return groups

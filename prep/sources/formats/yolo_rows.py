@@ -1,18 +1,23 @@
 """One image's YOLO label file. Each row is a box, a polygon, or a box with keypoints."""
 
+import re
+
 from prep.errors import PrepError
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
+from prep.sources.formats.row_traits import is_track_row, row_traits
 from prep.sources.limits import MAX_OBJECTS
 from prep.sources.problems import LabelError
 from prep.sources.text import numbered_lines
 from prep.text import NOT_UTF8, decode_text
 
 _LARGEST_FRACTION = 2.0  # an object may reach past the edge, but not this far
+_PIXELS = re.compile(r"([3-9]|[1-9]\d+)(\.\d*)?")
 _COCO_POSE_VALUES = 4 + 17 * 3
 
 
 def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
-    annotation = Annotation(file, normalised=True)
+    traits: list[tuple[str, int]] = []
+    annotation = Annotation(file, normalised=True, row_traits=traits)
     try:
         if schema.legacy and b"\0" in data:  # UTF-16
             raise UnicodeError
@@ -26,10 +31,16 @@ def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
             break
         try:
             if fields := _fields(row, schema):
-                annotation.objects.append(_object(fields, line, schema, annotation))
+                annotation.objects.append(_object(fields, line, schema, annotation, traits))
         except LabelError as error:
             annotation.report(error.cause, error.message, line)
     return annotation
+
+
+def is_kitti(fields: list[str]) -> bool:
+    """Whether a row is a class name, three figures of the view, a box in pixels and one in 3D."""
+    is_named = len(fields) in (15, 16) and fields[0][0].isalpha()
+    return is_named and bool(_PIXELS.fullmatch(fields[6]) and _PIXELS.fullmatch(fields[7]))
 
 
 def _fields(row: str, schema: LabelSchema) -> list[str]:
@@ -49,16 +60,27 @@ def _fields(row: str, schema: LabelSchema) -> list[str]:
     return fields
 
 
-def _object(fields: list[str], line: int, schema: LabelSchema, annotation: Annotation) -> RawObject:
+def _object(
+    fields: list[str],
+    line: int,
+    schema: LabelSchema,
+    annotation: Annotation,
+    traits: list[tuple[str, int]],
+) -> RawObject:
     if len(fields) < 5:
         raise LabelError(
             "malformed-label", f"the row has {len(fields)} fields, and a box needs class x y w h"
         )
+    if is_kitti(fields):
+        raise LabelError("malformed-label", "the row is in KITTI's format, which is not read")
     number, values = schema.class_number(fields[0]), finite_numbers(fields[1:])
     points, depth = schema.kpt_shape or (0, 0)
     if len(values) in (5, 5 + points * depth):
         annotation.report("confidence", "the last field is taken for a confidence", line)
         values.pop()
+    elif schema.has_track_ids and is_track_row(values):
+        annotation.report("track-id", "the last two fields are taken for those of a tracker", line)
+        del values[4:]
     if len(values) == 4:
         return RawObject(number, _box(values), line)
     if len(values) == 4 + points * depth:
@@ -81,6 +103,7 @@ def _object(fields: list[str], line: int, schema: LabelSchema, annotation: Annot
             f"the row's {len(fields)} fields are neither a box nor a polygon; "
             "if they hold keypoints, give --kpt-shape",
         )
+    traits += row_traits(values)
     _refuse_pixels(values)
     xs, ys = values[0::2], values[1::2]
     return RawObject(number, (min(xs), min(ys), max(xs), max(ys)), line, polygon=(values,))

@@ -1,6 +1,7 @@
 """What earlier scans learnt about image files, so that a rerun reads only those that changed."""
 
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.images import ImageInfo
+from prep.images import ImageInfo, ValueSpan
 from prep.version import __version__
 
 _ROW = np.dtype(
@@ -19,6 +20,10 @@ _ROW = np.dtype(
         ("height", "<i4"),
         ("orientation", "u1"),
         ("lacks_end_marker", "?"),
+        ("lost_share", "<f8"),
+        ("low", "<f8"),  # of `ImageInfo.span`; NaN where there is none
+        ("high", "<f8"),
+        ("is_float", "?"),
         ("digest", "S32"),
     ]
 )
@@ -43,7 +48,8 @@ class ScanCache:
             else:
                 info, digest = result
                 facts = info.width, info.height, info.orientation, info.lacks_end_marker
-                rows.append((version, *facts, digest))
+                span = info.span or (math.nan, math.nan, False)
+                rows.append((version, *facts, info.lost_share, *span, digest))
         return ScanCache(np.array(rows, _ROW), errors)
 
     @staticmethod
@@ -58,8 +64,10 @@ class ScanCache:
         if len(self.rows):
             wanted = np.array(versions, np.uint64)
             rows = self.rows[self._versions.searchsorted(wanted).clip(max=len(self.rows) - 1)]
-            for version, *facts, digest in rows[rows["version"] == wanted].tolist():
-                known[version] = ImageInfo(*facts), digest.decode()
+            for row in rows[rows["version"] == wanted].tolist():
+                version, *facts, low, high, is_float, digest = row
+                span = None if math.isnan(low) else ValueSpan(low, high, is_float)
+                known[version] = ImageInfo(*(*facts, span)), digest.decode()
         return known
 
     @cached_property

@@ -5,11 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from prep.labels import Floats, Labels, Polygon
-from prep.sources.annotations import Annotation, Category, RawObject
+from prep.labels.points import Box
+from prep.labels.polygons import clip, extent
+from prep.sources.annotations import Annotation, Category, RawObject, outline_extent
 from prep.sources.problems import Problem
 
 # Of a side. Rows are written to five or six places, so less than this is clipped without a word.
 _ROUNDING = 1e-5
+_SLACK = 2  # pixels by which tools' boxes differ from their polygons' extents
+_LEAST_IOU = 0.5
 
 Scale = tuple[float, float]  # from a file's x and y to pixels
 
@@ -30,6 +34,8 @@ def fit_labels(
     points: int,
     categories: dict[Category, int],
     problems: list[Problem],
+    *,
+    legacy: bool = False,
 ) -> Labels:
     """An image's labels in pixels, clipped, without empty boxes and duplicates.
 
@@ -37,7 +43,8 @@ def fit_labels(
     """
     width, height = size
     kept: list[RawObject] = []
-    boxes: list[tuple[float, ...]] = []
+    boxes: list[Box] = []
+    outlines: list[Polygon] = []
     seen = set()
 
     def report(cause: str, message: str, raw: RawObject) -> None:
@@ -45,34 +52,43 @@ def fit_labels(
             message = f"{message} in image {annotation.image_id}"
         problems.append(Problem(cause, message, annotation.file, raw.line))
 
+    scale_x, scale_y = scale
     for raw in annotation.objects:
-        x1, y1, x2, y2 = (value * scale[axis % 2] for axis, value in enumerate(raw.box))
         identity = (raw.category, *raw.box, raw.ignore, *raw.keypoints, *map(tuple, raw.polygon))
         if identity in seen:
             report("duplicate-label", "a label is repeated exactly", raw)
             continue
         seen.add(identity)
+        x1, y1, x2, y2 = raw.box
+        x1, y1, x2, y2 = x1 * scale_x, y1 * scale_y, x2 * scale_x, y2 * scale_y
         if x1 > x2 or y1 > y2:
             report("swapped-corners", "a box ends before it starts", raw)
             (x1, x2), (y1, y2) = sorted((x1, x2)), sorted((y1, y2))
-        box = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
-        if min(box[2] - box[0], box[3] - box[1]) < 0.01:
-            flaw = "has no area" if min(x2 - x1, y2 - y1) < 0.01 else "lies outside the image"
+        box: Box = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
+        excess = max(-x1 / width, -y1 / height, x2 / width - 1, y2 / height - 1)
+        polygon: Polygon = ()
+        if raw.polygon and legacy:
+            polygon = _clamped(_in_pixels(raw.polygon, scale), size)
+        elif raw.polygon and _has_area(box):
+            polygon, box = _fit_polygon(raw, box, scale, size)
+            if not polygon and _has_area(box):
+                report("polygon-off-box", "a polygon does not match its box", raw)
+        if not _has_area(box):
+            flaw = "lies outside the image" if _has_area((x1, y1, x2, y2)) else "has no area"
             report("empty-box", f"a box {flaw}", raw)
             continue
-        if max(-x1 / width, -y1 / height, x2 / width - 1, y2 / height - 1) > _ROUNDING:
-            excess = max(-x1, -y1, x2 - width, y2 - height)
-            report("clipped", f"a label reaches {excess:.3g} px past the edge", raw)
+        if excess > _ROUNDING:
+            pixels = max(-x1, -y1, x2 - width, y2 - height)
+            report("clipped", f"a label reaches {pixels:.3g} px past the edge", raw)
         kept.append(raw)
         boxes.append(box)
+        outlines.append(polygon)
 
-    keypoints = polygons = None
+    keypoints = None
     if points:
         keypoints, lost = _fit_keypoints(kept, points, scale, size)
         for index in lost:
             report("keypoint-outside", "a keypoint lies outside the image", kept[index])
-    if any(raw.polygon for raw in kept):
-        polygons = tuple(_fit_polygon(raw.polygon, scale, size) for raw in kept)
     return Labels(
         boxes=np.array(boxes, np.float32).reshape(-1, 4),
         classes=np.array(
@@ -80,7 +96,7 @@ def fit_labels(
         ),
         ignore=np.array([raw.ignore for raw in kept], np.bool_),
         keypoints=keypoints,
-        polygons=polygons,
+        polygons=tuple(outlines) if any(outlines) else None,
     )
 
 
@@ -99,6 +115,53 @@ def _fit_keypoints(
     return keypoints, np.flatnonzero((labelled & ~inside).any(axis=1)).tolist()
 
 
-def _fit_polygon(parts: Sequence[Sequence[float]], scale: Scale, size: tuple[int, int]) -> Polygon:
-    outlines = (np.array(part, np.float64).reshape(-1, 2) * scale for part in parts)
-    return tuple(np.minimum(np.maximum(outline, 0), size) for outline in outlines)
+def _fit_polygon(
+    raw: RawObject, box: Box, scale: Scale, size: tuple[int, int]
+) -> tuple[Polygon, Box]:
+    """An object's polygon, cut at the image's edge, and its box, which shrinks with it.
+
+    The polygon is empty where it contradicts the box: augmentation would take its word.
+    """
+    parts = raw.polygon
+    if len(parts) > 1:  # a placeholder among real parts is one point, over and over
+        parts = tuple(p for p in parts if len({*p[0::2]}) + len({*p[1::2]}) > 2) or parts
+    (width, height), (x1, y1, x2, y2) = size, outline_extent(parts)
+    x1, y1, x2, y2 = x1 * scale[0], y1 * scale[1], x2 * scale[0], y2 * scale[1]
+    inside = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
+    if inside != box and _contradicts(inside, box):
+        return (), box
+    polygon = _in_pixels(parts, scale)
+    if inside == (x1, y1, x2, y2):
+        return polygon, box
+    if max(-x1 / width, -y1 / height, x2 / width - 1, y2 / height - 1) <= _ROUNDING:
+        return _clamped(polygon, size), box
+    polygon = clip(polygon, (0, 0, width, height))
+    return polygon, extent(polygon) if _gap(inside, box) <= _SLACK else box
+
+
+def _contradicts(outline: Box, box: Box) -> bool:
+    """Whether the box round a polygon is too unlike the object's own box to be of one object."""
+    if not _has_area(outline):
+        return True
+    if _gap(outline, box) <= _SLACK:
+        return False
+    (left, top), (right, bottom) = map(max, outline[:2], box[:2]), map(min, outline[2:], box[2:])
+    shared = max(right - left, 0) * max(bottom - top, 0)
+    areas = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (outline, box))
+    return shared < _LEAST_IOU * (areas - shared)
+
+
+def _gap(one: Box, other: Box) -> float:
+    return max(abs(a - b) for a, b in zip(one, other, strict=True))
+
+
+def _has_area(box: Box) -> bool:
+    return box[2] - box[0] >= 0.01 and box[3] - box[1] >= 0.01
+
+
+def _in_pixels(parts: Sequence[Sequence[float]], scale: Scale) -> Polygon:
+    return tuple(np.array(part, np.float64).reshape(-1, 2) * scale for part in parts)
+
+
+def _clamped(polygon: Polygon, size: tuple[int, int]) -> Polygon:
+    return tuple(np.minimum(np.maximum(part, 0), size) for part in polygon)

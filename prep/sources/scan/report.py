@@ -1,14 +1,16 @@
 """What a source holds, and all that was repaired or left out."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from prep.catalog import Catalog, ImageTable
 from prep.causes import CAUSES
-from prep.sources.problems import Problem
+from prep.sources.problems import Problem, counted
 
+READER_VERSION = 2  # reports of version 0.1.0, which read some sources wrongly, have none
 _SMALLEST_SIDE = 2  # pixels; the recipes drop a box with a side no longer than this
 _IMAGES_AT_ONCE = 256  # keeps the temporary arrays small
 
@@ -25,12 +27,14 @@ def build_report(
     tables = _tables(catalog)
     counts = Counter(problem.cause for problem in problems) + unlisted
     return {
+        "reader_version": READER_VERSION,
         "sources": sources,
         "names": list(catalog.names),
         "category_ids": catalog.category_ids and list(catalog.category_ids),
         "kpt_shape": catalog.kpt_shape and list(catalog.kpt_shape),
         "flip_idx": catalog.flip_idx and list(catalog.flip_idx),
         "splits": {split: _counts(table, len(catalog.names)) for split, table in tables.items()},
+        "pixel_range": next((list(ends) for ends in catalog.train.pixel_ranges if ends), None),
         "exif": {
             "applied": sum(int((t.rows["orientation"] > 1).sum()) for t in tables.values()),
             "ignored": exif_ignored,
@@ -40,22 +44,20 @@ def build_report(
     }
 
 
-def catalog_problems(catalog: Catalog) -> list[Problem]:
-    """Problems that show only in the whole catalog, such as val images that are in train."""
-    train, val = catalog.train, catalog.val
-    found = []
-    if train.labels.ignore.all():
-        found.append(Problem("few-labels", "no training image has a box", "."))
-    shared = np.flatnonzero(np.isin(val.rows["digest"], train.rows["digest"])).tolist()
-    if len(shared) == len(train) and val.paths == train.paths:
-        message = "val is the same as train, so its scores say nothing of new images"
-        return [*found, Problem("train-val-overlap", message, ".")]
-    twins = np.flatnonzero(np.isin(train.rows["digest"], val.rows["digest"][shared])).tolist()
-    in_train = {train.rows["digest"][index]: train.paths[index] for index in reversed(twins)}
-    for index in shared:
-        message = f"this val image is also in train, as {in_train[val.rows['digest'][index]]}"
-        found.append(Problem("train-val-overlap", message, val.paths[index]))
-    return found
+def missing_objects(catalog: Catalog) -> Iterator[Problem]:
+    """Notes a train split with no box, and each class that it holds only as ignore regions."""
+    labels = catalog.train.labels
+    if labels.ignore.all():
+        yield Problem("few-labels", "no training image has a box", ".")
+    ignored = np.bincount(labels.classes[labels.ignore], minlength=len(catalog.names))
+    is_unseen = np.array(catalog.train.class_counts(len(catalog.names))) == 0
+    for number in np.flatnonzero(is_unseen & (ignored > 0)).tolist():
+        regions = counted(ignored[number], "ignore region")
+        message = (
+            f"train holds {catalog.names[number]} only as {regions} "
+            "(marked as crowds or as difficult), so a model cannot learn it"
+        )
+        yield Problem("only-ignored", message, ".")
 
 
 def box_sizes(catalog: Catalog, imgsz: int) -> dict[str, Any]:
@@ -87,18 +89,18 @@ def summary(report: dict[str, Any], examples: int = 1) -> list[str]:
 def count_lines(report: dict[str, Any]) -> list[str]:
     lines = []
     for split, counts in report["splits"].items():
-        figures = [_counted(counts["images"], "image"), _counted(counts["boxes"], "box", "boxes")]
+        figures = [counted(counts["images"], "image"), counted(counts["boxes"], "box", "boxes")]
         figures += [
-            _counted(counts[f"{word}s".replace(" ", "_")], word)
+            counted(counts[f"{word}s".replace(" ", "_")], word)
             for word in ("polygon", "keypoint", "ignore region", "background")
             if counts[f"{word}s".replace(" ", "_")]
         ]
         lines.append(f"{split}: {', '.join(figures)}")
     names = report["names"]
     shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
-    lines.append(f"{_counted(len(names), 'class', 'classes')}: {shown}")
+    lines.append(f"{counted(len(names), 'class', 'classes')}: {shown}")
     lines += [
-        f"EXIF orientation {rule} in {_counted(count, 'image')}; --exif changes that"
+        f"EXIF orientation {rule} in {counted(count, 'image')}; --exif changes that"
         for rule, count in report["exif"].items()
         if count
     ]
@@ -149,7 +151,3 @@ def _images_by_class(table: ImageTable, classes: int) -> tuple[list[int], int]:
         counts += np.bincount(pairs % classes, minlength=classes)
         backgrounds -= len(np.unique(owners))
     return counts.tolist(), backgrounds
-
-
-def _counted(count: int, one: str, many: str = "") -> str:
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from prep.catalog import ImageTable, SourceImage, content_digest
 from prep.causes import LEFT_OUT
 from prep.errors import NotFoundError, PrepError
-from prep.images import ImageInfo, UnreadableImageError, probe
+from prep.images import ImageInfo, UnreadableImageError, ValueSpan, probe
 from prep.locations import ImageLocation, read_image
 from prep.sources.annotations import Annotation, Category, ImageEntry, LabelParser, LabelSchema
 from prep.sources.discover.packed import PackedEntries
+from prep.sources.formats.row_traits import Trait
 from prep.sources.limits import MAX_OBJECTS, MIN_SIDE
 from prep.sources.paths import below, portable
 from prep.sources.problems import Problem
@@ -50,8 +51,8 @@ class ScanTaskResult:
     categories: dict[Category, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     exif_ignored: int = 0
-    # Of the polygons in label rows, by their number of fields.
-    polygon_rows: Counter[int] = field(default_factory=Counter)
+    row_traits: Counter[Trait] = field(default_factory=Counter)
+    spans: dict[int, ValueSpan] = field(default_factory=dict)  # of deep images, by row of `table`
 
 
 def run_scan_task(task: ScanTask) -> ScanTaskResult:
@@ -66,9 +67,13 @@ def run_scan_task(task: ScanTask) -> ScanTaskResult:
     images, probes = [], {}
     for entry, (probed, annotation) in zip(entries, fetched, strict=True):
         probes[entry.version] = probed
+        if annotation.row_traits:
+            result.row_traits.update(annotation.row_traits)
         if problems := _reasons_to_leave_out(entry, probed, annotation):
             result.problems += problems
         elif not isinstance(probed, str):
+            if probed[0].span:
+                result.spans[len(images)] = probed[0].span
             images.append(_source_image(task, entry, *probed, annotation, result))
     result.table, result.cache = ImageTable.of(images), ScanCache.of(probes)
     return result
@@ -82,7 +87,9 @@ def _fetch(
     task: ScanTask, root: ReadableStore, entry: ImageEntry
 ) -> tuple[ProbeResult, Annotation]:
     try:
-        probed = task.cached.get(entry.version) or _probe(read_image(root, _location(task, entry)))
+        probed = task.cached.get(entry.version) or _probe(
+            read_image(root, _location(task, entry)), task.schema.legacy
+        )
         if isinstance(entry.labels, str):
             assert task.parse, "a subset with label files says how to parse them"
             data = task.store.read(entry.labels[1:])
@@ -96,9 +103,9 @@ def _fetch(
     return probed, entry.labels.parse(task.schema) if entry.labels else Annotation(entry.image)
 
 
-def _probe(data: bytes) -> ProbeResult:
+def _probe(data: bytes, legacy: bool) -> ProbeResult:
     try:
-        return probe(data), content_digest(data)
+        return probe(data, legacy=legacy), content_digest(data)
     except UnreadableImageError as error:
         return f"the file {error.cause}"
 
@@ -146,6 +153,9 @@ def _source_image(
     result.problems += annotation.problems
     if info.lacks_end_marker:
         result.problems.append(Problem("no-end-marker", "its pixels are all there", entry.image))
+    if info.lost_share:
+        message = f"{max(info.lost_share, 0.0001):.2%} of its picture is lost"
+        result.problems.append(Problem("short-jpeg", message, entry.image))
     orientation = _orientation(task, info, annotation.size)
     result.exif_ignored += orientation != info.orientation
     size = info.size(orientation)
@@ -156,11 +166,15 @@ def _source_image(
             cause, scale = "resized-image", (size[0] / stated[0], size[1] / stated[1])
         message = "it is {}×{}, but its annotation says {}×{}".format(*size, *stated)
         result.problems.append(Problem(cause, message, entry.image))
-    if annotation.normalised:
-        result.polygon_rows.update(
-            len(raw.polygon[0]) + 1 for raw in annotation.objects if raw.polygon
-        )
-    labels = fit_labels(annotation, size, scale, task.points, result.categories, result.problems)
+    labels = fit_labels(
+        annotation,
+        size,
+        scale,
+        task.points,
+        result.categories,
+        result.problems,
+        legacy=task.schema.legacy,
+    )
     key = below(entry.image, task.folder)
     path = portable(task.prefix + key)
     return SourceImage(

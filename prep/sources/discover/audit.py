@@ -1,0 +1,168 @@
+"""Accounts for every file under a source: each is used, is harmless, or gets into the report."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from prep.sources.annotations import Subset
+from prep.sources.discover.source import Source
+from prep.sources.limits import MAX_AUDITED_FOLDERS
+from prep.sources.paths import (
+    IMAGE_FOLDERS,
+    below,
+    child,
+    folded,
+    is_image,
+    is_within,
+    split_named,
+    stem_of,
+)
+from prep.sources.problems import Problem, counted
+
+# Documents, code, models and tools' own files, which hold neither pictures nor labels.
+_HARMLESS = re.compile(
+    r"(read_?me|licen[cs]e|copying|citation|changelog|requirements|notes?)(\W.*)?"
+    r"|thumbs\.db|desktop\.ini|makefile|dockerfile|dvc\.(yaml|lock)"
+    r"|.*\.(md|rst|pdf|html?|docx?|ipynb|py|pyc|sh|bat|toml|cfg|log|cache3?|dvc|pth?|weights|onnx)",
+    re.IGNORECASE,
+)
+_MAY_HOLD_LABELS = (".txt", ".xml", ".json", ".jsonl", ".csv")
+# The causes of problems that say, of a whole file, that it is not used.
+_SAYS_UNUSED = ("label-without-image", "second-label-file", "unused-images")
+
+
+@dataclass
+class FileAudit:
+    """The files of one source that it used, and those that it did not."""
+
+    home: str
+    used: set[int]  # versions
+    unused: dict[str, int] = field(default_factory=dict)  # each path's version
+    folders_in_use: set[str] = field(default_factory=set)  # with all those above them
+    problems: list[Problem] = field(default_factory=list)
+
+
+def audit_files(source: Source, subsets: Sequence[Subset]) -> FileAudit:
+    """Goes through a source's folders, once its reader has finished."""
+    tree, audit = source.tree, FileAudit(source.home, source.tree.used)
+    images = {entry.version for subset in subsets for entry in subset.entries}
+    totals: dict[str, set[int]] = defaultdict(set)
+    unlabelled: dict[str, set[str]] = defaultdict(set)
+    for entry in (entry for subset in subsets for entry in subset.entries):
+        totals[folder := entry.file.rpartition("/")[0] or "/"].add(entry.version)
+        if entry.labels is None:
+            unlabelled[folder].add(entry.image)
+    known = tree.texts_read | source.accounted | source.passed_over
+    known |= {problem.file for problem in source.problems if problem.cause in _SAYS_UNUSED}
+    tops = source.audited | {_dataset_folder(source.home, f) for f in (*totals, *source.searched)}
+    for folder in _folders(source, tops, audit.problems):
+        listing, is_in_use = tree.listing(folder), False
+        for name, version in listing.files.items():
+            # A reader may mark an image as used, and then leave its split out.
+            if (
+                version in images
+                or (version in tree.used and not is_image(name))
+                or (path := child(folder, name)) in known
+            ):
+                is_in_use = True
+            elif not _HARMLESS.fullmatch(name):
+                audit.unused[path] = version
+        audit.problems += _broken_links(folder, listing.broken_links, known)
+        while is_in_use and folder not in audit.folders_in_use:
+            audit.folders_in_use.add(folder)
+            folder = posixpath.dirname(folder)
+    audit.used.difference_update(audit.unused.values())
+    audit.problems += _unlabelled(source, unlabelled, totals, audit.unused)
+    return audit
+
+
+def unused_files(audit: FileAudit, others: Sequence[FileAudit]) -> Iterator[Problem]:
+    """One problem for each group of files that neither this source nor another one used."""
+    in_use = audit.folders_in_use.union(*(other.folders_in_use for other in others))
+    groups: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for path, version in audit.unused.items():
+        if not any(version in other.used for other in others):
+            groups[_group(path, in_use)].append(path)
+    for (folder, kind), paths in groups.items():
+        images = sum(map(is_image, paths))
+        place = paths[0] if len(paths) == 1 else folder
+        what = [counted(images, "image")] * bool(images)
+        if files := len(paths) - images:
+            what.append(counted(files, f"{'other' if images else kind} file".strip()))
+        amount, example = " and ".join(what), f", such as {below(paths[0], folder)}"
+        if split_named(posixpath.relpath(place, audit.home)) == "test":
+            yield Problem("unused-images", f"the test split is not used: {amount}", place)
+        elif images:
+            message = f"in neither train nor val: {amount}{example * (len(paths) > 1)}"
+            yield Problem("unused-images", message, place)
+        else:
+            yield Problem("unread-file", f"not read: {amount}{example * (len(paths) > 1)}", place)
+
+
+def _group(path: str, folders_in_use: set[str]) -> tuple[str, str]:
+    """The highest folder of which nothing is used; or else the file's own, and its kind."""
+    folder, name = posixpath.split(path)
+    if folder in folders_in_use:
+        return folder, "image" if is_image(name) else posixpath.splitext(name)[1].lower()
+    while (above := posixpath.dirname(folder)) != folder and above not in folders_in_use:
+        folder = above
+    return folder, ""
+
+
+def _dataset_folder(home: str, folder: str) -> str:
+    """The folder above `train/images` and its like. A YAML may lie far above that, among others."""
+    parts = below(folder, home).split("/") if is_within(folder, home) else []
+    for depth, part in enumerate(parts):
+        if part.lower() in (*IMAGE_FOLDERS, "labels") or split_named(part):
+            return posixpath.join(home, *parts[:depth])
+    return folder
+
+
+def _folders(source: Source, tops: set[str], problems: list[Problem]) -> Iterator[str]:
+    """Each folder under `tops` once. Adds those that cannot be gone through to `problems`."""
+    tree, seen, listed_before = source.tree, set(), source.tree.folders_listed
+    skipped = [path for path in source.passed_over - tree.broken_links if not tree.file_at(path)]
+    for top in sorted(tops):
+        if top in seen:
+            continue
+        for folder, _ in tree.walk(top, lenient=True):
+            seen.add(folder)
+            if folder in tree.unlistable:
+                problems.append(Problem("unread-file", "the folder cannot be listed", folder))
+            elif not any(is_within(folder, path) for path in skipped):
+                yield folder
+            if tree.folders_listed - listed_before > MAX_AUDITED_FOLDERS:
+                message = f"over {MAX_AUDITED_FOLDERS:,} of its folders are not used"
+                problems.append(Problem("unread-file", message, top))
+                return
+
+
+def _broken_links(folder: str, names: Iterable[str], known: set[str]) -> Iterator[Problem]:
+    paths = (child(folder, name) for name in names if not _HARMLESS.fullmatch(name))
+    for path in sorted(path for path in paths if path not in known):
+        yield Problem("broken-link", "it is a link to a file that is not there", path)
+
+
+def _unlabelled(
+    source: Source,
+    unlabelled: dict[str, set[str]],
+    totals: dict[str, set[int]],
+    unused: Collection[str],
+) -> Iterator[Problem]:
+    """One problem for each folder that has images with no label file."""
+    candidates = [path for path in unused if path.lower().endswith(_MAY_HOLD_LABELS)]
+    by_name = {folded(stem_of(posixpath.basename(path))): path for path in reversed(candidates)}
+    by_folder = {posixpath.dirname(path): path for path in reversed(candidates)}
+    for folder, found in unlabelled.items():
+        images, total = sorted(found), len(totals[folder])
+        message = f"no label file for {len(images):,} of {counted(total, 'image')}"
+        message += f", such as {posixpath.basename(images[0])}; they count as background"
+        if places := source.label_places.get(folder):
+            message += f". Labels were looked for in {' and '.join(map(source.show, places))}"
+        names = (folded(posixpath.basename(image)) for image in images)
+        namesakes = (by_name.get(stem_of(name)) or by_name.get(name) for name in names)
+        if candidate := next(filter(None, namesakes), None) or by_folder.get(folder):
+            message += f". {source.show(candidate)} was not read, and may hold labels"
+        yield Problem("few-labels" if 2 * len(images) > total else "no-label-file", message, folder)
