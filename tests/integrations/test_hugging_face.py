@@ -1,0 +1,109 @@
+from statistics import mean
+
+import pytest
+import torch
+
+from prep import PrepError
+from prep.loader import ShardLoader
+from tests.loader.datasets import build, marked_sample, shade
+from tests.trainer.builders import report_of
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+class Recorder(torch.nn.Module):
+    """Notes the shade of each flat sample that it is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.layer, self.shades = torch.nn.Conv2d(3, 1, 1), []
+
+    def forward(self, pixel_values, labels):
+        self.shades += (pixel_values[:, 0, 0, 0] * 255).round().tolist()
+        return {"loss": self.layer(pixel_values).mean()}
+
+
+def arguments(out, **options):
+    from transformers import TrainingArguments
+
+    quiet = {"report_to": "none", "disable_tqdm": True, "use_cpu": True}
+    return TrainingArguments(str(out), **quiet | {"per_device_train_batch_size": 4} | options)
+
+
+def train(url, out, checkpoint=None, **options):
+    from prep.integrations.transformers import DetrTrainer
+
+    trainer = DetrTrainer(Recorder(), arguments(out, num_train_epochs=3, **options), data=url)
+    trainer.train(resume_from_checkpoint=checkpoint and str(out / f"checkpoint-{checkpoint}"))
+    return trainer.model.shades
+
+
+def test_a_bare_loader_stops_and_names_the_trainer(numbered, tmp_path):
+    from transformers import Trainer
+
+    trainer = Trainer(Recorder(), arguments(tmp_path), train_dataset=ShardLoader(numbered, 4))
+    with pytest.raises(PrepError, match="DetrTrainer"):
+        trainer.train()
+
+
+@pytest.mark.parametrize(("accumulate", "samples_by_step"), [(1, {5: 20, 7: 28}), (2, {4: 28})])
+def test_a_resume_goes_on_with_the_next_sample(numbered, tmp_path, accumulate, samples_by_step):
+    expected = [shade(epoch, position) for epoch in range(3) for position in range(20)]
+    options = {"gradient_accumulation_steps": accumulate, "save_steps": 1}
+    assert train(numbered, tmp_path, **options) == expected
+    for step, samples in samples_by_step.items():
+        assert train(numbered, tmp_path, step, **options) == expected[samples:]
+    report = report_of(numbered)
+    assert (report.state, report.epochs, report.checkpoint_epoch) == ("finished", 3, 3)
+    with pytest.raises(PrepError, match="× ranks come to 4"):
+        train(numbered, tmp_path, 1, per_device_train_batch_size=5, **options)
+
+
+def test_a_detr_lowers_its_loss(blocks, tmp_path):
+    from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor, ResNetConfig
+
+    from prep.integrations.transformers import DetrTrainer
+
+    torch.manual_seed(0)
+    backbone = ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1], layer_type="basic")
+    sizes = {"layers": 1, "ffn_dim": 32, "attention_heads": 2}
+    sizes = {f"{part}_{k}": size for part in ("encoder", "decoder") for k, size in sizes.items()}
+    config = DetrConfig(backbone_config=backbone, d_model=32, num_queries=3, num_labels=2, **sizes)
+    options = {"num_train_epochs": 8, "learning_rate": 0.003, "logging_steps": 1}
+    trainer = DetrTrainer(
+        DetrForObjectDetection(config),
+        arguments(tmp_path, save_strategy="no", **options),
+        data=blocks,
+        processing_class=DetrImageProcessor(),
+    )
+    before = trainer.evaluate()["eval_loss"]
+    trainer.train()
+    losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
+    assert len(losses) == 32
+    assert mean(losses[-4:]) < 0.7 * mean(losses[:4])
+    assert trainer.evaluate()["eval_loss"] < before
+
+
+def late_labels(manifest, shard, position):
+    """As in COCO, where crowds are rare: the first samples' lists are all empty."""
+    pixels, labels = marked_sample(manifest, shard, position)
+    if position < 8:
+        labels = {key: [] for key in ("boxes", "classes", "polygons")}
+        return pixels, labels | {"ignore": {"boxes": [], "classes": []}}
+    return pixels, {key: labels[key] for key in ("boxes", "classes", "polygons", "ignore")}
+
+
+def test_datasets_loads_an_epoch_with_the_documented_features(tmp_path):
+    from datasets import Features, Image, Json, load_dataset
+
+    build(tmp_path / "data", late_labels, width=64, height=64, shard_size=10)
+    epoch = load_dataset(
+        "webdataset",
+        data_files=f"{tmp_path}/data/train/epoch-0000/*.tar",
+        features=Features(jpg=Image(), json=Json()),
+        split="train",
+        cache_dir=str(tmp_path / "cache"),
+    )
+    assert [len(row["json"]["boxes"]) for row in epoch] == [0] * 8 + [1] * 4
+    assert epoch[8]["jpg"].size == (64, 64)
+    assert epoch[8]["json"]["ignore"] == {"boxes": [[8, 28, 30, 38]], "classes": [1]}
