@@ -1,4 +1,4 @@
-"""`prep train` and `prep predict`. Torch is imported only once a command runs."""
+"""`prep train`, `val`, `predict` and `export`. Torch is imported only once a command runs."""
 
 import importlib.util
 from pathlib import Path
@@ -9,8 +9,15 @@ import typer
 from prep.errors import PrepError
 from trainer.options import Hyperparameters, Precision, TrainOptions
 
-_EXTRA = ("torch", "torchvision", "tensorboard", "faster_coco_eval")
-_DEVICE_HELP = "auto, cpu, cuda, or a GPU's number."
+_TRAIN = ("torch", "torchvision", "tensorboard", "faster_coco_eval")
+_EXTRAS = {"train": _TRAIN, "export": (*_TRAIN, "onnx", "onnxscript")}
+
+Weights = Annotated[str, typer.Option(help="A checkpoint of `prep train`: a file or URL.")]
+Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or a GPU's number.")]
+Confidence = Annotated[float, typer.Option(min=0, max=1, help="The lowest score to keep.")]
+Iou = Annotated[float, typer.Option(min=0, max=1, help="Boxes that overlap more are one object.")]
+MaxDet = Annotated[int, typer.Option(min=1, help="Detections kept in an image.")]
+_CONFIDENCE, _IOU, _MAX_DET = 0.3, 0.5, 300
 
 
 def _setting(text: str, default: object, **limits: Any) -> Any:
@@ -71,7 +78,7 @@ def train(
         int | None, _setting("Detections scored in an image.", Hyperparameters.max_det, min=1)
     ] = None,
     nproc: Annotated[int, typer.Option(min=1, help="Ranks to start on this machine.")] = 1,
-    device: Annotated[str, typer.Option(help=_DEVICE_HELP)] = TrainOptions.device,
+    device: Device = TrainOptions.device,
     precision: Annotated[
         Precision, typer.Option(help="auto is bf16 or fp16 on a GPU, and fp32 on a CPU.")
     ] = TrainOptions.precision,
@@ -126,21 +133,35 @@ def train(
     launch(options, nproc)
 
 
+def val(
+    data: Annotated[str, typer.Option(help="The dataset: a folder or URL from `prep run`.")],
+    weights: Weights,
+    batch_size: Annotated[int, typer.Option(min=1, help="Images in a pass.")] = 16,
+    max_det: MaxDet = Hyperparameters.max_det,
+    device: Device = "auto",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+) -> None:
+    """Score a checkpoint on a dataset's val split, overall and by class."""
+    _require_extra()
+    from trainer.validate import print_scores, validate
+
+    scores = validate(weights, data, batch_size=batch_size, limit=max_det, device=device)
+    print_scores(scores, as_json=as_json)
+
+
 def predict(
     images: Annotated[list[Path], typer.Argument(help="Image files, or folders of them.")],
-    weights: Annotated[str, typer.Option(help="A checkpoint of `prep train`: a file or URL.")],
+    weights: Weights,
     out: Annotated[Path, typer.Option(help="Folder for the drawings and predictions.json.")] = Path(
         "runs/predict"
     ),
-    conf: Annotated[float, typer.Option(min=0, max=1, help="The lowest score to keep.")] = 0.3,
-    iou: Annotated[
-        float, typer.Option(min=0, max=1, help="Boxes that overlap more are one object.")
-    ] = 0.5,
-    max_det: Annotated[int, typer.Option(min=1, help="Detections kept in an image.")] = 300,
+    conf: Confidence = _CONFIDENCE,
+    iou: Iou = _IOU,
+    max_det: MaxDet = _MAX_DET,
     imgsz: Annotated[
         int | None, typer.Option(min=32, help="Size to detect at.", show_default="as trained")
     ] = None,
-    device: Annotated[str, typer.Option(help=_DEVICE_HELP)] = "auto",
+    device: Device = "auto",
 ) -> None:
     """Draw a checkpoint's boxes and keypoints on images, and write them as JSON."""
     _require_extra()
@@ -149,6 +170,25 @@ def predict(
     predict_files(
         images, weights, out, confidence=conf, iou=iou, limit=max_det, size=imgsz, device=device
     )
+
+
+def export(
+    weights: Weights,
+    out: Annotated[
+        str | None, typer.Option(help="The .onnx file or URL.", show_default="beside the weights")
+    ] = None,
+    nms: Annotated[
+        bool, typer.Option(help="Give one image's detections, and not every cell's of a batch.")
+    ] = True,
+    conf: Confidence = _CONFIDENCE,
+    iou: Iou = _IOU,
+    max_det: MaxDet = _MAX_DET,
+) -> None:
+    """Write a checkpoint as an ONNX model, with its class names."""
+    _require_extra("export")
+    from trainer.export import Suppression, export_onnx
+
+    export_onnx(weights, out, Suppression(confidence=conf, iou=iou, limit=max_det) if nms else None)
 
 
 def _strength(pair: str) -> tuple[str, float]:
@@ -161,9 +201,9 @@ def _strength(pair: str) -> tuple[str, float]:
         ) from None
 
 
-def _require_extra() -> None:
-    if missing := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
+def _require_extra(extra: str = "train") -> None:
+    if missing := [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None]:
         raise PrepError(
-            f"This command needs the `train` extra: {', '.join(missing)} cannot be found.",
-            "Install it with: pip install 'mosaic-prep[train]'",
+            f"This command needs the `{extra}` extra: {', '.join(missing)} cannot be found.",
+            f"Install it with: pip install 'mosaic-prep[{extra}]'",
         )

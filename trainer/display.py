@@ -16,7 +16,7 @@ from trainer.ranks import Ranks
 from trainer.training_setup import TrainingSetup
 
 _LINE_SECONDS = 30.0
-_SCORES = {
+SCORE_TITLES = {
     "map50": "mAP50",
     "map50_95": "mAP50-95",
     "oks_map50": "OKS mAP50",
@@ -89,8 +89,8 @@ class ProgressDisplay(Listener):
 
 
 def _described(scores: dict[str, Any]) -> str:
-    known = [key for key in _SCORES if scores.get(key) is not None]
-    return ", ".join(f"{_SCORES[key]} {scores[key]:.3f}" for key in known)
+    known = [key for key in SCORE_TITLES if scores.get(key) is not None]
+    return ", ".join(f"{SCORE_TITLES[key]} {scores[key]:.3f}" for key in known)
 
 
 def _pace(rate: float, waiting_share: float) -> str:

@@ -71,8 +71,9 @@ def _terminate(ranks: list[BaseProcess]) -> None:
 
 
 def _ended(rank: int, code: int) -> PrepError:
-    how = f"was ended by {signal.Signals(-code).name}" if code < 0 else f"exited with {code}"
-    hint = "If memory ran out, raise --accumulate. " if code == -signal.SIGKILL else ""
+    cause = signal.Signals(-code).name if code < 0 else None  # by name: Windows has no SIGKILL
+    how = f"was ended by {cause}" if cause else f"exited with {code}"
+    hint = "If memory ran out, raise --accumulate. " if cause == "SIGKILL" else ""
     return PrepError(f"Rank {rank} {how}.", f"{hint}Go on with --resume.")
 
 

@@ -5,6 +5,7 @@ import itertools
 import math
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -26,7 +27,7 @@ from trainer.progress import EpochProgress, key_sum
 from trainer.ranks import Ranks, join_ranks
 from trainer.scoring import ImageResult, score
 from trainer.stopping import StopRequest, handling_signals
-from trainer.training_setup import TrainingSetup, initial_model, resolve_setup
+from trainer.training_setup import TrainingSetup, claim_out, initial_model, resolve_setup
 
 _SECONDS_BETWEEN_LOGS = 1.0  # reading the loss waits for the GPU, so not at every step
 _SCORED_WITHOUT_VAL = 1000
@@ -40,6 +41,8 @@ def train(options: TrainOptions, rendezvous: str = "env://") -> None:
         display = ProgressDisplay(silent=not ranks.first)
         cleanup.callback(display.end)
         setup = ranks.run_on_first(lambda: resolve_setup(options, display))
+        if options.device == "auto" and ranks.device.type == "cpu":
+            display.warn(f"torch {torch.__version__} finds no GPU, so this trains on the CPU.")
         try:
             _Training(options, setup, ranks, display, cleanup).run()
         except torch.OutOfMemoryError as error:
@@ -85,6 +88,9 @@ class _Training:
             0,
         )
         self.saved_at = self.logged_at = time.monotonic()
+        # Only now, so that a start that is refused leaves no folder for a later --resume to find.
+        out, name = ranks.run_on_first(partial(claim_out, options, setup))
+        self.setup = setup = replace(setup, out=out, name=name)
         self.artifacts = RunArtifacts(setup)
         ranks.run_on_first(partial(self.artifacts.open, cleanup))
         cleanup.enter_context(handling_signals(self.stop.record))

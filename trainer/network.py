@@ -171,10 +171,11 @@ class _Merge(nn.Module):
         super().__init__()
         self.adapt = _conv(other, width, 1) if other > width else _conv(other, width, 3, stride=2)
         self.blocks = nn.Sequential(*_blocks(width, blocks))
+        self.is_from_coarser = other > width
 
     def forward(self, other: Tensor, features: Tensor) -> Tensor:
         other = self.adapt(other)
-        if other.shape != features.shape:
+        if self.is_from_coarser:
             rows, columns = features.shape[2:]
             other = functional.interpolate(other, scale_factor=2)[:, :, :rows, :columns]
         merged: Tensor = self.blocks(other + features)

@@ -7,7 +7,7 @@ import numpy as np
 from prep.images import Pixels
 from prep.labels import Labels
 from prep.loader import Batch
-from prep.preview.draw import Panel, encoded, sheet
+from prep.preview.draw import Panel, encoded, labelled, sheet
 from trainer.detections import Detections
 from trainer.evaluation import as_detections
 from trainer.targets import ignored_of, targets_of
@@ -38,8 +38,9 @@ def detections_picture(
     return encoded(sheet(panels, names), ".jpg")
 
 
-def image_picture(rgb: Pixels, found: Detections, names: Sequence[str], caption: str) -> bytes:
-    return encoded(sheet([_panel(rgb, found, caption, 0.0)], names), ".jpg")
+def image_picture(rgb: Pixels, found: Detections, names: Sequence[str]) -> bytes:
+    """An image at its own size, with its detections and their scores."""
+    return encoded(labelled(_panel(rgb, found, "", 0.0), names, max(rgb.shape[:2])), ".jpg")
 
 
 def _pixels(batch: Batch) -> list[Pixels]:
@@ -48,7 +49,7 @@ def _pixels(batch: Batch) -> list[Pixels]:
 
 def _panel(rgb: Pixels, found: Detections, caption: str, lowest_score: float) -> Panel:
     best_on_top = np.flatnonzero(found.scores >= lowest_score)[::-1]
-    return Panel(rgb, _labels(found).take(best_on_top), caption)
+    return Panel(rgb, _labels(found).take(best_on_top), caption, found.scores[best_on_top])
 
 
 def _labels(found: Detections, *, ignore: bool = False) -> Labels:

@@ -60,7 +60,7 @@ def predict_files(
         found = found.in_source_pixels(scale, pad, rgb.shape[1::-1])
         name = file.relative_to(root).as_posix()
         key = name if name.lower().endswith(_JPEG_SUFFIXES) else f"{name}.jpg"
-        store.write(key, image_picture(rgb, found, checkpoint.names, name))
+        store.write(key, image_picture(rgb, found, checkpoint.names))
         height, width = rgb.shape[:2]
         rows = _rows(found, checkpoint.names)
         results.append({"image": str(file), "width": width, "height": height, "detections": rows})

@@ -153,7 +153,8 @@ def _fresh_prefix(store: Store, rank: int, size: int, seconds: float) -> str:
 
 
 def choose_device(name: str, local_rank: int | None = None) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+    # The count comes from the driver, so it includes a GPU that this torch cannot use.
+    if name == "cpu" or (name == "auto" and not torch.cuda.device_count()):
         return torch.device("cpu")
     match = re.fullmatch(r"auto|cuda|(?:cuda:)?([0-9]+)", name)
     if not match or (match[1] and local_rank is not None):
@@ -168,4 +169,17 @@ def choose_device(name: str, local_rank: int | None = None) -> torch.device:
             f"GPU {index} is needed, and torch finds {count} GPUs here.",
             "Start one rank for each GPU, or give --device cpu.",
         )
-    return torch.device("cuda", index)
+    return _working(torch.device("cuda", index))
+
+
+def _working(gpu: torch.device) -> torch.device:
+    """Runs one kernel, which fails where the driver or the GPU is too old for this torch."""
+    try:
+        torch.ones(1, device=gpu).add_(1).item()
+    except (RuntimeError, AssertionError) as error:
+        raise PrepError(
+            f"torch {torch.__version__} cannot use GPU {gpu.index}: {str(error).splitlines()[0]}",
+            "Update the driver, or install a torch that is built for this driver and GPU. "
+            "To do without the GPU, give --device cpu.",
+        ) from error
+    return gpu

@@ -56,6 +56,17 @@ def resolve_setup(options: TrainOptions, listener: Listener) -> TrainingSetup:
     return setup
 
 
+def claim_out(options: TrainOptions, setup: TrainingSetup) -> tuple[str, str]:
+    """The training's folder and name. Of two that chose one default folder, the later moves on."""
+    out, name = open_store(setup.out), setup.name
+    if options.out or setup.learner or (options.resume and _earlier_name(out) == name):
+        return out.url, name
+    while not out.create(METRICS, orjson.dumps({"name": name})):
+        out = _default_out(open_store(options.data), resume=False)
+        name = options.name or _new_name(out)
+    return out.url, name
+
+
 def initial_model(setup: TrainingSetup, listener: Listener) -> Detector:
     """A seeded detector, with those tensors of the starting weights that fit it."""
     torch.manual_seed(setup.settings.seed)
@@ -93,10 +104,14 @@ def _fresh_setup(options: TrainOptions, manifest: Manifest, out: Store) -> Train
     settings = Hyperparameters(
         epochs=manifest.epochs, model=start.model if start else Hyperparameters.model
     )
-    # Not made from the path, which containers share: two trainers must never share a report.
-    name = options.name or _earlier_name(out) or f"{_last_part(out)}-{secrets.token_hex(3)}"
+    name = options.name or _earlier_name(out) or _new_name(out)
     settings = replace(settings, **options.settings)
     return TrainingSetup(manifest=manifest, settings=settings, out=out.url, name=name, start=start)
+
+
+def _new_name(out: Store) -> str:
+    # Not the path alone, which containers share: two trainers must never share a report.
+    return f"{_last_part(out)}-{secrets.token_hex(3)}"
 
 
 def _earlier_name(out: Store) -> str | None:

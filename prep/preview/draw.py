@@ -11,7 +11,7 @@ from typing import Any
 from PIL import Image, ImageDraw, ImageFont
 
 from prep.images import Pixels
-from prep.labels import Labels
+from prep.labels import Floats, Labels
 
 _PAPER, _INK, _IGNORED = (24, 26, 31), (214, 218, 226), (170, 170, 170)
 _GAP, _LINE = 8, 17
@@ -25,6 +25,7 @@ class Panel:
     rgb: Pixels
     labels: Labels
     caption: str
+    scores: Floats | None = None  # of detections, shown after their names
 
 
 def sheet(panels: Sequence[Panel], names: Sequence[str], notes: Sequence[str] = ()) -> Image.Image:
@@ -38,7 +39,7 @@ def sheet(panels: Sequence[Panel], names: Sequence[str], notes: Sequence[str] = 
     page = Image.new("RGB", size, _PAPER)
     for number, panel in enumerate(panels):
         x, y = _GAP + number % columns * cell_width, _GAP + number // columns * cell_height
-        picture = _labelled(panel, names, side)
+        picture = labelled(panel, names, side)
         page.paste(picture, (x + (side - picture.width) // 2, y + (side - picture.height) // 2))
         _write(page, (x, y + side + 2), panel.caption, side)
     for number, note in enumerate(notes):
@@ -57,7 +58,9 @@ def encoded(page: Image.Image, file_name: str) -> bytes:
     return file.getvalue()
 
 
-def _labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
+def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
+    """One picture with its labels, at this longer side. Lines and text grow with a large one."""
+    weight = max(round(side / (2 * _CELL_SIDE)), 1)
     height, width = panel.rgb.shape[:2]
     zoom = side / max(width, height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
@@ -70,17 +73,20 @@ def _labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
             pen.polygon((part * zoom - 0.5).ravel().tolist(), (*colour, 60), colour)
         x1, y1, x2, y2 = (round(float(edge)) for edge in box)
         shade = (*colour, 70) if labels.ignore[row] else None
-        pen.rectangle((x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), shade, colour, width=2)
-        tags.append((x1, y1, _name(names, kind) + " (ignore)" * bool(labels.ignore[row]), colour))
+        pen.rectangle((x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), shade, colour, width=2 * weight)
+        score = "" if panel.scores is None else f" {panel.scores[row]:.2f}"
+        text = _name(names, kind) + score + " (ignore)" * bool(labels.ignore[row])
+        tags.append((x1, y1, text, colour))
+    font, tall = _font(11 * weight), 13 * weight
     for x, y, text, colour in tags:
-        length = round(pen.textlength(text, _font(11))) + 4
-        x, y = min(x, size[0] - length), y - 13 if y >= 13 else y
-        pen.rectangle((x, y, x + length, y + 12), (*colour, 215))
-        pen.text((x + 2, y - 1), text, (0, 0, 0), _font(11))
+        length = round(pen.textlength(text, font)) + 4 * weight
+        x, y = min(x, size[0] - length), y - tall if y >= tall else y
+        pen.rectangle((x, y, x + length, y + tall - 1), (*colour, 215))
+        pen.text((x + 2 * weight, y - weight), text, (0, 0, 0), font)
     for points in () if labels.keypoints is None else labels.keypoints:
         for slot, (x, y, visibility) in enumerate(points.tolist()):
             if visibility:
-                pen.circle((x * zoom - 0.5, y * zoom - 0.5), 2.5, _colour(slot), (0, 0, 0))
+                pen.circle((x * zoom - 0.5, y * zoom - 0.5), 2.5 * weight, _colour(slot), (0, 0, 0))
     return picture
 
 

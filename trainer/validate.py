@@ -1,0 +1,61 @@
+"""Scores a checkpoint on a dataset's val split."""
+
+from itertools import zip_longest
+from typing import Any
+
+import orjson
+from rich.console import Console
+from rich.table import Column, Table
+
+from prep.cli.console import ConsoleListener, printable
+from prep.errors import PrepError
+from prep.loader import ShardLoader
+from prep.shards.manifest import Manifest, read_manifest
+from prep.store import open_store
+from trainer.checkpoint import Checkpoint, read_checkpoint
+from trainer.display import SCORE_TITLES
+from trainer.evaluation import detect, image_results
+from trainer.ranks import choose_device
+from trainer.scoring import ImageResult, score
+
+
+def validate(
+    weights: str, data: str, *, batch_size: int, limit: int, device: str
+) -> dict[str, Any]:
+    """The scores, as a training's metrics.json holds them."""
+    checkpoint, place, listener = read_checkpoint(weights), choose_device(device), ConsoleListener()
+    manifest = read_manifest(open_store(data))
+    _require_same_labels(checkpoint, manifest, data)
+    model, results = checkpoint.detector().to(place).eval(), list[ImageResult]()
+    with ShardLoader(data, batch_size, split="val", device=place, rank=0, world_size=1) as loader:
+        listener.begin("Scoring", manifest.val_samples, "images")
+        for batch in loader:
+            results += image_results(batch, detect(model, batch, limit))
+            listener.advance(len(batch.keys))
+        listener.end()
+    return score(results, checkpoint.names, limit) | {"split": "val"}
+
+
+def print_scores(scores: dict[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        print(orjson.dumps(scores, option=orjson.OPT_INDENT_2).decode())
+        return
+    keys = [key for key in SCORE_TITLES if key in scores]
+    table = Table("Class", *(Column(SCORE_TITLES[key], justify="right") for key in keys), box=None)
+    for row in (scores | {"name": f"all, on {scores['images']:,} images"}, *scores["classes"]):
+        figures = ("-" if row.get(key) is None else f"{row[key]:.3f}" for key in keys)
+        table.add_row(printable(row["name"]), *figures)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _require_same_labels(checkpoint: Checkpoint, manifest: Manifest, data: str) -> None:
+    fix = "Score it on a dataset with the labels that it was trained on."
+    for number, (own, stored) in enumerate(zip_longest(checkpoint.names, manifest.names)):
+        if own != stored:
+            own, stored = ("missing" if name is None else repr(name) for name in (own, stored))
+            raise PrepError(f"Class {number} is {own} in the weights, and {stored} in {data}.", fix)
+    points = manifest.kpt_shape[0] if manifest.kpt_shape else 0
+    if points != checkpoint.keypoints:
+        raise PrepError(
+            f"The weights predict {checkpoint.keypoints} keypoints, and {data} has {points}.", fix
+        )
