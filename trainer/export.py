@@ -40,6 +40,10 @@ def export_onnx(weights: str, out: str | None, suppression: Suppression | None) 
         )
     checkpoint, (store, key) = read_checkpoint(weights), open_file(out)
     program = _traced(checkpoint, suppression)
+    axis, name = (0, "detections") if suppression else (1, "cells")
+    for output in program.model.graph.outputs:  # the exporter names it by a formula
+        output.shape = output.shape.copy()
+        output.shape[axis] = name
     program.model.metadata_props.update(_metadata(checkpoint, suppression))
     data = program.model_proto.SerializeToString()
     store.write(key, data)
@@ -97,7 +101,8 @@ class _Deployed(nn.Module):
 
 def _survivors(boxes: Tensor, scores: Tensor, classes: Tensor, suppression: Suppression) -> Tensor:
     """The cells that `non_max_suppression` keeps, best first, in steps that ONNX has."""
-    likely = (scores >= suppression.confidence).nonzero()[:, 0]
-    apart = boxes + (classes * (boxes.max() - boxes.min() + 1))[:, None]  # classes never overlap
+    is_likely = scores >= suppression.confidence
+    likely, reach = is_likely.nonzero()[:, 0], (boxes * is_likely[:, None]).abs().max()
+    apart = boxes + (classes * (2 * reach + 1))[:, None]  # so that classes never overlap
     kept: Tensor = nms(apart[likely], scores[likely], suppression.iou)
     return likely[kept[: suppression.limit]]

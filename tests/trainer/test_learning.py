@@ -1,7 +1,8 @@
-"""One short training: that it learns, what it leaves behind, and `prep predict` with it."""
+"""One short training: that it learns, what it leaves behind, and the commands that use it."""
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from unittest import mock
@@ -16,7 +17,8 @@ from torchvision.ops import box_convert, box_iou
 
 from prep.errors import PrepError
 from tests.trainer.builders import metrics_of
-from trainer.cli import predict
+from trainer.checkpoint import read_checkpoint
+from trainer.cli import export, predict, val
 
 
 def test_it_learns_held_out_boxes_and_keypoints(learnt):
@@ -104,6 +106,73 @@ def test_predict_never_draws_over_its_input(learnt, demo_source, tmp_path):
     with pytest.raises(PrepError, match="Give another --out"):
         predict([photo], str(learnt / "best.pt"), tmp_path)
     assert photo.read_bytes() == before
+
+
+def test_predict_draws_on_the_image_at_its_own_size(learnt, demo_source, tmp_path):
+    photo = Image.open(Path(demo_source, "images/val/0000.jpg")).resize((1500, 1100))
+    photo.save(tmp_path / "large.png")
+    predict([tmp_path / "large.png"], str(learnt / "best.pt"), tmp_path / "out", conf=0.1)
+    drawing = Image.open(tmp_path / "out/large.png.jpg")
+    assert drawing.size == photo.size
+    changed = np.abs(np.asarray(drawing, int) - np.asarray(photo)).max(axis=2) > 30
+    x1, y1, x2, y2 = map(
+        round, predictions_in(tmp_path / "out")["large.png"]["detections"][0]["box"]
+    )
+    assert changed[y1:y2, x2 - 2].mean() > 0.5 > changed[y1:y2, (x1 + x2) // 2].mean()
+
+
+def test_val_gives_the_scores_of_the_training(learnt, tiny, tmp_path, capsys):
+    data, weights = str(learnt.parent / "data"), str(learnt / "best.pt")
+    val(data, weights, batch_size=8, as_json=True)
+    scores, trained = json.loads(capsys.readouterr().out), metrics_of(learnt)
+    for key in ("images", "map50", "map50_95", "oks_map50_95"):
+        assert scores[key] == pytest.approx(trained[key], abs=1e-4)
+    val(data, weights, batch_size=8)
+    assert re.search(rf"all, on 32 images +{scores['map50']:.3f} ", capsys.readouterr().out)
+    tiny()
+    with pytest.raises(PrepError, match=r"Class 0 is '.+' in the weights, and '.+' in "):
+        val(str(tmp_path / "data"), weights)
+
+
+def test_onnxruntime_gives_the_detections_of_predict(learnt, demo_source, tmp_path, monkeypatch):
+    manual = Path(__file__).parents[2].joinpath("docs/training.md").read_text()
+    (example,) = re.findall(r"```python\n(import json\n.*?)```", manual, re.DOTALL)
+    weights, compared = str(learnt / "best.pt"), 0
+    monkeypatch.chdir(tmp_path)
+    export(weights, "model.onnx", conf=0.1)
+    photos = [Image.open(file) for file in sorted(Path(demo_source, "images/val").iterdir())[:6]]
+    for photo in (*photos, photos[0].resize((90, 50)), Image.new("RGB", (200, 99), (114,) * 3)):
+        photo.save("photo.jpg", "PNG")
+        predict([Path("photo.jpg")], weights, Path("out"), conf=0.1)
+        expected, ran = predictions_in(Path("out"))["photo.jpg"]["detections"], {}
+        exec(example, ran)
+        assert ran["names"] == [row["name"] for row in expected]
+        for row, box, score, points in zip(
+            expected, ran["boxes"], ran["scores"], *ran["keypoints"], strict=True
+        ):
+            points[:, :2] = (points[:, :2] - ran["margin"] // 2) * ran["source"] / ran["size"]
+            assert box.tolist() == pytest.approx(row["box"], abs=0.02)
+            assert score == pytest.approx(row["score"], abs=2e-4)
+            np.testing.assert_allclose(points, row["keypoints"], atol=0.02)
+        compared += len(expected)
+    assert compared > 10
+    with pytest.raises(PrepError, match=r"does not end in \.onnx"):
+        export(weights, weights)
+
+
+def test_without_nms_the_export_gives_every_cell_of_a_batch(tiny, run, tmp_path):
+    import onnxruntime
+
+    tiny(kpt_shape=None)
+    run()
+    export(str(tmp_path / "out/best.pt"), nms=False)
+    pixels = torch.randint(256, (3, 3, 32, 96), dtype=torch.uint8)
+    session = onnxruntime.InferenceSession(tmp_path / "out/best.onnx")
+    boxes, scores = session.run(None, {"images": (pixels / 255).numpy()})
+    with torch.no_grad():
+        expected = read_checkpoint(str(tmp_path / "out/best.pt")).detector().eval()(pixels)
+    np.testing.assert_allclose(boxes, expected.boxes, atol=0.01)
+    np.testing.assert_allclose(scores, expected.logits.sigmoid(), atol=1e-5)
 
 
 def test_fine_tuning_keeps_every_weight_that_fits(learnt, tiny, run, tmp_path, capsys):

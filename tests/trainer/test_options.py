@@ -7,8 +7,9 @@ import typer
 
 from prep.errors import PrepError
 from tests.trainer.builders import metrics_of
-from trainer import cli
+from trainer import cli, launch
 from trainer.learner import Learner
+from trainer.training_setup import initial_model
 
 
 def batches_of(folder, out, *flags):
@@ -40,3 +41,40 @@ def test_multi_scale_trains_at_changing_sizes_in_accumulated_passes(tiny, tmp_pa
 def test_a_seed_that_torch_cannot_take_is_refused(tmp_path):
     with pytest.raises(typer.BadParameter, match=str(2**64 - 1)):
         batches_of(tmp_path, "out", f"--seed={2**64}")
+
+
+def test_trainings_that_choose_one_default_folder_each_claim_their_own(
+    tiny, run, tmp_path, monkeypatch
+):
+    tiny()
+    monkeypatch.chdir(tmp_path)
+
+    def let_another_start_first(*arguments):
+        monkeypatch.setattr("trainer.loop.initial_model", initial_model)
+        run({"seed": 2}, out=None)
+        return initial_model(*arguments)
+
+    monkeypatch.setattr("trainer.loop.initial_model", let_another_start_first)
+    run({"seed": 1}, out=None)
+    first, second = (metrics_of(tmp_path / "runs" / name) for name in ("data", "data-2"))
+    assert (first["settings"]["seed"], second["settings"]["seed"]) == (2, 1)
+    assert second["name"].startswith("data-2-")
+
+
+def test_a_gpu_that_torch_cannot_use_is_an_error_and_no_gpu_a_warning(tiny, run, capsys):
+    tiny()
+    too_old = RuntimeError("The NVIDIA driver on your system is too old")
+    with (
+        mock.patch("torch.cuda.device_count", return_value=1),
+        mock.patch("torch.ones", side_effect=too_old),
+        pytest.raises(PrepError, match=r"cannot use GPU 0: The NVIDIA driver .*--device cpu"),
+    ):
+        run(device="auto")
+    with mock.patch("torch.cuda.device_count", return_value=0):
+        run(device="auto")
+    assert "finds no GPU, so this trains on the CPU" in capsys.readouterr().err
+
+
+def test_a_rank_that_fails_is_named_where_there_is_no_sigkill(monkeypatch):
+    monkeypatch.delattr("signal.SIGKILL")
+    assert "Rank 1 exited with 3" in str(launch._ended(1, 3))
