@@ -15,7 +15,17 @@ from prep.errors import PrepError
 from prep.opencv import explaining_opencv
 from prep.version import __version__
 
-_OWN_COMMANDS = ("run", "check", "status", "verify", "preview", "settings", "release")
+_OWN_COMMANDS = (
+    "run",
+    "check",
+    "diff",
+    "status",
+    "verify",
+    "preview",
+    "settings",
+    "remove",
+    "release",
+)
 # The commands whose first parameter may be given bare, or after this flag.
 _INPUT_FLAGS = {"run": "--src", "check": "--src", "train": "--data"}
 

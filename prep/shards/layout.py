@@ -14,6 +14,7 @@ HEARTBEAT = "status/heartbeat.json"
 FAILURE = "status/failure.json"
 LAST_SCAN = "status/scan.json"
 SCAN_MEMORY = "status/scan-memory.bin"
+ORIGIN = "status/origin.json"
 WRITTEN = "status/written.json"
 TRAINERS = "status/trainers"
 EVICTED = "status/evicted"
@@ -98,5 +99,5 @@ def parse_shard_file(key: str) -> tuple[ShardId, bool] | None:
 def is_own_file(key: str) -> bool:
     """Whether prep writes files of this name, and so may remove one."""
     key = draft_target(key) or key
-    fixed = (MANIFEST, PREVIEW, HEARTBEAT, FAILURE, WRITTEN, LAST_SCAN, SCAN_MEMORY)
+    fixed = (MANIFEST, PREVIEW, HEARTBEAT, FAILURE, ORIGIN, WRITTEN, LAST_SCAN, SCAN_MEMORY)
     return key in fixed or bool(_SHARD_FILE.fullmatch(key) or _OTHER_OWN_FILE.fullmatch(key))

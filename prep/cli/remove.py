@@ -1,0 +1,44 @@
+"""`prep remove`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from prep.cli.console import ConsoleListener, printable
+from prep.errors import PrepError
+from prep.units import size
+
+
+def remove(
+    url: Annotated[str, typer.Argument(help="The dataset's folder or bucket URL.")],
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Remove it even while a run or a trainer is at work.")
+    ] = False,
+) -> None:
+    """Delete a dataset: the files that prep wrote there, and no others."""
+    from prep.engine.removal import removable_files, remove_dataset, remove_empty_folders
+    from prep.status.activity import require_unused
+    from prep.store import open_store
+
+    store = open_store(url)
+    files = removable_files(store)
+    amount = f"{len(files):,} files, {size(sum(entry.size for entry in files))}"
+    if not yes:
+        _confirm(f"Remove the dataset at {store.url} ({amount})?")
+    if not force:
+        require_unused(store, ConsoleListener())
+    remove_dataset(store)
+    remove_empty_folders(store)
+    left = " Files that prep did not write are still there." * any(store.walk())
+    print(printable(f"Removed {store.url}: {amount}.{left}"))
+
+
+def _confirm(question: str) -> None:
+    print(printable(f"{question} [y/N] "), end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not (answer and sys.stdin.isatty()):
+        print(file=sys.stderr)
+    if answer.strip().lower() not in ("y", "yes"):
+        raise PrepError("Nothing was removed.", "Answer y, or add --yes.")

@@ -1,0 +1,122 @@
+"""Compares two catalogs image by image."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from prep.catalog import Catalog, ImageTable
+
+_LABELS_COMPARED_TOGETHER = 64  # images: a large source usually has few edits
+
+
+class Place(NamedTuple):
+    """An image's split and path."""
+
+    split: str
+    path: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageChanges:
+    """What became of the images. One may be moved or renamed, and also relabelled."""
+
+    added: list[Place]
+    removed: list[Place]
+    changed: list[Place]  # the same path, with other pixels
+    moved: list[tuple[Place, Place]]  # from one split to the other
+    renamed: list[tuple[Place, Place]]  # the same pixels, with another path in the same split
+    relabelled: list[Place]
+    renumbered: list[Place]  # with another `image_id`
+
+
+def compare_images(old: Catalog, new: Catalog) -> ImageChanges:
+    """Matches images by their path, and the rest by their contents. Classes go by name."""
+    (was, before), (now, after) = _flattened(old), _flattened(new)
+    was_file, now_file = _contents(before), _contents(after)
+    pairs: dict[int, int] = {}  # each old row, by its new one
+    _match(pairs, was, now)
+    _match(pairs, _in_split(was, was_file), _in_split(now, now_file))
+    _match(pairs, [place.path for place in was], [place.path for place in now])
+    _match(pairs, was_file, now_file)
+    rows = sorted(pairs)
+    kept = set(pairs.values())
+    elsewhere = [(was[pairs[row]], now[row]) for row in rows if was[pairs[row]] != now[row]]
+    before = _in_classes_of(new, old, before.take([pairs[row] for row in rows]))
+    after = after.take(rows)
+    ids = zip(rows, before.image_ids, after.image_ids, strict=True)
+    return ImageChanges(
+        added=[place for row, place in enumerate(now) if row not in pairs],
+        removed=[place for row, place in enumerate(was) if row not in kept],
+        changed=[now[row] for row in rows if was_file[pairs[row]] != now_file[row]],
+        moved=[(a, b) for a, b in elsewhere if a.split != b.split],
+        renamed=[(a, b) for a, b in elsewhere if a.split == b.split],
+        relabelled=[now[rows[index]] for index in _relabelled(before, after)],
+        renumbered=[now[row] for row, a, b in ids if a != b],
+    )
+
+
+def _flattened(catalog: Catalog) -> tuple[list[Place], ImageTable]:
+    tables = {"train": catalog.train, "val": catalog.val}
+    places = [Place(split, path) for split, table in tables.items() for path in table.paths]
+    return places, ImageTable.join(list(tables.values()))
+
+
+def _contents(table: ImageTable) -> list[Hashable]:
+    """For each image, all that decides its pixels."""
+    rows = table.rows[["digest", "orientation", "width", "height"]].tolist()
+    return list(zip(rows, table.pixel_ranges, strict=True))
+
+
+def _in_split(places: list[Place], keys: list[Hashable]) -> list[Hashable]:
+    return [(place.split, key) for place, key in zip(places, keys, strict=True)]
+
+
+def _match(pairs: dict[int, int], old: Sequence[Hashable], new: Sequence[Hashable]) -> None:
+    """Adds to `pairs` the rows with equal keys that are not yet in it, in order."""
+    taken, waiting = set(pairs.values()), defaultdict(list)
+    for row in reversed(range(len(old))):
+        if row not in taken:
+            waiting[old[row]].append(row)
+    for row, key in enumerate(new):
+        if row not in pairs and waiting.get(key):
+            pairs[row] = waiting[key].pop()
+
+
+def _in_classes_of(new: Catalog, old: Catalog, table: ImageTable) -> ImageTable:
+    """Renumbers `old`'s classes. A number whose name gave way to a new one is the same class."""
+    numbers = {name: number for number, name in enumerate(new.names)}
+
+    def number_of(number: int, name: str) -> int:
+        if name in new.names[number : number + 1]:  # names may repeat
+            return number
+        is_renamed = number < len(new.names) and new.names[number] not in old.names
+        return numbers.get(name, number if is_renamed else -1)
+
+    mapping = np.array([number_of(*each) for each in enumerate(old.names)], np.int32)
+    return replace(table, labels=replace(table.labels, classes=mapping[table.labels.classes]))
+
+
+def _relabelled(old: ImageTable, new: ImageTable) -> Iterator[int]:
+    try:  # joined, both have the same kinds of label
+        both = ImageTable.join([old, new])
+    except ValueError:  # their objects have different numbers of keypoints
+        yield from np.flatnonzero(old.rows["objects"] + new.rows["objects"]).tolist()
+        return
+    count, objects = len(old), both.rows["objects"]
+
+    def stored(rows: range, offset: int) -> list[bytes]:
+        first, last = rows[0] + offset, rows[-1] + offset
+        labels = both.labels.take(slice(both.ends[first] - objects[first], both.ends[last]))
+        return [
+            array.tobytes() for array in (objects[first : last + 1], *labels.to_arrays().values())
+        ]
+
+    def differ(rows: range) -> bool:
+        return stored(rows, 0) != stored(rows, count)
+
+    for start in range(0, count, _LABELS_COMPARED_TOGETHER):
+        if differ(block := range(count)[start : start + _LABELS_COMPARED_TOGETHER]):
+            yield from (row for row in block if differ(range(row, row + 1)))

@@ -1,0 +1,106 @@
+"""Where a dataset came from: its source, its date and the settings that were chosen for it.
+
+None of this is part of the dataset's id, and a dataset that has lost the record still works.
+"""
+
+import contextlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from prep.errors import PrepError
+from prep.recipes.chosen import chosen_settings
+from prep.recipes.table import RECIPES
+from prep.shards.layout import MANIFEST, ORIGIN
+from prep.shards.manifest import Manifest
+from prep.store import Store
+
+_OWN_DEFAULTS = {"seed": 0, "quality": 90, "defer": []}
+_YEAR_10000 = 253_402_300_800
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What `prep run` was given. Of a dataset with no record, only the folders are known."""
+
+    sources: list[str]  # as `--src` takes them, with absolute paths
+    created: float | None  # seconds since 1970, by the store's clock
+    # The other source options that were given, by their names in `prep.run`; None if unknown.
+    source_options: dict[str, Any] | None = None
+    # The recipe's settings that were chosen, before they were fitted to the source.
+    settings: dict[str, Any] = field(default_factory=dict)
+
+
+def write_origin(store: Store, manifest: Manifest, origin: Origin) -> None:
+    body = {"dataset_id": manifest.dataset_id} | asdict(origin)
+    # Escaped, because a path need not be UTF-8.
+    store.write(ORIGIN, json.dumps(body, indent=1).encode())
+
+
+def read_origin(store: Store, manifest: Manifest) -> Origin:
+    """Returns the dataset's record, or else what its manifest tells."""
+    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+        body = json.loads(store.read_if_present(ORIGIN) or b"")
+        kinds = {"sources": list, "created": int | float, "source_options": dict, "settings": dict}
+        if (
+            body["dataset_id"] == manifest.dataset_id
+            and all(isinstance(body[name], kind) for name, kind in kinds.items())
+            and all(isinstance(source, str) for source in body["sources"])
+            and 0 < body["created"] < _YEAR_10000
+        ):
+            return Origin(**{name: body[name] for name in kinds})
+    entry = store.stat(MANIFEST)
+    return Origin(
+        sources=manifest.sources,
+        created=(entry and entry.modified) or None,  # a plain HTTP server may give no date
+        settings=_recipe_settings(manifest),
+    )
+
+
+def as_flags(source_options: Mapping[str, Any]) -> list[str]:
+    """Returns source options as the words of a command line."""
+    words = []
+    for name, value in source_options.items():
+        flag = name.replace("_", "-")
+        if isinstance(value, bool):
+            words.append(f"--{flag}" if value else f"--no-{flag}")
+        elif isinstance(value, list) and all(isinstance(item, int | float) for item in value):
+            words += f"--{flag}", ",".join(map(str, value))
+        else:  # a list of names or of pairs repeats the flag
+            for item in value if isinstance(value, list) else [value]:
+                words += f"--{flag}", "=".join(map(str, item if isinstance(item, list) else [item]))
+    return words
+
+
+def changed_settings(manifest: Manifest) -> dict[str, Any]:
+    """Returns the settings that differ from the defaults, by the names that `prep run` takes."""
+    changed = _recipe_settings(manifest)
+    if "width" in changed and changed["width"] == changed.get("height"):
+        changed = {"imgsz": changed.pop("width")} | changed
+        del changed["height"]
+    if changed.get("albumentations"):
+        changed["albumentations"] = True  # the pipeline itself is pages long
+    for name, default in _OWN_DEFAULTS.items():
+        if (value := manifest.settings.get(name, default)) != default:
+            changed |= {"lossless": True} if value is None else {name: value}
+    return changed
+
+
+def close_mosaic(manifest: Manifest) -> int:
+    """Returns how many epochs end a training without mosaic. Stored epochs keep only the first."""
+    if manifest.mosaic_until is None:
+        return int(manifest.settings.get("close_mosaic", 0))
+    return manifest.epochs - manifest.mosaic_until
+
+
+def _recipe_settings(manifest: Manifest) -> dict[str, Any]:
+    """The chosen settings of the manifest's recipe; none if this prep does not know it."""
+    recipe = manifest.settings.get("recipe")
+    values = manifest.settings | {"close_mosaic": close_mosaic(manifest)}
+    try:
+        kind = RECIPES[str(recipe)].settings
+        known = {name: values[name] for name in asdict(kind()) if name in values}
+        return chosen_settings(str(recipe), kind(**known))
+    except (KeyError, TypeError, ValueError, PrepError):
+        return {}
