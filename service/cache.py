@@ -7,6 +7,8 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Generic, TypeVar
 
+from service.batching_pool import BatchingPool
+
 T = TypeVar("T")
 
 REFRESH_SECONDS = 1.0  # an older answer is given, and renewed in the background
@@ -24,17 +26,22 @@ class TimedCache(Generic[T]):
         self._next: asyncio.Future[T] | None = None
         self._loaded_at = 0.0
 
-    async def get(self) -> T:
-        age = time.monotonic() - self._loaded_at
+    async def get(self, pool: BatchingPool | None = None, *, lifetimes: float = 1) -> T:
+        """Gives a result up to `lifetimes` times as old as usual. Any load runs in `pool`."""
+        age = (time.monotonic() - self._loaded_at) / lifetimes
         if self._last and age < EXPIRY_SECONDS:
             if age >= REFRESH_SECONDS:
-                self._renew()
+                self._renew(pool)
             return self._last.result()
-        return await asyncio.shield(self._renew())
+        return await asyncio.shield(self._renew(pool))
 
-    def _renew(self) -> asyncio.Future[T]:
+    def _renew(self, pool: BatchingPool | None) -> asyncio.Future[T]:
         if not self._next:
-            self._next = asyncio.get_running_loop().run_in_executor(self._threads, self._load)
+            self._next = (
+                pool.start(self._load)
+                if pool
+                else asyncio.get_running_loop().run_in_executor(self._threads, self._load)
+            )
             self._next.add_done_callback(self._keep)
         return self._next
 

@@ -9,15 +9,17 @@ from prep.shards.layout import MANIFEST
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.state import Epochs, read_status_and_epochs
 from prep.status.trainer_status import TrainerStatus, trainer_status
-from prep.status.trainers import read_trainer_reports
-from prep.store import Store
+from prep.status.trainers import TrainerReport, read_trainer_reports
+from prep.store import Store, is_remote
 from service import schema
+from service.batching_pool import BatchingPool
 from service.cache import TimedCache
 from service.listing import EpochLister
 from service.source_report import SourceReportReader
 from service.stores import as_damage, list_root
 
 _MOST_SAMPLES = 2**53  # beyond this, JSON's readers cannot count
+_IDLE_DATASETS_PER_SECOND = 100  # how fast a long list renews those that no run is writing
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +36,9 @@ class Snapshot:
     def evicted(self) -> set[int]:
         return {epoch for (_, epoch), stored in self.epochs.items() if stored.state == "evicted"}
 
+    def trainers(self, reports: list[TrainerReport]) -> list[TrainerStatus]:
+        return [trainer_status(self.manifest, report, self.evicted) for report in reports]
+
 
 class DatasetMonitor:
     """Reads and caches one dataset's status, its trainers and its source's report."""
@@ -41,14 +46,13 @@ class DatasetMonitor:
     def __init__(self, name: str, store: Store) -> None:
         self.name, self.store = name, store
         self.snapshot = TimedCache(self._read_snapshot)
-        self._trainer_reports = TimedCache(lambda: read_trainer_reports(store))
+        self.trainer_reports = TimedCache(lambda: read_trainer_reports(store))
         self.report = TimedCache(SourceReportReader(store).read)
+        self.was_running = False  # when it was last read
         self._lister: EpochLister | None = None
 
     async def trainers(self) -> list[TrainerStatus]:
-        snapshot = await self.snapshot.get()
-        reports = await self._trainer_reports.get()
-        return [trainer_status(snapshot.manifest, each, snapshot.evicted) for each in reports]
+        return (await self.snapshot.get()).trainers(await self.trainer_reports.get())
 
     def _read_snapshot(self) -> Snapshot:
         store = self.store
@@ -63,6 +67,7 @@ class DatasetMonitor:
         if not self._lister or self._lister.manifest != manifest:
             self._lister = EpochLister(store, manifest)
         status, epochs = read_status_and_epochs(store, manifest, self._lister.refresh)
+        self.was_running = status.state == "running"
         found = {
             "name": self.name,
             "url": store.url,
@@ -81,6 +86,10 @@ class RootMonitor:
         self.store = store
         self._monitors: dict[str, DatasetMonitor] = {}
         self.folders = TimedCache(self._read_folders)
+        # Reading every dataset must not hold up the one that is being looked at. Threads hide a
+        # bucket's latency; on a local disk they only fight for the interpreter.
+        threads, batch_size = (16, 1) if is_remote(store.url) else (1, 50)
+        self._pool = BatchingPool(threads, batch_size)
 
     async def monitor(self, name: str) -> DatasetMonitor:
         """Finds a dataset among the listed folders, so that a request's text never joins a path."""
@@ -95,9 +104,12 @@ class RootMonitor:
     ) -> tuple[list[tuple[DatasetMonitor, Snapshot]], list[schema.Unreadable]]:
         """Returns every dataset's status, and apart from them the datasets that cannot be read."""
         monitors = (await self.folders.get()).values()
-        results = await asyncio.gather(
-            *(monitor.snapshot.get() for monitor in monitors), return_exceptions=True
+        idle = max(len(monitors) / _IDLE_DATASETS_PER_SECOND, 1)
+        reads = (
+            monitor.snapshot.get(self._pool, lifetimes=1 if monitor.was_running else idle)
+            for monitor in monitors
         )
+        results = await asyncio.gather(*reads, return_exceptions=True)
         found, unreadable = [], []
         for monitor, result in zip(monitors, results, strict=True):
             if isinstance(result, Snapshot):
@@ -106,6 +118,13 @@ class RootMonitor:
                 cause = str(result) if isinstance(result, PrepError) else repr(result)
                 unreadable.append(schema.Unreadable(name=monitor.name, cause=cause))
         return found, unreadable
+
+    async def trainers(self, monitor: DatasetMonitor, snapshot: Snapshot) -> list[TrainerStatus]:
+        """Returns the trainers of one of `snapshots()`, with none if they cannot be read."""
+        try:
+            return snapshot.trainers(await monitor.trainer_reports.get(self._pool))
+        except PrepError:  # one dataset's trouble must not hide the others'
+            return []
 
     def _read_folders(self) -> dict[str, DatasetMonitor]:
         known = {monitor.store.url: monitor for monitor in self._monitors.values()}

@@ -8,11 +8,10 @@ from prometheus_client import Metric, ProcessCollector, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from prep.errors import PrepError, StoreError
+from prep.errors import StoreError
 from prep.status.state import State
-from prep.status.trainer_status import TrainerStatus
 from service import schema
-from service.datasets import DatasetMonitor, RootMonitor
+from service.datasets import RootMonitor
 from service.stores import as_text
 
 Series = Iterable[tuple[tuple[str, ...], float | None]]  # each one's labels, and its value
@@ -73,7 +72,7 @@ async def render_metrics(root: RootMonitor) -> bytes:
         found, unreadable, is_up = [], [], False
     scrape.add("store_up", "1 if ROOT can be listed.", (), [((), is_up)])
     _add_datasets(scrape, [snapshot.dataset for _, snapshot in found], unreadable)
-    reports = await asyncio.gather(*(_trainers(monitor) for monitor, _ in found))
+    reports = await asyncio.gather(*(root.trainers(*each) for each in found))
     trainers = [
         ((monitor.name, trainer.name), trainer)
         for (monitor, _), of_dataset in zip(found, reports, strict=True)
@@ -101,10 +100,3 @@ def _add_datasets(
     add("waiting", "1 while a rolling window's run is waiting for a trainer.", waiting)
     for name, field, meaning in _DATASET_GAUGES:
         add(name, meaning, (((d.name,), getattr(d, field)) for d in datasets))
-
-
-async def _trainers(monitor: DatasetMonitor) -> list[TrainerStatus]:
-    try:
-        return await monitor.trainers()
-    except PrepError:  # one dataset's trouble must not hide the others' series
-        return []

@@ -1,20 +1,24 @@
 """Reads what the scan of a dataset's source reported: its counts and its problems."""
 
+import json
 from collections import Counter
 from dataclasses import dataclass
 
-from pydantic import TypeAdapter
+from pydantic import BaseModel
 
 from prep.causes import CAUSES
 from prep.shards.manifest import read_manifest
-from prep.shards.stored_catalog import read_report
 from prep.store import Entry, Store
 from service import schema
 from service.stores import as_damage
 
-_SPLITS = TypeAdapter(dict[str, schema.SplitCounts])
-_COUNTS = TypeAdapter(dict[str, int])
-_PROBLEMS = TypeAdapter(list[schema.Problem])
+
+class _StoredReport(BaseModel):
+    """The parts of report.json that the service shows."""
+
+    splits: dict[str, schema.SplitCounts]
+    problems: list[schema.Problem]
+    problem_counts: dict[str, int] = {}
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,10 @@ class SourceReportReader:
         key = f"catalog/{manifest.catalog_id}/report.json"
         entry = self._store.stat(key)
         if not self._last or self._last[0] != entry:
-            report = read_report(self._store, manifest)
             with as_damage(self._store, key):
-                splits = _SPLITS.validate_python(report.get("splits"))
-                problems = _PROBLEMS.validate_python(report.get("problems"))
-                counts = _COUNTS.validate_python(report.get("problem_counts", {}))
-            self._last = entry, SourceReport(splits, problems, _kinds(problems, counts))
+                report = _StoredReport.model_validate(json.loads(self._store.read(key)))
+            kinds = _kinds(report.problems, report.problem_counts)
+            self._last = entry, SourceReport(report.splits, report.problems, kinds)
         return self._last[1]
 
 

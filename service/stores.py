@@ -22,7 +22,9 @@ class ConfinedFolder(FolderStore):
 
     def locate(self, key: str) -> str:
         path = super().locate(key)
-        if not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(self._root)):
+        if self._may_lead_outside(path) and not Path(os.path.realpath(path)).is_relative_to(
+            os.path.realpath(self._root)
+        ):
             raise PrepError(
                 f"{path} is a link that leads outside {self._root}.",
                 "Serve a folder that holds the link's target too.",
@@ -31,6 +33,14 @@ class ConfinedFolder(FolderStore):
 
     def child(self, folder: str) -> Store:
         return ConfinedFolder(super().locate(folder), self._root)
+
+    def _may_lead_outside(self, path: str) -> bool:
+        """Looks for a link below the root. Resolving every path would triple a status' cost."""
+        while path != self._root:
+            if len(path) <= len(self._root) or os.path.islink(path):
+                return True
+            path = path.rpartition(os.sep)[0]
+        return False
 
 
 def open_root(root: str) -> Store:

@@ -95,9 +95,10 @@ class FolderStore(Store):
         pending: list[tuple[str, frozenset[str]]] = [(folder.strip("/"), frozenset())]
         while pending:
             current, ancestors = pending.pop()
-            real = os.path.realpath(self.locate(current))
-            if real not in ancestors:  # links are followed, but not round a loop
-                folders, files = self.children(current)
+            folders, files = self.children(current)
+            # Links are followed, but not round a loop, which a folder with none below cannot close.
+            real = os.path.realpath(self.locate(current)) if folders else ""
+            if real not in ancestors:
                 yield from files
                 pending.extend((below, ancestors | {real}) for below in folders)
 

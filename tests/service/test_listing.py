@@ -9,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 
 from benchmarks.service_data import add_shard, stand_in_manifest
-from prep.shards.layout import ShardId
+from prep.shards.layout import MANIFEST, ShardId
+from prep.status.heartbeat import Heartbeat, write_heartbeat
 from prep.store import open_store
 from prep.store.folder import FolderStore
 from service import cache, listing
@@ -114,3 +115,33 @@ def test_a_dataset_that_is_made_again_is_not_confused_with_the_old_one(root, cli
     next(root.iterdir()).rename(root / "demo")
     assert get(client, "/demo")["shards_done"] == 1
     assert get(client, "/demo/samples/train-0000-00000000")["sources"] != before["sources"]
+
+
+def test_a_long_list_rereads_running_datasets_at_once_and_the_others_in_time(tmp_path, monkeypatch):
+    def states_after(seconds):
+        clock.now += seconds
+        manifests_read.clear()
+        client.get("/metrics").raise_for_status()
+        return {each["name"]: each["state"] for each in get(client, "")["datasets"]}
+
+    def recording_read(store, key):
+        if key == MANIFEST:
+            manifests_read.append(store.url)
+        return read(store, key)
+
+    for number in range(400):
+        (tmp_path / str(number)).mkdir()
+        (tmp_path / str(number) / MANIFEST).write_bytes(stand_in_manifest(1, 1).to_bytes())
+    write_heartbeat(open_store(tmp_path / "0"), Heartbeat(samples_per_second=1))
+    monkeypatch.setattr(Heartbeat, "is_fresh", lambda *_: True)  # however slow the machine is
+    clock, manifests_read, read = SimpleNamespace(now=100.0), [], FolderStore.read
+    monkeypatch.setattr(cache, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(FolderStore, "read", recording_read)
+    with serving(tmp_path) as client:
+        assert Counter(states_after(0).values()) == {"running": 1, "stalled": 399}
+        for name in ("0", "1", "2"):
+            add_shard(open_store(tmp_path / name), ShardId("train", 0, 0))
+        assert states_after(3.5)["0"] == "complete"
+        assert manifests_read == [str(tmp_path / "0")]
+        assert get(client, "/1")["state"] == "complete"  # asked for by name, it is always fresh
+        assert states_after(10)["2"] == "complete"
