@@ -43,7 +43,8 @@ class DetrTrainer(Trainer):
         **trainer_options: Any,
     ) -> None:
         self._url, self._loader_options = os.fspath(data), dict(loader_options or {})
-        super().__init__(model, args, **{"eval_dataset": self._url} | trainer_options)
+        trainer_options.setdefault("eval_dataset", self._url)
+        super().__init__(model, args, **trainer_options)
         self._keeper = _PositionKeeper(self._url)
         self.add_callback(self._keeper)
 

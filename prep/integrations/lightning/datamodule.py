@@ -124,7 +124,7 @@ class ShardDataModule(LightningDataModule):
             keeper.stop(finished=finished)
 
     def _open(self, split: Split, **more: Any) -> ShardLoader:
-        options = {"split": split} | self._placement() | self._options | more
+        options: dict[str, Any] = {"split": split} | self._placement() | self._options | more
         self._loaders.append(ShardLoader(self.url, self.batch_size, **options))
         return self._loaders[-1]
 
