@@ -1,9 +1,12 @@
 """Where an image's bytes are kept, as opposed to its path, which is only its name in samples."""
 
+import base64
+import json
 from collections.abc import Callable
 from typing import NamedTuple
 
 from prep.store import ReadableStore
+from prep.text import decode_text
 
 # Which piece of a file holds an image: a key of `_MEMBER_READERS`, then that reader's arguments.
 Member = tuple[str | int, ...]
@@ -29,4 +32,15 @@ def _read_bytes(root: ReadableStore, key: str, start: int, length: int) -> bytes
     return bytes(root.read_range(key, start, length))
 
 
-_MEMBER_READERS: dict[str | int, Callable[..., bytes]] = {"bytes": _read_bytes}
+def _read_base64(root: ReadableStore, key: str, field: str) -> bytes:
+    """An image that a JSON file holds as text; empty if it holds none."""
+    try:
+        return base64.b64decode(json.loads(decode_text(root.read(key)))[field])
+    except (ValueError, LookupError, TypeError):
+        return b""
+
+
+_MEMBER_READERS: dict[str | int, Callable[..., bytes]] = {
+    "bytes": _read_bytes,
+    "base64": _read_base64,
+}

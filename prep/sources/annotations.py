@@ -22,6 +22,7 @@ class RawObject(NamedTuple):
     ignore: bool = False
     keypoints: Sequence[float] = ()  # x, y, visibility, x, y, visibility, ...
     polygon: tuple[Sequence[float], ...] = ()  # each part x, y, x, y, ...
+    oriented: bool = False  # a rotated box: `polygon` is its four corners, and `box` their extent
 
 
 @dataclass(slots=True)

@@ -94,7 +94,7 @@ def test_of_several_layouts_the_yaml_is_read_and_the_choice_is_said(tmp_path):
     assert read(tmp_path, format="voc").classes == ["xml"]
     with pytest.raises(PrepError, match="holds no retinaface dataset"):
         read(tmp_path, format="retinaface")
-    with pytest.raises(PrepError, match="Give one of coco, darknet"):
+    with pytest.raises(PrepError, match="Give one of coco, csv"):
         read(tmp_path, format="kitti")
 
 

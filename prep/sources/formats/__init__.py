@@ -1,11 +1,29 @@
 """The formats. Each is a module that fits `Format`, and a line in `FORMATS`."""
 
+import functools
+from collections.abc import Iterator
 from typing import Protocol
 
 from prep.errors import PrepError
 from prep.sources.annotations import Subset
 from prep.sources.discover.source import Source
-from prep.sources.formats import coco, darknet, lines, retinaface, voc, yolo, yolo_yaml, yolov5_face
+from prep.sources.formats import (
+    coco,
+    csv_boxes,
+    cvat,
+    darknet,
+    dota,
+    label_studio,
+    labelme,
+    lines,
+    retinaface,
+    visdrone,
+    voc,
+    yolo,
+    yolo_yaml,
+    yolov5_face,
+)
+from prep.sources.formats.label_files import has_yolo_rows
 
 
 class Format(Protocol):
@@ -32,6 +50,12 @@ FORMATS: tuple[tuple[str, Format], ...] = (
     ("retinaface", retinaface),
     ("lines", lines),
     ("yolov5-face", yolov5_face),
+    ("cvat", cvat),
+    ("label-studio", label_studio),
+    ("labelme", labelme),
+    ("csv", csv_boxes),
+    ("dota", dota),
+    ("visdrone", visdrone),
     ("yolo", yolo),
 )
 FORMAT_NAMES = sorted({name for name, _ in FORMATS})
@@ -44,12 +68,9 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
     wanted = source.options.format
     if wanted not in (None, *FORMAT_NAMES):
         raise PrepError(f"--format is {wanted!r}.", f"Give one of {', '.join(FORMAT_NAMES)}.")
-    formats = [(name, reader) for name, reader in FORMATS if wanted in (None, name)]
-    if source.options.legacy:
-        formats = [(name, reader) for name, reader in formats if name in _LEGACY_FORMATS]
-    for name, reader in formats:
+    for name, reader in _candidates(source):
         if source.is_file:
-            is_forced = wanted and reader is formats[-1][1]
+            is_forced = wanted and reader is dict(FORMATS)[wanted]
             files = [source.path] if is_forced or reader.recognises(source) else []
         else:
             files = reader.find(source)
@@ -69,3 +90,17 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
         f"{place} holds no {f'{wanted} dataset' if wanted else 'images'}.",
         "Give the dataset's folder or its annotation file.",
     )
+
+
+def _candidates(source: Source) -> Iterator[tuple[str, Format]]:
+    """The formats to try, in order."""
+    wanted, formats = source.options.format, list(FORMATS)
+    if source.is_file:  # COCO takes any JSON file, so as to say what it lacks
+        formats.sort(key=lambda format: format[1] is coco)
+    is_converted = functools.cache(lambda: not source.is_file and has_yolo_rows(source))
+    for name, reader in formats:
+        if wanted:
+            if name == wanted:
+                yield name, reader
+        elif name in _LEGACY_FORMATS or not (source.options.legacy or is_converted()):
+            yield name, reader

@@ -1,0 +1,63 @@
+"""DOTA: a text file for each image, of rows `x1 y1 x2 y2 x3 y3 x4 y4 class difficult`."""
+
+import re
+
+from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
+from prep.sources.discover.names import find_names
+from prep.sources.discover.source import Source
+from prep.sources.formats.label_files import folders_holding, label_text, text_subsets
+from prep.sources.formats.shapes import outlined
+from prep.sources.problems import LabelError, quoted
+from prep.sources.text import class_name, numbered_lines
+
+TITLE = "DOTA"
+
+_HEADER = re.compile(r"(imagesource|gsd|acquisition dates?) ?:", re.IGNORECASE)
+_ROW = re.compile(r"([-+]?[\d.][-+\d.,e]*\s+){8}[^-+\d.\s]", re.IGNORECASE)
+_DIFFICULT = re.compile(r"[012](\.0*)?")  # the devkit's splitter writes 2 for an object it cut
+
+
+def recognises(source: Source) -> bool:
+    return False
+
+
+def find(source: Source) -> list[str]:
+    folders = folders_holding(source, ".txt", lambda head: fits(head, bool(source.options.format)))
+    # The download has upright boxes in `hbb` folders too, and v1.5 labels beside those of v1.0.
+    folders.reverse()
+    return sorted(folders, key=lambda folder: "hbb" in source.show(folder).lower())
+
+
+def read(source: Source, files: list[str]) -> list[Subset]:
+    return text_subsets(source, files, parse_dota, find_names(source, files), named_in_labels=True)
+
+
+def fits(head: str, is_asked_for: bool = False) -> bool:
+    """Rows whose class is a number look like other formats', and count only when asked for."""
+    return any(
+        _HEADER.match(text) or _ROW.match(text) or (is_asked_for and len(text.split()) in (9, 10))
+        for _, text in numbered_lines(head[:2048])
+    )
+
+
+def parse_dota(data: bytes, file: str, schema: LabelSchema) -> Annotation:
+    annotation = Annotation(file)
+    for line, text in numbered_lines(label_text(data, annotation)):
+        try:
+            if not _HEADER.match(text):
+                annotation.objects.append(_object(text, line))
+        except LabelError as error:
+            annotation.report(error.cause, error.message, line)
+    return annotation
+
+
+def _object(text: str, line: int) -> RawObject:
+    fields = text.split()
+    flag = fields.pop() if len(fields) > 9 and _DIFFICULT.fullmatch(fields[-1]) else "0"
+    if len(fields) < 9 or (len(fields) > 9 and re.fullmatch(r"[-+\d.,]+", fields[-1])):
+        raise LabelError(
+            "malformed-label", f"{quoted(text)} is not four corners, a class and 0 or 1"
+        )
+    corners = finite_numbers([field.replace(",", ".") for field in fields[:8]])
+    raw = outlined(class_name(" ".join(fields[8:])), [corners], line)
+    return raw._replace(ignore=flag[0] != "0", oriented=True)

@@ -1,0 +1,111 @@
+"""Gathers the shapes that a labelling tool keeps apart into objects, by their groups."""
+
+import contextlib
+from collections.abc import Hashable, Iterator, Mapping
+from typing import NamedTuple
+
+from prep.sources.annotations import Annotation, RawObject, outline_extent
+from prep.sources.problems import LabelError, quoted
+
+PointName = tuple[str, str]  # its skeleton's name, or "" where it has none; and its own
+
+
+class Point(NamedTuple):
+    """One named point, which becomes a keypoint of its group's object."""
+
+    name: PointName
+    x: float
+    y: float
+    group: Hashable = None
+    visibility: int = 2
+    line: int | None = None
+
+
+class Drawing:
+    """One image's shapes.
+
+    Within a group, the polygons and the box of one class are one object, and points belong to the
+    largest object. With `joins_loose`, a point in no group belongs to the one box that holds it.
+    """
+
+    def __init__(self, annotation: Annotation, joins_loose: bool) -> None:
+        self.annotation = annotation
+        self.points: list[Point] = []
+        self._joins_loose = joins_loose
+        self._groups: dict[Hashable, list[int]] = {}
+        self._boxed: set[int] = set()  # objects whose box was drawn, not derived from a polygon
+
+    @contextlib.contextmanager
+    def reading(self, line: int | None = None, where: str = "") -> Iterator[None]:
+        """Reports a shape that cannot be read."""
+        try:
+            yield
+        except LabelError as error:
+            self.annotation.report(error.cause, where + error.message, line)
+
+    def add(self, raw: RawObject, group: Hashable = None) -> None:
+        objects = self.annotation.objects
+        members = [] if group is None else self._groups.setdefault(group, [])
+        for index in members:
+            known = objects[index]
+            is_boxed = index in self._boxed
+            if known.category != raw.category or known.oriented or raw.oriented:
+                continue
+            if raw.polygon:
+                box = known.box if is_boxed else outline_extent([known.box, raw.box])
+                objects[index] = known._replace(box=box, polygon=known.polygon + raw.polygon)
+                return
+            if not is_boxed:
+                objects[index] = known._replace(box=raw.box)
+                self._boxed.add(index)
+                return
+        members.append(len(objects))
+        if not raw.polygon:
+            self._boxed.add(len(objects))
+        objects.append(raw)
+
+    def has_group(self, group: Hashable) -> bool:
+        return group in self._groups
+
+    def keypoint_names(self) -> list[PointName]:
+        """The names of the points that belong to an object."""
+        return [point.name for point in self.points if self._owner(point) is not None]
+
+    def finished(self, slots: Mapping[PointName, int]) -> Annotation:
+        """The annotation, with each point at its slot among its object's keypoints."""
+        objects, placed = self.annotation.objects, dict[int, dict[int, Point]]()
+        for point in self.points:
+            owner, what = self._owner(point), f"the point {quoted(point.name[1])}"
+            if owner is None and self._joins_loose:
+                self.annotation.pass_over(f"{what}, in no group and no single box,", point.line)
+            elif owner is None or point.name not in slots:
+                message = (
+                    f"{what} is not read; if such points are keypoints of the boxes round them, "
+                    "give their number as --kpt-shape K,3"
+                )
+                self.annotation.report("unread-annotation", message, point.line)
+            elif placed.setdefault(owner, {}).setdefault(slots[point.name], point) is not point:
+                self.annotation.pass_over(f"{what}, which its object has twice,", point.line)
+        for owner, points in placed.items():
+            keypoints = [0.0] * 3 * (max(points) + 1)
+            for slot, point in points.items():
+                keypoints[3 * slot : 3 * slot + 3] = point.x, point.y, point.visibility
+            objects[owner] = objects[owner]._replace(keypoints=keypoints)
+        return self.annotation
+
+    def _owner(self, point: Point) -> int | None:
+        objects = self.annotation.objects
+        if members := self._groups.get(point.group):
+            return max(members, key=lambda index: _area(objects[index]))
+        if not self._joins_loose:
+            return None
+        holders = [index for index, raw in enumerate(objects) if _holds(raw, point)]
+        return holders[0] if len(holders) == 1 else None
+
+
+def _area(raw: RawObject) -> float:
+    return abs((raw.box[2] - raw.box[0]) * (raw.box[3] - raw.box[1]))
+
+
+def _holds(raw: RawObject, point: Point) -> bool:
+    return raw.box[0] <= point.x <= raw.box[2] and raw.box[1] <= point.y <= raw.box[3]

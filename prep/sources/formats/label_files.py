@@ -1,0 +1,195 @@
+"""Finds label files that each belong to one image, and pairs them with the images by name."""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from prep.errors import PrepError
+from prep.sources.annotations import Annotation, ImageEntry, LabelParser, Subset
+from prep.sources.discover.names import is_names_file
+from prep.sources.discover.source import Source
+from prep.sources.paths import IMAGE_FOLDERS, below, child, folded, is_image, split_named, stem_of
+from prep.text import NOT_UTF8, decode_text
+
+T = TypeVar("T")
+
+# A class and four fractions, not all of them whole.
+_YOLO_ROW = re.compile(
+    r"\s*[^\s,;]+(?=.*\.\d)([ \t,;]+-?([01]|[01]?\.\d+|[\d.]+e-\d+)(?![\d.])){4}"
+)
+
+
+def spread(things: Sequence[T], count: int) -> Sequence[T]:
+    """At most `count` of the things, evenly spaced."""
+    return things[:: -(-len(things) // count) or 1]
+
+
+def files_ending(source: Source, folder: str, ending: str) -> list[str]:
+    names = source.tree.listing(folder).files
+    return [child(folder, name) for name in names if name.lower().endswith(ending)]
+
+
+def folders_holding(source: Source, ending: str, fits: Callable[[str], bool]) -> list[str]:
+    """The folders in which some of a few files with this ending begin as a format's do."""
+    return [
+        folder
+        for folder, _ in source.tree.walk(source.path)
+        if any(
+            fits(source.tree.head(file)) for file in spread(files_ending(source, folder, ending), 8)
+        )
+    ]
+
+
+def has_yolo_rows(source: Source) -> bool:
+    """Whether a folder has YOLO labels, as a converter leaves them beside their originals."""
+    return any(
+        _YOLO_ROW.match(source.tree.head(file))
+        for folder, _ in source.tree.walk(source.home)
+        for file in spread(files_ending(source, folder, ".txt"), 8)
+    )
+
+
+def label_text(data: bytes, annotation: Annotation) -> str:
+    """A label file's text; empty, and reported, if it has another encoding."""
+    try:
+        return decode_text(data)
+    except UnicodeError:
+        annotation.report("unreadable-labels", f"it {NOT_UTF8}")
+        return ""
+
+
+def pair_by_name(source: Source, files: Sequence[str]) -> tuple[dict[str, str], list[str]]:
+    """Each image's label file, and the files that no image has the name of.
+
+    Where several fit, the nearest in the folder tree wins, and then the earliest in `files`.
+    """
+    images = defaultdict(list)
+    for image in source.images_in(source.home):
+        images[_stem(image)].append(image)
+    claims, orphans = defaultdict(list), []
+    for file in files:
+        split = _split(source, file)
+        namesakes = images.get(_stem(file)) or images.get(_stem(stem_of(file)), [])  # a.jpg.txt
+        rivals = [i for i in namesakes if not split or _split(source, i) in (split, None)]
+        if not rivals:
+            orphans.append(file)
+        for image in _nearest(source, file, rivals):
+            claims[image].append(file)
+    pairs = {}
+    for image, rivals in claims.items():
+        pairs[image] = max(rivals, key=lambda file: _nearness(file, image))
+        for file in rivals:
+            if file != pairs[image]:
+                message = f"{source.show(pairs[image])} is read in its place"
+                source.report("second-label-file", message, file)
+    return pairs, orphans
+
+
+def paired_entries(source: Source, pairs: dict[str, str]) -> list[ImageEntry]:
+    """The labelled images, and as backgrounds the other images of their folders."""
+    for file in pairs.values():
+        source.tree.use(file)
+    source.searched.update(map(posixpath.dirname, pairs.values()))
+    entries = []
+    examples = {posixpath.dirname(image): file for image, file in pairs.items()}
+    for folder, example in sorted(examples.items()):
+        place, ending = posixpath.dirname(example), posixpath.splitext(example)[1]
+        source.label_places[folder] = [place]
+        for name in filter(is_image, source.tree.listing(folder).files):
+            version = source.tree.use(image := child(folder, name))
+            if image in pairs:
+                entries.append(ImageEntry(image, version, pairs[image]))
+            else:
+                entries.append(source.without_labels(image, [child(place, stem_of(name) + ending)]))
+    return entries
+
+
+def by_image_folder(source: Source, entries: list[ImageEntry]) -> dict[str, list[ImageEntry]]:
+    """Sorts images into splits by the names of their folders."""
+    folders = defaultdict(list)
+    for entry in entries:
+        folders[posixpath.dirname(entry.file)].append(entry)
+    splits = source.by_split(folders)
+    return {split: [entry for group in splits[split] for entry in group] for split in splits}
+
+
+def text_subsets(
+    source: Source,
+    folders: list[str],
+    parse: LabelParser,
+    names: tuple[str, ...] | None,
+    *,
+    named_in_labels: bool = False,
+) -> list[Subset]:
+    """The subsets of a format that has a .txt file for each image."""
+    if source.is_file:
+        raise PrepError(
+            f"{source.tree.locate(source.path)} is a file, and this format has one for each image.",
+            "Give the dataset's folder.",
+        )
+    widen_to_images(source)
+    files = [file for folder in folders for file in files_ending(source, folder, ".txt")]
+    pairs, orphans = pair_by_name(source, files)
+    if not pairs:
+        raise no_images_error(source, files[0])
+    for file in orphans:
+        if not is_names_file(posixpath.basename(file)):
+            source.report("label-without-image", "no image has its name", file)
+    return [
+        Subset(
+            split=split, entries=entries, names=names, parse=parse, named_in_labels=named_in_labels
+        )
+        for split, entries in by_image_folder(source, paired_entries(source, pairs)).items()
+    ]
+
+
+def no_images_error(source: Source, label_file: str) -> PrepError:
+    return PrepError(
+        f"No image under {source.tree.locate(source.home)} has the name of a label file, "
+        f"such as {source.show(label_file)}.",
+        "Give the folder that holds both the images and their labels.",
+    )
+
+
+def widen_to_images(source: Source) -> None:
+    """Given a folder of labels alone, takes the folder above if `images` lies there."""
+    above = posixpath.dirname(source.home)
+    if not any(listing.has_images for _, listing in source.tree.walk(source.home)) and any(
+        map(source.tree.try_listing(above).folder_like, IMAGE_FOLDERS)
+    ):
+        source.set_home(source.tree, above)
+
+
+def _stem(path: str) -> str:
+    return folded(stem_of(posixpath.basename(path)))
+
+
+def _split(source: Source, path: str) -> str | None:
+    return split_named(below(posixpath.dirname(path), source.home))
+
+
+def _nearness(file: str, image: str) -> tuple[int, int, bool, bool]:
+    ours, theirs = (posixpath.dirname(path).split("/") for path in (file, image))
+    return (
+        len(posixpath.commonprefix([ours, theirs])),
+        len(posixpath.commonprefix([ours[::-1], theirs[::-1]])),
+        any(name.lower() in IMAGE_FOLDERS for name in theirs),
+        stem_of(posixpath.basename(file)) == stem_of(posixpath.basename(image)),
+    )
+
+
+def _nearest(source: Source, file: str, images: list[str]) -> list[str]:
+    if len(images) < 2:
+        return images
+    best = max(_nearness(file, image) for image in images)
+    first, *others = (image for image in images if _nearness(file, image) == best)
+    for other in others:
+        if posixpath.dirname(other) != posixpath.dirname(first):
+            raise PrepError(
+                f"{source.tree.locate(file)} may label {source.show(first)} or "
+                f"{source.show(other)}.",
+                "Keep the images that it labels in a folder named images, beside its own.",
+            )
+    return [first, *others]

@@ -1,0 +1,111 @@
+"""The shapes in one LabelMe file, in pixels."""
+
+import base64
+import io
+import json
+import math
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from prep.images import MAX_PIXELS
+from prep.sources.annotations import (
+    Annotation,
+    LabelSchema,
+    RawObject,
+    finite_numbers,
+    outline_extent,
+    stated_size,
+)
+from prep.sources.formats.drawing import Drawing, Point
+from prep.sources.formats.keypoint_names import KeypointLayout
+from prep.sources.formats.masks import mask_outlines
+from prep.sources.formats.shapes import add_ignore_regions, ellipse, outlined, point_pairs
+from prep.sources.problems import LabelError, quoted
+from prep.sources.text import class_name
+from prep.text import NOT_UTF8, decode_text
+
+IGNORE_LABEL = "__ignore__"
+
+# How many points each kind of object may have. `rotation`, and four corners, are X-AnyLabeling's.
+_POINT_COUNTS: dict[str, range | tuple[int, ...]] = {
+    "polygon": range(1, 2**31),
+    "rectangle": (2, 4),
+    "oriented_rectangle": (4,),
+    "rotation": (4,),
+    "circle": (2,),
+    "mask": (2,),
+}
+
+
+def parse_labelme(layout: KeypointLayout, data: bytes, file: str, _: LabelSchema) -> Annotation:
+    annotation = read_drawing(layout, data, file).finished(layout.slots)
+    regions = [raw for raw in annotation.objects if raw.category == IGNORE_LABEL]
+    annotation.objects = [raw for raw in annotation.objects if raw.category != IGNORE_LABEL]
+    add_ignore_regions(annotation, regions)
+    return annotation
+
+
+def load(data: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(decode_text(data))
+    except UnicodeError:
+        raise LabelError("unreadable-labels", f"it {NOT_UTF8}") from None
+    except (ValueError, RecursionError) as error:
+        raise LabelError("unreadable-labels", f"it is not valid JSON ({error})") from None
+    if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
+        raise LabelError("unreadable-labels", "it has no list of `shapes`, as LabelMe writes")
+    return document
+
+
+def read_drawing(layout: KeypointLayout, data: bytes, file: str) -> Drawing:
+    annotation = Annotation(file)
+    drawing = Drawing(annotation, layout.joins_loose)
+    with drawing.reading():
+        document = load(data)
+        annotation.size = stated_size(document.get("imageWidth"), document.get("imageHeight"))
+        for number, shape in enumerate(document["shapes"], 1):
+            with drawing.reading(where=f"shape {number}: "):
+                _add(drawing, shape if isinstance(shape, dict) else {})
+    return drawing
+
+
+def _add(drawing: Drawing, shape: dict[str, Any]) -> None:
+    kind, label = str(shape.get("shape_type") or "polygon"), shape.get("label")
+    if kind != "point" and kind not in _POINT_COUNTS:
+        drawing.annotation.pass_over(f"a shape of type {quoted(kind)}")
+        return
+    if not isinstance(label, str | int) or not (label := class_name(str(label))):
+        raise LabelError("malformed-label", "it has no label")
+    values = finite_numbers(point_pairs(shape.get("points")))
+    if len(values) // 2 not in _POINT_COUNTS.get(kind, (1,)):
+        raise LabelError("malformed-label", f"a {kind} cannot have {len(values) // 2} points")
+    group = None if shape.get("group_id") is None else str(shape["group_id"])
+    if kind == "point":
+        drawing.points.append(Point(("", label), values[0], values[1], group))
+    else:
+        raw = _object(kind, label, values, shape)
+        drawing.add(raw._replace(ignore=shape.get("difficult") is True), group)
+
+
+def _object(kind: str, label: str, values: list[float], shape: dict[str, Any]) -> RawObject:
+    if kind == "rectangle":  # drawn from any corner
+        return RawObject(label, outline_extent([values]))
+    if kind == "circle":
+        radius = math.dist(values[:2], values[2:])
+        return ellipse(label, (values[0], values[1]), (radius, radius))
+    if kind == "mask":
+        return outlined(label, mask_outlines(_mask(shape.get("mask")), *map(int, values[:2])))
+    return outlined(label, [values])._replace(oriented=kind != "polygon")
+
+
+def _mask(text: Any) -> np.ndarray:
+    """A mask shape's pixels, which are a PNG of the shape's box."""
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
+            if picture.width * picture.height <= MAX_PIXELS:
+                return np.asarray(picture.convert("L"))
+    except Exception:  # Pillow raises all kinds for a damaged file
+        pass
+    raise LabelError("malformed-label", "its mask is not a PNG in base64")

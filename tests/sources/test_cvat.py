@@ -1,0 +1,121 @@
+import pytest
+
+from prep.errors import PrepError
+from tests.sources.support import BOX, read, rounded, write
+
+CAT = '<box label="cat" occluded="0" xtl="80" ytl="40" xbr="120" ybr="60"{}></box>'
+
+
+def label(name, kind="any", parent=""):
+    attribute = "<attributes><attribute><name>colour</name></attribute></attributes>"
+    return (
+        f"<label><name>{name}</name><type>{kind}</type>{attribute}<parent>{parent}</parent></label>"
+    )
+
+
+def export(body, labels=()):
+    labels = labels or (label("dog"), label("cat"))
+    meta = f"<meta><task><name>t</name><labels>{''.join(labels)}</labels></task></meta>"
+    return f'<?xml version="1.0" encoding="utf-8"?>\n<annotations>{meta}\n{body}</annotations>'
+
+
+def image(shapes, name="a.jpg", more=""):
+    return f'<image id="0" name="{name}" width="200" height="100"{more}>{shapes}</image>\n'
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    def reading(shapes, *labels, **options):
+        xml = export(image(shapes), labels)
+        return read(write(tmp_path, {"images/a.jpg": None, "annotations.xml": xml}), **options)
+
+    return reading
+
+
+def test_classes_keep_the_tasks_order(dataset):
+    found = dataset(CAT.format(""))
+    assert (found.boxes, found.classes, found.causes) == ([BOX], ["cat"], [])
+    assert found.catalog.names == ("dog", "cat")
+
+
+@pytest.mark.parametrize(
+    ("shape", "box"),
+    [
+        (CAT.format(' rotation="90.00"'), [90, 30, 110, 70]),
+        ('<polygon label="cat" points="80,40;120,45;100,60"/>', BOX),
+        ('<ellipse label="cat" cx="100" cy="50" rx="10" ry="20" rotation="90"/>', BOX),
+        (
+            '<mask label="cat" rle="1, 2, 1, 2" left="8" top="4" width="3" height="2"/>',
+            [9, 4, 11, 6],
+        ),
+    ],
+)
+def test_each_shape_gives_its_box(dataset, shape, box):
+    found = dataset(shape)
+    assert (found.boxes, found.causes) == ([box], [])
+
+
+def test_a_box_turns_clockwise_about_its_centre(dataset):
+    # cos 0.8 and sin 0.6 take the corner at (-20, -10) from the centre to (-10, -20).
+    found = dataset(CAT.format(' rotation="36.8699"'))
+    corners = [[90, 30], [122, 54], [110, 70], [78, 46]]
+    assert rounded(found.labels.polygons[0][0]) == corners
+
+
+def test_grouped_polygons_are_one_object(dataset):
+    part = '<polygon label="cat" group_id="1" points="{0},40;{1},40;{1},60"/>'
+    found = dataset(part.format(80, 90) + part.format(110, 120))
+    assert (found.boxes, len(found.labels.polygons[0])) == ([BOX], 2)
+
+
+def test_a_skeleton_gives_keypoints_in_its_labels_order(dataset):
+    points = '<points label="right_eye" outside="0" occluded="1" points="120,60"/>'
+    points += '<points label="left_eye" outside="0" occluded="0" points="80,40"/>'
+    points += '<points label="nose" outside="1" occluded="0" points="5,5"/>'
+    parts = [label(name, "points", "face") for name in ("nose", "left_eye", "right_eye")]
+    found = dataset(
+        f'<skeleton label="face">{points}</skeleton>', label("face", "skeleton"), *parts
+    )
+    assert (found.boxes, found.catalog.names) == ([BOX], ("face",))
+    assert rounded(found.labels.keypoints) == [[[0, 0, 0], [80, 40, 2], [120, 60, 1]]]
+    assert found.catalog.flip_idx == (0, 2, 1)
+
+
+def test_shapes_that_a_catalog_cannot_hold_are_reported(dataset):
+    others = '<tag label="dog"/><polyline label="dog" points="1,1;9,9"/><cuboid label="dog"/>'
+    found = dataset(CAT.format("") + others + '<points label="dog" points="90,50"/>')
+    assert (found.boxes, found.causes) == ([BOX], ["unread-annotation"] * 4)
+
+
+def test_a_projects_subsets_are_its_splits(tmp_path):
+    subsets = ("Train", "Validation", "Test")
+    body = "".join(image(CAT.format(""), more=f' subset="{subset}"') for subset in subsets)
+    files = {f"images/{subset}/a.jpg": None for subset in subsets}
+    found = read(write(tmp_path, files | {"annotations.xml": export(body)}))
+    assert found.catalog.train.paths == ["images/Train/a.jpg"]
+    assert found.catalog.val.paths == ["images/Validation/a.jpg"]
+    assert "test split" in found.problem("unused-images")["message"]
+
+
+@pytest.mark.parametrize("as_tracks", [False, True])
+def test_a_videos_frames_are_found_by_their_numbers(tmp_path, as_tracks):
+    body = image(CAT.format(""), "frame_000000") + image("", "frame_000001")
+    if as_tracks:
+        boxes = CAT.format(' frame="0" outside="0"') + CAT.format(' frame="1" outside="1"')
+        body = f'<track id="0" label="cat">{boxes.replace("label=", "source=")}</track>'
+    files = {f"images/frame_00000{number}.PNG": None for number in (0, 1)}
+    found = read(write(tmp_path, files | {"annotations.xml": export(body)}))
+    assert (found.counts, found.classes, found.causes) == ({"train": (2, 1)}, ["cat"], [])
+
+
+@pytest.mark.parametrize(
+    ("xml", "message"),
+    [
+        (export(image(""))[:-9], "not valid XML"),
+        ('<!DOCTYPE a [<!ENTITY b "c">]><annotations><meta/></annotations>', "entities"),
+        (export(image('<box label="cat" xtl="1"/>')), r"annotations\.xml:3: the <box> has no ytl"),
+    ],
+)
+def test_a_broken_export_gets_its_cause(tmp_path, xml, message):
+    with pytest.raises(PrepError, match=message):
+        read(write(tmp_path, {"images/a.jpg": None, "annotations.xml": xml}))

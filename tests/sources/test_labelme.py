@@ -1,0 +1,105 @@
+import base64
+import io
+
+import pytest
+from PIL import Image
+
+import prep
+from tests.sources.support import BOX, picture, read, rounded, write
+
+
+def shape(kind, points, label="cat", group=None, **more):
+    return {"label": label, "points": points, "group_id": group, "shape_type": kind} | more
+
+
+def document(*shapes, path="a.jpg", data=None):
+    size = {"imageHeight": 100, "imageWidth": 200}
+    return {"version": "5.5.0", "shapes": shapes, "imagePath": path, "imageData": data} | size
+
+
+def mask(width, height):
+    file = io.BytesIO()
+    Image.new("L", (width, height), 1).save(file, "PNG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+CAT = shape("rectangle", [[120, 60], [80, 40]])
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    def reading(*shapes, **options):
+        return read(write(tmp_path, {"a.jpg": None, "a.json": document(*shapes)}), **options)
+
+    return reading
+
+
+@pytest.mark.parametrize(
+    ("drawn", "box"),
+    [
+        (CAT, BOX),
+        (shape("rectangle", [[80, 40], [120, 40], [120, 60], [80, 60]]), BOX),
+        (shape(None, [[80, 40], [120, 45], [100, 60]]), BOX),
+        (shape("circle", [[100, 50], [103, 54]]), [95, 45, 105, 55]),
+        (
+            shape("oriented_rectangle", [[90, 30], [122, 54], [110, 70], [78, 46]]),
+            [78, 30, 122, 70],
+        ),
+        (shape("mask", [[80, 40], [119, 59]], mask=mask(40, 20)), BOX),
+    ],
+)
+def test_each_shape_gives_its_box(dataset, drawn, box):
+    found = dataset(drawn)
+    assert (found.boxes, found.classes, found.causes) == ([box], ["cat"], [])
+
+
+def test_lines_are_reported_and_the_ignore_label_is_no_class(dataset):
+    found = dataset(shape("rectangle", [[1, 1], [9, 9]], "__ignore__"), CAT, shape("line", []))
+    assert (found.catalog.names, found.labels.ignore.tolist()) == (("cat",), [False, True])
+    assert found.causes == ["unread-annotation"]
+
+
+def test_points_are_keypoints_of_their_group(dataset):
+    points = [shape("point", [[90, 45]], "left_eye", 0), shape("point", [[99, 45]], "right_eye", 0)]
+    found = dataset(shape("rectangle", [[1, 1], [9, 9]]), CAT | {"group_id": 0}, *points)
+    assert rounded(found.labels.keypoints) == [[[0, 0, 0]] * 2, [[90, 45, 2], [99, 45, 2]]]
+    assert found.catalog.flip_idx == (1, 0)
+
+
+def test_points_in_no_group_join_their_box_only_when_asked(dataset):
+    point = shape("point", [[90, 45]], "nose")
+    assert "--kpt-shape" in dataset(CAT, point).problem("unread-annotation")["message"]
+    assert rounded(dataset(CAT, point, kpt_shape=(1, 3)).labels.keypoints) == [[[90, 45, 2]]]
+
+
+def test_an_image_is_found_by_name_by_path_or_inside_the_file(tmp_path):
+    inside = base64.b64encode(picture(shade=99)).decode()
+    files = {
+        "images/a.jpg": None,
+        "images/b.jpg": None,
+        "json/a.json": document(CAT, path="old name.jpg"),
+        "json/second.json": document(CAT, path="..\\images\\b.jpg"),
+        "json/c.json": document(CAT, path="c.jpg", data=inside),
+        "json/d.json": document(CAT, path="d.jpg"),
+    }
+    found = read(write(tmp_path / "set", files))
+    assert found.catalog.train.paths == ["images/a.jpg", "images/b.jpg", "json/c.jpg"]
+    assert (found.boxes, found.causes) == ([BOX] * 3, ["label-without-image"])
+    made = prep.run(tmp_path / "set", out=tmp_path / "out", epochs=1, workers=0, imgsz=64)
+    assert made.manifest.total_samples == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ('{"shapes": [', "unreadable-labels"),
+        (document(shape("rectangle", [[1, 2]])), "malformed-label"),
+        (document(shape("polygon", [[1, 2], [3], [4, 5]])), "malformed-label"),
+        (document(CAT | {"label": None}), "malformed-label"),
+        (document(shape("mask", [[1, 1], [9, 9]], mask="AAAA")), "malformed-label"),
+    ],
+)
+def test_a_bad_file_leaves_its_image_out(tmp_path, content, cause):
+    files = {"a.jpg": None, "a.json": document(CAT), "b.jpg": None, "b.json": content}
+    found = read(write(tmp_path, files))
+    assert (found.catalog.train.paths, found.causes) == (["a.jpg"], [cause])
