@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from prep.images import PixelRange, Pixels, decode
 from prep.labels import Labels
 from prep.locations import ImageLocation, Member
+from prep.tiling import Tiling
 
 _ROW = np.dtype(
     [
@@ -204,8 +205,13 @@ class Catalog:
     kpt_shape: tuple[int, int] | None = None  # as the source gives it; labels always hold K×3
     flip_idx: tuple[int, ...] | None = None
     category_ids: tuple[int | str, ...] | None = None  # each class's id in a COCO file
+    tiling: Tiling | None = None  # how the images were cut from larger frames
+    val_frames: ImageTable | None = None  # with `tiling`: val before it was cut, to score on
 
     def digest(self) -> str:
         description = [self.names, self.kpt_shape, self.flip_idx, self.category_ids]
         tables = [self.train.digest(), self.val.digest()]
-        return content_digest(json.dumps(description + tables).encode())
+        tiles = []
+        if self.tiling and self.val_frames is not None:
+            tiles = [self.tiling.to_json(), self.val_frames.digest()]
+        return content_digest(json.dumps([*description, *tables, *tiles]).encode())

@@ -11,8 +11,10 @@ from prep.cli.console import ConsoleListener, printable
 from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.sources import SourceOptions, discover_sources, scan_sources
 from prep.sources.scan.report import box_sizes, count_lines, problem_lines
+from prep.sources.scan.tile_advice import tile_advice
 
 _EXAMPLES = 10
+_USUAL_SIDE = 640
 
 
 @with_source_flags
@@ -21,7 +23,12 @@ def check(
         list[str],
         typer.Argument(metavar="SRC...", help="demo, coco128, a folder or an annotation file."),
     ],
-    imgsz: Annotated[int, typer.Option(min=1, help="The size at which boxes are judged.")] = 640,
+    imgsz: Annotated[
+        int | None,
+        typer.Option(
+            min=1, help="The size at which boxes are judged.", show_default="640, or --tile"
+        ),
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
     *,
     source_flags: SourceFlags,
@@ -34,7 +41,11 @@ def check(
         scanned = scan_sources(discovery, listener, map_tasks=pool.map)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    report = scanned.report | {"box_sizes": box_sizes(scanned.catalog, imgsz)}
+    imgsz = imgsz or discovery.options.tile or _USUAL_SIDE
+    report = scanned.report | {
+        "box_sizes": box_sizes(scanned.catalog, imgsz),
+        "tile_advice": tile_advice(scanned.catalog, imgsz),
+    }
     print(json.dumps(report, indent=2) if as_json else printable("\n".join(_describe(report))))
 
 
@@ -49,6 +60,7 @@ def _describe(report: dict[str, Any]) -> list[str]:
         *count_lines(report),
         f"train boxes at {sizes['imgsz']} px: {sizes['small']:,} small (under 32 px), "
         f"{sizes['medium']:,} medium, {sizes['large']:,} large (96 px and over)",
+        *([report["tile_advice"]["message"]] if report["tile_advice"] else []),
         "",
         *(problems or ["Nothing was repaired or left out."]),
     ]

@@ -10,7 +10,7 @@ from prep.shards.listing import list_shard_files
 from prep.shards.manifest import read_manifest
 from prep.store import Entry, Store, is_remote
 
-_FOLDERS = ("train", "val", "status", "catalog")
+_FOLDERS = ("train", "val", "status", "catalog", layout.INNER_PACK)
 
 
 def removable_files(store: Store) -> list[Entry]:
@@ -32,7 +32,7 @@ def remove_dataset(store: Store) -> None:
 
     Indexes go first and the manifest last, so that an interruption leaves nothing to mistake.
     """
-    shard_files = own_files(store, "train", "val")
+    shard_files = own_files(store, "train", "val", layout.INNER_PACK)
     store.delete(key for key in shard_files if key.endswith(".json"))
     store.delete(key for key in shard_files if not key.endswith(".json"))
     beside = [entry.key for entry in store.children()[1] if layout.is_own_file(entry.key)]

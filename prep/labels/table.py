@@ -2,13 +2,13 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.labels import boxes, keypoints, polygons
+from prep.labels import boxes, corners, keypoints, polygons
 from prep.labels.points import Box, Floats, rounded
 from prep.labels.polygons import Polygons
 
@@ -41,7 +41,7 @@ class LabelKind(Protocol):
 
 
 # Each key is a field of `Labels`. Their order is hashed into catalogs' ids, so add at the end.
-KINDS: dict[str, LabelKind] = {"keypoints": keypoints, "polygons": polygons}
+KINDS: dict[str, LabelKind] = {"keypoints": keypoints, "polygons": polygons, "corners": corners}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -53,6 +53,7 @@ class Labels:
     ignore: NDArray[np.bool_]  # N: true for a region that is neither object nor background
     keypoints: Floats | None = None
     polygons: Polygons | None = None
+    corners: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -92,7 +93,7 @@ class Labels:
             name: kind.mapped(column, moved, matrix, flip_idx)
             for name, kind, column in self._columns()
         }
-        return Labels(boxes=moved, classes=self.classes, ignore=self.ignore, **more)
+        return Labels(boxes=moved, classes=self.classes, ignore=self.ignore, **more).tightened()
 
     def clipped(self, window: Box) -> "Labels":
         """The objects cut to a window. One outside it stays, with a box of no area."""
@@ -101,7 +102,13 @@ class Labels:
             name: kind.clipped(column, cut, self.boxes, window)
             for name, kind, column in self._columns()
         }
-        return Labels(boxes=cut, classes=self.classes, ignore=self.ignore, **more)
+        return Labels(boxes=cut, classes=self.classes, ignore=self.ignore, **more).tightened()
+
+    def tightened(self) -> "Labels":
+        """The objects with each oriented box drawn tight round its polygon."""
+        if self.corners is None or self.polygons is None:
+            return self
+        return replace(self, corners=corners.tightened(self.corners, self.polygons))
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """The arrays that a catalog stores and hashes."""

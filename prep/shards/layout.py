@@ -18,6 +18,7 @@ ORIGIN = "status/origin.json"
 WRITTEN = "status/written.json"
 TRAINERS = "status/trainers"
 EVICTED = "status/evicted"
+INNER_PACK = "inner-pack"
 
 _SHARD_FILE = re.compile(
     r"(?:train/epoch-(\d{4}|[1-9]\d{4,})|val)/shard-(\d{5}|[1-9]\d{5,})\.(tar|index\.json)"
@@ -25,7 +26,8 @@ _SHARD_FILE = re.compile(
 _SAMPLE_KEY = re.compile(r"(?:train-([0-9]{4,9})|val)-([0-9]{8,12})")
 _OTHER_OWN_FILE = re.compile(
     r"(train/epoch-\d{4,}|val)/index\.json"
-    r"|catalog/[0-9a-f]{32}/(train\.npz|val\.npz|catalog\.json|report\.json)"
+    r"|catalog/[0-9a-f]{32}/(train\.npz|val(-frames)?\.npz|catalog\.json|report\.json)"
+    r"|inner-pack/(train|val)/[0-9a-f]{32}\.(tar|json)"
     r"|status/(trainers|evicted)/[^/]+\.json"
 )
 

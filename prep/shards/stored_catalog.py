@@ -8,16 +8,20 @@ from prep.catalog import Catalog, ImageTable
 from prep.errors import DamagedError, NotFoundError
 from prep.shards.manifest import Manifest
 from prep.store import Store
+from prep.tiling import Tiling
 
 
 def write_catalog(store: Store, catalog: Catalog, catalog_id: str, report: dict[str, Any]) -> None:
     folder = store.child(f"catalog/{catalog_id}")
-    description = {
+    description: dict[str, Any] = {
         "names": catalog.names,
         "kpt_shape": catalog.kpt_shape,
         "flip_idx": catalog.flip_idx,
         "category_ids": catalog.category_ids,
     }
+    if catalog.tiling and catalog.val_frames is not None:
+        description["tiling"] = catalog.tiling.to_json()
+        folder.write("val-frames.npz", catalog.val_frames.to_bytes())
     folder.write("train.npz", catalog.train.to_bytes())
     folder.write("val.npz", catalog.val.to_bytes())
     folder.write("report.json", json.dumps(report).encode())
@@ -29,14 +33,18 @@ def read_catalog(store: Store, manifest: Manifest, roots: tuple[str, ...] = ()) 
     folder = store.child(f"catalog/{manifest.catalog_id}")
     try:
         description = json.loads(folder.read("catalog.json"))
-        lists: dict[str, Any] = {
+        tiling = description.pop("tiling", None)
+        more: dict[str, Any] = {
             name: None if values is None else tuple(values) for name, values in description.items()
         }
+        if tiling:
+            more["tiling"] = Tiling.from_json(tiling)
+            more["val_frames"] = ImageTable.from_bytes(folder.read("val-frames.npz"))
         catalog = Catalog(
             roots=roots or tuple(manifest.sources),
             train=ImageTable.from_bytes(folder.read("train.npz")),
             val=ImageTable.from_bytes(folder.read("val.npz")),
-            **lists,
+            **more,
         )
         if catalog.digest() != manifest.catalog_id:
             raise ValueError("its contents do not match its id")

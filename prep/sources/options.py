@@ -6,12 +6,13 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from prep.errors import PrepError
 from prep.sources.limits import MAX_KEYPOINTS
 from prep.sources.text import class_name
 from prep.store import is_remote
+from prep.tiling import DEFAULT_KEEP_EMPTY, DEFAULT_OVERLAP, BoxFilter, Tiling
 
 _ANNOTATION_FILE = re.compile(r"\.(ya?ml|json|txt|data|list|lst)$", re.IGNORECASE)
 # Names that say nothing of the dataset, so that the folder above names it.
@@ -40,10 +41,16 @@ class SourceOptions:
     rename_class: Renames = ()  # becomes pairs of an old and a new name
     drop_class: str | Sequence[str] = ()  # becomes a tuple
     val_group: str | None = None
+    oriented: bool | None = None  # by default the labels decide
+    tile: int | None = None
+    tile_overlap: float | None = None
+    keep_empty: float | None = None
     allow_empty: bool = False
     strict: bool = False
     # Not a flag: reads as version 0.1.0 did, to tell that the source of its dataset is unchanged.
     legacy: bool = False
+    # Not a flag: the recipe's own, which judges the objects that tiles cut.
+    box_filter: BoxFilter = field(default_factory=BoxFilter)
 
     def __post_init__(self) -> None:
         for name, example in (("kpt_shape", (17, 3)), ("flip_idx", (1, 0, 2, 4, 3))):
@@ -70,6 +77,22 @@ class SourceOptions:
             raise PrepError(f"--exif is {self.exif!r}.", "Give `apply` or `ignore`.")
         if self.kpt_shape is not None:
             checked_kpt_shape(self.kpt_shape, "--kpt-shape")
+        if not isinstance(self.oriented, bool | None):
+            raise PrepError(f"oriented is {self.oriented!r}.", "Give True, False or None.")
+        if not self.tiling and (self.tile_overlap, self.keep_empty) != (None, None):
+            flag = "--keep-empty" if self.tile_overlap is None else "--tile-overlap"
+            raise PrepError(f"{flag} belongs to tiles.", "Add --tile PIXELS, such as 640.")
+
+    @property
+    def tiling(self) -> Tiling | None:
+        if self.tile is None:
+            return None
+        return Tiling(
+            size=self.tile,
+            overlap=DEFAULT_OVERLAP if self.tile_overlap is None else self.tile_overlap,
+            keep_empty=DEFAULT_KEEP_EMPTY if self.keep_empty is None else self.keep_empty,
+            box_filter=self.box_filter,
+        )
 
     @property
     def keypoint_shape(self) -> tuple[int, int] | None:

@@ -33,7 +33,8 @@ def build_report(
         "category_ids": catalog.category_ids and list(catalog.category_ids),
         "kpt_shape": catalog.kpt_shape and list(catalog.kpt_shape),
         "flip_idx": catalog.flip_idx and list(catalog.flip_idx),
-        "splits": {split: _counts(table, len(catalog.names)) for split, table in tables.items()},
+        "oriented": catalog.train.labels.corners is not None,
+        "splits": split_counts(catalog),
         "pixel_range": next((list(ends) for ends in catalog.train.pixel_ranges if ends), None),
         "exif": {
             "applied": sum(int((t.rows["orientation"] > 1).sum()) for t in tables.values()),
@@ -42,6 +43,11 @@ def build_report(
         "problem_counts": dict(sorted(counts.items())),
         "problems": [problem._asdict() | {"action": problem.action} for problem in problems],
     }
+
+
+def split_counts(catalog: Catalog) -> dict[str, dict[str, Any]]:
+    """The report's `splits`."""
+    return {split: _counts(table, len(catalog.names)) for split, table in _tables(catalog).items()}
 
 
 def missing_objects(catalog: Catalog) -> Iterator[Problem]:
@@ -89,13 +95,16 @@ def summary(report: dict[str, Any], examples: int = 1) -> list[str]:
 def count_lines(report: dict[str, Any]) -> list[str]:
     lines = []
     for split, counts in report["splits"].items():
-        figures = [counted(counts["images"], "image"), counted(counts["boxes"], "box", "boxes")]
+        box = "oriented box" if report.get("oriented") else "box"
+        images = counted(counts["images"], "tile" if report.get("tiles") else "image")
+        figures = [images, counted(counts["boxes"], box, f"{box}es")]
         figures += [
             counted(counts[f"{word}s".replace(" ", "_")], word)
             for word in ("polygon", "keypoint", "ignore region", "background")
             if counts[f"{word}s".replace(" ", "_")]
         ]
         lines.append(f"{split}: {', '.join(figures)}")
+    lines += _tile_lines(report["tiles"]) if report.get("tiles") else []
     names = report["names"]
     shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")
     lines.append(f"{counted(len(names), 'class', 'classes')}: {shown}")
@@ -118,6 +127,19 @@ def problem_lines(report: dict[str, Any], examples: int) -> list[str]:
             for entry in entries[:examples]:
                 lines.append(f"  {Problem(*(entry[field] for field in Problem._fields))}")
     return lines
+
+
+def _tile_lines(tiles: dict[str, Any]) -> Iterator[str]:
+    for split, counts in tiles["splits"].items():
+        line = (
+            f"{split} tiles of {tiles['size']} px come from {counted(counts['frames'], 'frame')} "
+            f"with {counted(counts['frame_boxes'], 'box', 'boxes')}"
+        )
+        if left_out := counts["empty_left_out"]:
+            line += f"; {counted(left_out, 'empty tile')} left out (--keep-empty)"
+        if never_whole := counts["never_whole"]:
+            line += f"; {counted(never_whole, 'object')} whole in no tile (--tile-overlap)"
+        yield line
 
 
 def _tables(catalog: Catalog) -> dict[str, ImageTable]:

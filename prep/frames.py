@@ -1,0 +1,45 @@
+"""Tiles as a catalog holds them: images like any other, whose location leads to their frame."""
+
+from dataclasses import replace
+from typing import Any
+
+from prep.catalog import SourceImage, content_digest
+from prep.labels import Labels
+from prep.tiling import Window, tile_path
+
+_TILE = "tile"
+
+
+def tile_of(frame: SourceImage, window: Window, labels: Labels) -> SourceImage:
+    """The part of a frame in a window. It is upright and of 8 bits, whatever the frame is."""
+    x1, y1, x2, y2 = window
+    low, high = map(repr, map(float, frame.pixel_range)) if frame.pixel_range else ("", "")
+    pixels = (*window, frame.digest, frame.orientation, low, high)
+    return SourceImage(
+        path=tile_path(frame.path, window),
+        location=frame.location._replace(member=(_TILE, *pixels, *frame.location.member)),
+        width=x2 - x1,
+        height=y2 - y1,
+        orientation=1,
+        digest=content_digest(repr(pixels).encode()),
+        labels=labels,
+    )
+
+
+def is_tile(member: tuple[Any, ...]) -> bool:
+    """Whether a location's member is a window that is still to be cut from its frame."""
+    return member[:1] == (_TILE,)
+
+
+def frame_of(tile: SourceImage) -> tuple[SourceImage, Window]:
+    """A tile's frame, fit only to be read and decoded, and the tile's window in it."""
+    member: tuple[Any, ...] = tile.location.member
+    _, x1, y1, x2, y2, digest, orientation, low, high, *inner = member
+    frame = replace(
+        tile,
+        location=tile.location._replace(member=tuple(inner)),
+        digest=digest,
+        orientation=orientation,
+        pixel_range=(float(low), float(high)) if low else None,
+    )
+    return frame, (x1, y1, x2, y2)

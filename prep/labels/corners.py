@@ -1,0 +1,166 @@
+"""Oriented boxes. Their column is N×4×2: the corners of each, in order round a rectangle.
+
+A rectangle keeps its object's angle and hugs what is visible of it, so a corner may lie outside
+the picture. An ignore region has none: its corners are all one point.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from prep.labels.points import Box, Floats, project, rounded
+from prep.labels.polygons import Polygons
+
+_OF_A_BOX = np.array([0, 1, 2, 1, 2, 3, 0, 3])
+_TINY = 1e-9
+
+
+def blank(example: Floats, count: int) -> Floats:
+    return np.zeros((count, 4, 2), example.dtype)
+
+
+def mapped(
+    corners: Floats, boxes: Floats, matrix: Floats, flip_idx: tuple[int, ...] | None
+) -> Floats:
+    """A stretch, shear or perspective skews a rectangle, so the smallest round it is fitted."""
+    return fitted(project(corners, matrix)[0])
+
+
+def clipped(corners: Floats, boxes: Floats, uncut: Floats, window: Box) -> Floats:
+    """A rectangle that is cut shrinks, at its own angle, to what is left of it. So does its box."""
+    is_cut = (boxes != uncut).any(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
+    rows = np.flatnonzero(is_cut & ~is_blank(corners))
+    if not len(rows):
+        return corners
+    corners = corners.astype(np.float64)
+    axes = _axes(corners[rows])
+    points, is_visible = _visible_vertices(corners[rows], axes, window)
+    # An unseen point gives way to a seen one, which leaves the extents as they are.
+    stand_ins = points[np.arange(len(rows)), is_visible.argmax(axis=1)]
+    points = np.where(is_visible[..., None], points, stand_ins[:, None])
+    points[~is_visible.any(axis=1)] = window[:2]  # only the upright box reached the window
+    corners[rows] = _round(points, axes)
+    near = np.maximum(boxes[rows, :2], points.min(axis=1))
+    far = np.minimum(boxes[rows, 2:], points.max(axis=1))
+    boxes[rows] = np.hstack([near, np.maximum(near, far)])
+    return corners
+
+
+def to_arrays(corners: Floats) -> dict[str, NDArray[Any]]:
+    return {"corners": corners.astype(np.float32, copy=False)}
+
+
+def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Floats | None:
+    return arrays.get("corners")
+
+
+def to_json(corners: Floats) -> list[Any]:
+    return list(rounded(corners.reshape(-1, 8)))
+
+
+def from_json(objects: list[Any]) -> Floats:
+    return np.array(objects, np.float32).reshape(-1, 4, 2)
+
+
+def of_boxes(boxes: Floats) -> Floats:
+    """Upright boxes as oriented ones."""
+    return boxes[:, _OF_A_BOX].reshape(-1, 4, 2)
+
+
+def is_blank(corners: Floats) -> NDArray[np.bool_]:
+    return np.asarray((corners[:, 0] == corners[:, 2]).all(axis=1))
+
+
+def areas(outlines: Floats) -> Floats:
+    """The areas inside N×P×2 outlines."""
+    (x, y), (next_x, next_y) = outlines.T, np.roll(outlines, -1, axis=1).T
+    return np.asarray(np.abs((x * next_y - next_x * y).sum(axis=0)) / 2)
+
+
+def fitted(outlines: Floats) -> Floats:
+    """The smallest rectangle round each of N×P×2 convex outlines.
+
+    The corners of a rectangle round four points are in those points' order.
+    """
+    return _round(outlines, _axes(outlines))
+
+
+def tightened(corners: Floats, polygons: Polygons) -> Floats:
+    """The rectangles at the same angles round the objects' polygons, where they have one.
+
+    A polygon is cut exactly, so this keeps a rectangle tight through any number of cuts.
+    """
+    rows = np.flatnonzero(np.array([bool(p) for p in polygons], np.bool_) & ~is_blank(corners))
+    if not len(rows):
+        return corners
+    outlines = [polygons[row] for row in rows.tolist()]
+    counts = np.array([sum(map(len, polygon)) for polygon in outlines])
+    points = np.concatenate([part for polygon in outlines for part in polygon])
+    corners = corners.astype(np.float64)
+    axes, starts = _axes(corners[rows]), np.cumsum(counts) - counts
+    along = np.einsum("pij,pj->pi", np.repeat(axes, counts, axis=0), points)
+    spans = np.hstack([np.minimum.reduceat(along, starts), np.maximum.reduceat(along, starts)])
+    corners[rows] = of_boxes(spans) @ axes
+    return corners
+
+
+def _axes(outlines: Floats) -> Floats:
+    """N×2×2: the unit vectors along the first and the last side of each smallest rectangle.
+
+    That rectangle lies flush with an edge of the convex outline, so each edge is tried.
+    """
+    edges = (np.roll(outlines, -1, axis=1) - outlines).astype(np.float64)
+    lengths = np.hypot(edges[..., :1], edges[..., 1:])
+    along = np.where(lengths > _TINY, edges / np.maximum(lengths, _TINY), (1.0, 0.0))
+    by_point = outlines.transpose(0, 2, 1)
+    sizes = np.ptp(along @ by_point, axis=2) * np.ptp(_turned(along) @ by_point, axis=2)
+    best = along[np.arange(len(along)), sizes.argmin(axis=1)]
+    # Of the four ways to number its corners in each direction, take the one nearest the outline's.
+    first, last = edges[:, 0], -edges[:, -1]
+    is_across = np.abs(_dot(_turned(best), first)) > np.abs(_dot(best, first))
+    best = _towards(np.where(is_across, _turned(best), best), first)
+    return np.stack([best, _towards(_turned(best), last)], axis=1)
+
+
+def _round(points: Floats, axes: Floats) -> Floats:
+    """The rectangles with these axes round N×P×2 points."""
+    along = points @ axes.transpose(0, 2, 1)
+    return of_boxes(np.hstack([along.min(axis=1), along.max(axis=1)])) @ axes
+
+
+def _visible_vertices(
+    corners: Floats, axes: Floats, window: Box
+) -> tuple[Floats, NDArray[np.bool_]]:
+    """Every point that can be a vertex of a rectangle's part in a window, and which of them are.
+
+    They are its corners, the window's, and the crossings of their sides' lines.
+    """
+    frame = np.broadcast_to(of_boxes(np.array([window], np.float64)), corners.shape)
+    sides = np.roll(corners, -1, axis=1) - corners
+    candidates = [corners, frame]
+    for side, bound in enumerate(window):
+        start, step = corners[..., side % 2, None], sides[..., side % 2, None]
+        share = (bound - start) / np.where(np.abs(step) > _TINY, step, np.inf)
+        candidates.append(corners + share * sides)
+    points = np.concatenate(candidates, axis=1)
+    along = points @ axes.transpose(0, 2, 1)
+    low, high = along[:, :4].min(axis=1, keepdims=True), along[:, :4].max(axis=1, keepdims=True)
+    slack = 1e-6
+    in_rectangle = (along >= low - slack) & (along <= high + slack)
+    in_window = (points + slack >= window[:2]) & (points - slack <= window[2:])
+    return points, (in_rectangle & in_window).all(axis=2)
+
+
+def _turned(vectors: Floats) -> Floats:
+    """By a right angle."""
+    return vectors[..., ::-1] * (-1.0, 1.0)
+
+
+def _towards(vectors: Floats, targets: Floats) -> Floats:
+    return np.where(_dot(vectors, targets) < 0, -vectors, vectors)
+
+
+def _dot(one: Floats, other: Floats) -> Floats:
+    return np.asarray((one * other).sum(axis=-1, keepdims=True))

@@ -1,0 +1,131 @@
+"""Turns a catalog of frames into one of their tiles. Only labels are cut here, and no pixels."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import xxhash
+from numpy.typing import NDArray
+
+from prep.catalog import Catalog, ImageTable, SourceImage
+from prep.errors import PrepError
+from prep.frames import tile_of
+from prep.labels import Floats, Labels, boxes
+from prep.tiling import BoxFilter, Tiling, Window, tile_path
+
+_COUNTS = ("frames", "frame_boxes", "tiles", "empty", "empty_left_out", "never_whole")
+_FRAMES_AT_ONCE = 256  # keeps few tiles as objects, which are far larger than a table's rows
+
+
+def cut_catalog(frames: Catalog, tiling: Tiling) -> tuple[Catalog, dict[str, Any]]:
+    """The catalog of tiles, and the report's `tiles`. The splits are those of the frames."""
+    train, train_counts = _cut_table(frames.train, tiling, tiling.keep_empty)
+    val, val_counts = _cut_table(frames.val, tiling, 1)
+    if len(frames.train) and not len(train):
+        raise PrepError(
+            f"No training tile holds an object, and --keep-empty {tiling.keep_empty:g} keeps none.",
+            "Check the labels, or give a larger --keep-empty.",
+        )
+    splits = {"train": train_counts} | ({"val": val_counts} if len(val) else {})
+    catalog = replace(frames, train=train, val=val, tiling=tiling, val_frames=frames.val)
+    return catalog, tiling.to_json() | {"splits": splits}
+
+
+def count_tiles(table: ImageTable, tiling: Tiling, keep_empty: float) -> int:
+    """How many tiles `cut_catalog` would keep of a split."""
+    return sum(1 for frame in table for _ in _tiles(frame, tiling, keep_empty, Counter()))
+
+
+def cut_labels(
+    labels: Labels, tiling: Tiling, width: int, height: int
+) -> Iterator[tuple[Window, Labels]]:
+    """Each tile of a frame with its labels, in the tile's own pixels."""
+    nothing = labels.take(slice(0))
+    windows, members = tiling.windows(width, height), _members(labels.boxes, tiling, width, height)
+    for window, rows in zip(windows, members, strict=True):
+        yield (
+            window,
+            _in_tile(labels.take(rows), window, tiling.box_filter) if len(rows) else nothing,
+        )
+
+
+def _cut_table(
+    frames: ImageTable, tiling: Tiling, keep_empty: float
+) -> tuple[ImageTable, dict[str, int]]:
+    counts = Counter(frames=len(frames), frame_boxes=int((~frames.labels.ignore).sum()))
+    pieces = [frames.take([])]  # so that an empty split keeps its kinds of label
+    for first in range(0, len(frames), _FRAMES_AT_ONCE):
+        rows = range(first, min(first + _FRAMES_AT_ONCE, len(frames)))
+        tiles = (_tiles(frames[row], tiling, keep_empty, counts) for row in rows)
+        pieces.append(ImageTable.of(tile for of_frame in tiles for tile in of_frame))
+    table = ImageTable.join(pieces).sorted()
+    counts["tiles"] = len(table)
+    return table, {name: counts[name] for name in _COUNTS}
+
+
+def _tiles(
+    frame: SourceImage, tiling: Tiling, keep_empty: float, counts: Counter[str]
+) -> Iterator[SourceImage]:
+    if max(frame.width, frame.height) <= tiling.size:
+        yield frame
+        return
+    counts["never_whole"] += _never_whole(frame, tiling)
+    for window, labels in cut_labels(frame.labels, tiling, frame.width, frame.height):
+        if labels.ignore.all():
+            name = tile_path(frame.path, window).encode()  # so adding frames changes no choice
+            is_kept = xxhash.xxh3_64_intdigest(name) < keep_empty * 2**64
+            counts["empty" if is_kept else "empty_left_out"] += 1
+            if not is_kept:
+                continue
+        yield tile_of(frame, window, labels)
+
+
+def _members(extents: Floats, tiling: Tiling, width: int, height: int) -> list[NDArray[np.intp]]:
+    """For each tile, the boxes that reach into it. The work grows with such pairs alone."""
+    firsts, spans = [], []
+    columns, rows = tiling.starts(width), tiling.starts(height)
+    for axis, starts in enumerate((np.array(columns), np.array(rows))):
+        firsts.append(np.searchsorted(starts + tiling.size, extents[:, axis], side="right"))
+        spans.append(np.searchsorted(starts, extents[:, axis + 2], side="left") - firsts[-1])
+    pairs = spans[0] * spans[1]
+    owners = np.repeat(np.arange(len(extents)), pairs)
+    nth = np.arange(len(owners)) - np.repeat(np.cumsum(pairs) - pairs, pairs)
+    down, across = np.divmod(nth, spans[0][owners])
+    tiles = (firsts[1][owners] + down) * len(columns) + firsts[0][owners] + across
+    ends = np.cumsum(np.bincount(tiles, minlength=len(columns) * len(rows)))
+    return np.split(owners[np.argsort(tiles, kind="stable")], ends[:-1])
+
+
+def _in_tile(labels: Labels, window: Window, limits: BoxFilter) -> Labels:
+    """The objects that a window keeps, and then an ignore region for each remnant of the rest."""
+    x1, y1, x2, y2 = window
+    whole = labels.mapped(np.array([[1.0, 0.0, -x1], [0.0, 1.0, -y1], [0.0, 0.0, 1.0]]))
+    cut = whole.clipped((0, 0, x2 - x1, y2 - y1))
+    width, height = boxes.sides(cut.boxes)
+    short, long = np.minimum(width, height), np.maximum(width, height)
+    least = np.where(whole.has_polygon(), limits.min_polygon_area, limits.min_box_area)
+    is_enough = (
+        (short > limits.min_box_side)
+        & (long < limits.max_box_aspect * short)
+        & (width * height > least * boxes.areas(whole.boxes))
+    )
+    is_there = short >= 0.01  # which a sample's JSON can still tell from nothing
+    is_kept = is_there & (is_enough | cut.ignore | (cut.boxes == whole.boxes).all(axis=1))
+    if is_kept.all():
+        return cut
+    rest = is_there & ~is_kept
+    remnants = Labels(cut.boxes[rest], cut.classes[rest], np.ones(rest.sum(), np.bool_))
+    return Labels.join([cut.take(is_kept), remnants])
+
+
+def _never_whole(frame: SourceImage, tiling: Tiling) -> int:
+    """How many of a frame's objects are cut in every tile."""
+    extents = frame.labels.boxes[~frame.labels.ignore]
+    fits = np.ones(len(extents), np.bool_)
+    for axis, length in enumerate((frame.width, frame.height)):
+        starts = np.array(tiling.starts(length))
+        latest = starts[np.searchsorted(starts, extents[:, axis], side="right") - 1]
+        fits &= extents[:, axis + 2] <= latest + tiling.size
+    return int((~fits).sum())

@@ -1,0 +1,98 @@
+"""How large frames are divided into overlapping tiles, and how a tile is named."""
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from prep.errors import PrepError
+
+Window = tuple[int, int, int, int]  # x1, y1, x2, y2, in pixels of the upright frame
+
+DEFAULT_OVERLAP, DEFAULT_KEEP_EMPTY = 0.2, 0.1
+SMALLEST_TILE, LARGEST_TILE = 32, 8192
+_MOST_OVERLAP = 0.9  # which already makes a hundred copies of each pixel
+_TILE_PATH = re.compile(r"(.*)#xywh=([0-9]+),([0-9]+),([0-9]+),([0-9]+)", re.DOTALL)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BoxFilter:
+    """When enough of a cut object is left. The fields are those of the yolov5 recipe."""
+
+    min_box_side: float = 2.0
+    max_box_aspect: float = 100.0
+    min_box_area: float = 0.1
+    min_polygon_area: float = 0.01
+
+    @staticmethod
+    def among(settings: Mapping[str, Any]) -> "BoxFilter":
+        """The filter that a recipe's settings hold, or the usual one where they hold none."""
+        names = [item.name for item in fields(BoxFilter)]
+        return BoxFilter(**{name: float(settings[name]) for name in names if name in settings})
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tiling:
+    """The values of `--tile`, `--tile-overlap` and `--keep-empty`."""
+
+    size: int
+    overlap: float = DEFAULT_OVERLAP  # as a share of `size`
+    keep_empty: float = DEFAULT_KEEP_EMPTY
+    box_filter: BoxFilter = BoxFilter()
+
+    def __post_init__(self) -> None:
+        if type(self.size) is not int or not SMALLEST_TILE <= self.size <= LARGEST_TILE:
+            raise PrepError(
+                f"--tile cannot be {self.size!r}.",
+                f"Give a side in pixels from {SMALLEST_TILE} to {LARGEST_TILE}, such as 640.",
+            )
+        for name, flag, most, meaning in (
+            ("overlap", "--tile-overlap", _MOST_OVERLAP, "the tile's side"),
+            ("keep_empty", "--keep-empty", 1, "the empty tiles"),
+        ):
+            value = getattr(self, name)
+            if isinstance(value, bool) or not (
+                isinstance(value, int | float) and 0 <= value <= most
+            ):
+                raise PrepError(
+                    f"{flag} cannot be {value!r}.", f"Give a share of {meaning}, from 0 to {most}."
+                )
+            object.__setattr__(self, name, float(value))  # 1 and 1.0 must give one id
+
+    @property
+    def overlap_pixels(self) -> int:
+        """An object no larger than this is whole in some tile."""
+        return math.ceil(round(self.size * self.overlap, 6))
+
+    def starts(self, length: int) -> list[int]:
+        """Where the tiles begin along one side of a frame. The last is moved inward to fit."""
+        last = max(length - self.size, 0)
+        return [*range(0, last, self.size - self.overlap_pixels), last]
+
+    def windows(self, width: int, height: int) -> list[Window]:
+        """A frame's tiles, row by row. A frame that fits in one is its own only tile."""
+        across, down = min(self.size, width), min(self.size, height)
+        columns = self.starts(width)
+        return [(x, y, x + across, y + down) for y in self.starts(height) for x in columns]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @staticmethod
+    def from_json(body: Mapping[str, Any]) -> "Tiling":
+        return Tiling(**{**body, "box_filter": BoxFilter(**body["box_filter"])})
+
+
+def tile_path(frame: str, window: Window) -> str:
+    """A tile's name in samples: its frame's, with the W3C's media fragment for a region."""
+    x1, y1, x2, y2 = window
+    return f"{frame}#xywh={x1},{y1},{x2 - x1},{y2 - y1}"
+
+
+def parse_tile_path(path: str) -> tuple[str, Window] | None:
+    """The frame and the window that a tile's name gives; None for any other name."""
+    if not (match := _TILE_PATH.fullmatch(path)):
+        return None
+    x, y, width, height = map(int, match.groups()[1:])
+    return match[1], (x, y, x + width, y + height)
