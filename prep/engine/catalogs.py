@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from prep import sources
@@ -14,6 +14,9 @@ from prep.shards.layout import LAST_SCAN, SCAN_MEMORY
 from prep.shards.manifest import Manifest
 from prep.shards.stored_catalog import read_catalog, read_report
 from prep.store import Store, is_remote
+
+# All the source options that version 0.1.0 had.
+_LEGACY_OPTIONS = "sources val val_fraction format kpt_shape flip_idx exif strict"
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,7 @@ def load_frozen(
     """Loads the stored catalog for `--frozen`, and finds where its images now lie."""
     roots = tuple(manifest.sources)
     try:
+        options = legacy_options(store, manifest, options) or options
         found = sources.discover_sources(options, Listener()).roots
         roots = found if len(found) == len(roots) else roots
     except PrepError as error:  # its labels may be in any state now
@@ -47,17 +51,29 @@ def load_current(
     discovery: sources.Discovery,
     executor: Executor,
     listener: Listener,
+    cache: bytes | None = None,
 ) -> LoadedCatalog:
     """Loads the stored catalog if the source is unchanged, and scans the source otherwise."""
     if manifest and store.read_if_present(LAST_SCAN) == _last_scan(discovery, manifest.catalog_id):
         with contextlib.suppress(DamagedError, NotFoundError):
             return _stored(store, manifest, discovery.roots)
     executor.require_shared([root for root in discovery.roots if not is_remote(root)])
-    cache = store.read_if_present(SCAN_MEMORY)
+    cache = cache or store.read_if_present(SCAN_MEMORY)
     scan = sources.scan_sources(discovery, listener, map_tasks=executor.map, cache=cache)
     catalog_id = scan.catalog.digest()
     for_reruns = {SCAN_MEMORY: scan.cache, LAST_SCAN: _last_scan(discovery, catalog_id)}
     return LoadedCatalog(scan.catalog, catalog_id, scan.report, False, for_reruns)
+
+
+def legacy_options(
+    store: Store, manifest: Manifest, options: sources.SourceOptions
+) -> sources.SourceOptions | None:
+    """The options that read the source as version 0.1.0 did, if that may have made the catalog."""
+    with contextlib.suppress(DamagedError, NotFoundError):
+        if "reader_version" in read_report(store, manifest):
+            return None
+    known = sources.SourceOptions(**{n: getattr(options, n) for n in _LEGACY_OPTIONS.split()})
+    return replace(known, legacy=True) if known == replace(options, allow_empty=False) else None
 
 
 def _stored(store: Store, manifest: Manifest, roots: tuple[str, ...]) -> LoadedCatalog:

@@ -33,13 +33,17 @@ _NOT_APPLIED = {"resize": 1, "mosaic_bound": 0, "adversarial_lr": 0, "track": 0}
 
 
 def read_text(place: str) -> str:
+    """Reads a file of settings, and refuses a large one unread."""
     store, name = open_file(place)
+    too_large = PrepError(f"{place} is over {MAX_BYTES:,} bytes.", "Give a file of settings.")
+    if (entry := store.stat(name)) and entry.size > MAX_BYTES:
+        raise too_large
     try:
         data = store.read(name)
     except NotFoundError as error:
         raise PrepError(f"There is no file {place}.", "Check the path.") from error
-    if len(data) > MAX_BYTES:
-        raise PrepError(f"{place} is over {MAX_BYTES:,} bytes.", "Give a file of settings.")
+    if len(data) > MAX_BYTES:  # a pipe has no size
+        raise too_large
     try:
         return decode_text(data)
     except UnicodeError as error:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from prep.sources.annotations import Subset
 from prep.sources.discover.source import Source
-from prep.sources.limits import MAX_AUDITED_FOLDERS
+from prep.sources.limits import MAX_AUDITED_FOLDERS, MAX_AUDITED_PREFIXES
 from prep.sources.paths import (
     IMAGE_FOLDERS,
     below,
@@ -20,10 +20,11 @@ from prep.sources.paths import (
     stem_of,
 )
 from prep.sources.problems import Problem, counted
+from prep.store import is_remote
 
 # Documents, code, models and tools' own files, which hold neither pictures nor labels.
 _HARMLESS = re.compile(
-    r"(read_?me|licen[cs]e|copying|citation|changelog|requirements|notes?)(\W.*)?"
+    r"(read_?me|licen[cs]e|copying|citation|changelog|requirements|notes)(\.[a-z]+)*"
     r"|thumbs\.db|desktop\.ini|makefile|dockerfile|dvc\.(yaml|lock)"
     r"|.*\.(md|rst|pdf|html?|docx?|ipynb|py|pyc|sh|bat|toml|cfg|log|cache3?|dvc|pth?|weights|onnx)",
     re.IGNORECASE,
@@ -61,13 +62,13 @@ def audit_files(source: Source, subsets: Sequence[Subset]) -> FileAudit:
         listing, is_in_use = tree.listing(folder), False
         for name, version in listing.files.items():
             # A reader may mark an image as used, and then leave its split out.
-            if (
-                version in images
-                or (version in tree.used and not is_image(name))
-                or (path := child(folder, name)) in known
-            ):
+            if version in images or (version in tree.used and not is_image(name)):
                 is_in_use = True
-            elif not _HARMLESS.fullmatch(name):
+            elif (path := child(folder, name)) in known:
+                is_in_use = True
+                if path in tree.texts_read:
+                    audit.used.add(version)
+            elif not _is_harmless(name):
                 audit.unused[path] = version
         audit.problems += _broken_links(folder, listing.broken_links, known)
         while is_in_use and folder not in audit.folders_in_use:
@@ -91,14 +92,19 @@ def unused_files(audit: FileAudit, others: Sequence[FileAudit]) -> Iterator[Prob
         what = [counted(images, "image")] * bool(images)
         if files := len(paths) - images:
             what.append(counted(files, f"{'other' if images else kind} file".strip()))
-        amount, example = " and ".join(what), f", such as {below(paths[0], folder)}"
+        amount = " and ".join(what)
+        some = f"{amount}, such as {below(paths[0], folder)}"
         if split_named(posixpath.relpath(place, audit.home)) == "test":
             yield Problem("unused-images", f"the test split is not used: {amount}", place)
         elif images:
-            message = f"in neither train nor val: {amount}{example * (len(paths) > 1)}"
+            message = f"in neither train nor val: {some}" if paths[1:] else "it is in neither split"
             yield Problem("unused-images", message, place)
         else:
-            yield Problem("unread-file", f"not read: {amount}{example * (len(paths) > 1)}", place)
+            yield Problem("unread-file", f"not read: {some}" if paths[1:] else "not read", place)
+
+
+def _is_harmless(name: str) -> bool:
+    return not is_image(name) and bool(_HARMLESS.fullmatch(name))
 
 
 def _group(path: str, folders_in_use: set[str]) -> tuple[str, str]:
@@ -123,6 +129,7 @@ def _dataset_folder(home: str, folder: str) -> str:
 def _folders(source: Source, tops: set[str], problems: list[Problem]) -> Iterator[str]:
     """Each folder under `tops` once. Adds those that cannot be gone through to `problems`."""
     tree, seen, listed_before = source.tree, set(), source.tree.folders_listed
+    limit = MAX_AUDITED_PREFIXES if is_remote(tree.store.url) else MAX_AUDITED_FOLDERS
     skipped = [path for path in source.passed_over - tree.broken_links if not tree.file_at(path)]
     for top in sorted(tops):
         if top in seen:
@@ -133,14 +140,14 @@ def _folders(source: Source, tops: set[str], problems: list[Problem]) -> Iterato
                 problems.append(Problem("unread-file", "the folder cannot be listed", folder))
             elif not any(is_within(folder, path) for path in skipped):
                 yield folder
-            if tree.folders_listed - listed_before > MAX_AUDITED_FOLDERS:
-                message = f"over {MAX_AUDITED_FOLDERS:,} of its folders are not used"
+            if tree.folders_listed - listed_before > limit:
+                message = f"over {limit:,} of its folders are not used, and not all were listed"
                 problems.append(Problem("unread-file", message, top))
                 return
 
 
 def _broken_links(folder: str, names: Iterable[str], known: set[str]) -> Iterator[Problem]:
-    paths = (child(folder, name) for name in names if not _HARMLESS.fullmatch(name))
+    paths = (child(folder, name) for name in names if not _is_harmless(name))
     for path in sorted(path for path in paths if path not in known):
         yield Problem("broken-link", "it is a link to a file that is not there", path)
 

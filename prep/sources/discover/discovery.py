@@ -14,9 +14,9 @@ from prep.sources.discover.audit import FileAudit, audit_files, unused_files
 from prep.sources.discover.packed import PackedEntries, pack_entries
 from prep.sources.discover.source import Source
 from prep.sources.formats import read_source
-from prep.sources.limits import MAX_LABEL_BYTES
+from prep.sources.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
 from prep.sources.options import SourceOptions, name_of
-from prep.sources.paths import IMAGE_FOLDERS, is_within, portable
+from prep.sources.paths import IMAGE_FOLDERS, is_image, is_within, portable
 from prep.sources.problems import Problem, counted
 from prep.store import ReadableStore
 from prep.version import __version__
@@ -35,6 +35,7 @@ class DiscoveredSource:
     problems: list[Problem]
     searched: list[str]
     checksum: int
+    refused_images: dict[int, str]  # by version: why a file is not even opened
 
     def show(self, path: str) -> str:
         return portable(self.prefix + posixpath.relpath(path, self.folder))
@@ -122,6 +123,11 @@ def _discover(
             f"Fetch what they point to, as with `dvc pull`. If that is not the cause: {error.fix}",
         ) from error
     audits.append(audit_files(source, subsets))
+    refused_images = {
+        source.tree.version(path): f"the file is larger than the limit of {MAX_IMAGE_BYTES:,} bytes"
+        for path, size in source.tree.oversized.items()
+        if size > MAX_IMAGE_BYTES and is_image(path)
+    }
     source.tree.drop_listings()
     if name == "coco128" and all(subset.names is None for subset in subsets):
         from prep.sources.builtin.coco128 import as_published
@@ -139,6 +145,7 @@ def _discover(
         problems=source.problems + audits[-1].problems,
         searched=sorted(source.searched | image_folders),
         checksum=source.tree.checksum,
+        refused_images=refused_images,
     )
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable
 
 from prep.errors import PrepError
 from prep.sources.discover.source import Source
-from prep.sources.discover.tree import FileTree
 from prep.sources.limits import MAX_SETTINGS_BYTES
 from prep.sources.paths import IMAGE_ENDINGS, child
+from prep.sources.problems import quoted
 from prep.sources.text import class_name, numbered_lines
 
 _NAMES_FILE = re.compile(
@@ -20,16 +20,22 @@ _NAMES_IMAGES = re.compile(rf"\.({IMAGE_ENDINGS})\b", re.IGNORECASE)
 
 
 def is_names_file(name: str) -> bool:
+    """Whether a file is called as lists of class names usually are."""
     return bool(_NAMES_FILE.fullmatch(name))
 
 
-def read_names(tree: FileTree, path: str) -> tuple[str, ...]:
-    names = tuple(
-        class_name(line) for _, line in numbered_lines(tree.text(path, MAX_SETTINGS_BYTES))
-    )
-    if not names:
-        raise PrepError(f"{tree.locate(path)} names no class.", "Write one name on each line.")
-    return names
+def read_names(source: Source, path: str) -> tuple[str, ...]:
+    """The class names in a file, in order."""
+    lines = list(numbered_lines(source.tree.text(path, MAX_SETTINGS_BYTES)))
+    if not lines:
+        place = source.tree.locate(path)
+        raise PrepError(f"{place} names no class.", "Write one name on each line.")
+    for number, (line, name) in enumerate(lines):
+        if line != number + 1:  # other tools count a blank line as a class
+            message = f"blank lines are skipped, so {quoted(name)} is class {number}"
+            source.report("class-names", message, path, line)
+            break
+    return tuple(class_name(name) for _, name in lines)
 
 
 def find_names(source: Source, folders: Iterable[str]) -> tuple[str, ...] | None:
@@ -53,7 +59,7 @@ def find_names(source: Source, folders: Iterable[str]) -> tuple[str, ...] | None
 
 
 def _agreed_names(source: Source, files: list[str]) -> tuple[str, ...] | None:
-    lists = {file: read_names(source.tree, file) for file in files}
+    lists = {file: read_names(source, file) for file in files}
     fullest = max(lists, key=lambda file: len(lists[file]))
     for file, names in lists.items():
         if names != lists[fullest][: len(names)]:  # labelling tools add names as they go

@@ -72,7 +72,7 @@ class FileTree:
     def __init__(self, store: ReadableStore) -> None:
         self.store = store
         self.checksum = 0  # of the versions of all the files that were read or depended on
-        self.oversized: set[str] = set()  # files too large to be one image's labels
+        self.oversized: dict[str, int] = {}  # sizes of files too large to be one image's labels
         self.used: set[int] = set()  # the versions of the listed files that were used
         self.texts_read: set[str] = set()
         self.broken_links: set[str] = set()  # in the folders listed so far
@@ -187,7 +187,7 @@ class FileTree:
             if name and not name.startswith("."):
                 files[name] = _hash(f"{self.store.url}/{entry.key} {entry.size} {entry.stamp}")
                 if entry.size > MAX_LABEL_BYTES:
-                    self.oversized.add(f"/{entry.key}")
+                    self.oversized[f"/{entry.key}"] = entry.size
         names = (key.rstrip("/").rpartition("/")[2] for key in folders)
         kept = sorted(name for name in names if name[:1] != "." and name not in _CLUTTER)
         broken = _broken_links(self.locate(folder)) if isinstance(self.store, FolderStore) else []

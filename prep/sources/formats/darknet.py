@@ -80,7 +80,7 @@ def _read_data(source: Source, file: str) -> list[Subset]:
     names = None
     if written := settings.get("names") or settings.get("labels"):
         if found := source.resolver.file(written, bases):
-            names = read_names(source.tree, found)
+            names = read_names(source, found)
         else:
             source.report("class-names", f"`names` names {written}, which was not found", file)
     subsets = labelled_subsets(source, splits, names)

@@ -58,7 +58,7 @@ class DatasetYaml:
                     f"`names` in {self.place} is {value!r}, and there is no such file.",
                     "Give a list, as in `names: [cat, dog]`, or a file of one name on each line.",
                 )
-            given = dict(enumerate(read_names(source.tree, file)))
+            given = dict(enumerate(read_names(source, file)))
             size = len(given)
         else:
             given = dict(enumerate(self.texts("names") if value else ()))

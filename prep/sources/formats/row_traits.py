@@ -1,4 +1,4 @@
-"""Judges, over a whole source, YOLO rows that look like polygons and may be something else.
+"""Judges, over a whole source, YOLO rows that can be read in two ways.
 
 One row cannot tell a triangle from a box with a tracker's confidence and id, or from a box with
 one keypoint. Workers count each row's traits, and the scan draws its conclusion from the totals.
@@ -7,50 +7,64 @@ one keypoint. Workers count each row's traits, and the scan draws its conclusion
 from collections import Counter
 from collections.abc import Sequence
 
+from prep.sources.annotations import LabelSchema
+
 Trait = tuple[str, int]  # a name, and the row's number of fields
 
-_TRACK_FIELDS = 7
+_ONE_EXTRA_FIELD = 6
+_TRACKED_BOX = 7
 _POINTS_JUDGED = 4
 _MOST = 0.8
+_NEARLY_ALL = 0.95
 
 
-def row_traits(values: Sequence[float]) -> list[Trait]:
+def box_traits(values: Sequence[float]) -> list[Trait]:
+    """Where a box may lie among the five numbers of a row."""
+    fits = {"box": True, "box first": _is_box(values), "box last": _is_box(values[1:])}
+    return [(name, _ONE_EXTRA_FIELD) for name in fits if fits[name]]
+
+
+def polygon_traits(values: Sequence[float]) -> list[Trait]:
     """What speaks for each reading of a row's numbers, of which there are six or more."""
     fields = len(values) + 1
     traits = [("polygon", fields)]
-    if is_track_row(values):
-        traits += [("track", fields), ("later track", fields)][: 1 + (values[5] > 1)]
+    if ends_as_tracked(values) and (fields > _TRACKED_BOX or _is_box(values)):
+        traits.append(("track", fields))
+        if max(values[-2:]) > 1:
+            traits.append(("later track", fields))
     if _has_points_in_box(values) and not (len(values) == 8 and _is_convex(values)):
         traits.append(("keypoints", fields))
     return traits
 
 
-def is_track_row(values: Sequence[float]) -> bool:
-    """Whether the numbers may be a box, a confidence and an id."""
-    if len(values) + 1 != _TRACK_FIELDS or not 0 < values[4] <= 1:
-        return False
-    return values[5] >= 1 and values[5] % 1 == 0 and _is_box(values)
+def ends_as_tracked(values: Sequence[float]) -> bool:
+    """Whether the last two numbers may be a confidence and an id, in either order."""
+    one, other = values[-2:]
+    return (0 < one <= 1 and other % 1 == 0) or (0 < other <= 1 and one % 1 == 0)
 
 
-def has_track_ids(traits: Counter[Trait]) -> bool:
-    """A fraction is never 2 or more, and triangles do not all end on the bottom edge."""
-    rows, tracks = traits["polygon", _TRACK_FIELDS], traits["track", _TRACK_FIELDS]
-    if traits["later track", _TRACK_FIELDS]:
-        return 2 * tracks >= rows
-    return tracks == rows >= 2 and len(_lengths(traits)) == 1
+def with_extra_fields(schema: LabelSchema, traits: Counter[Trait]) -> LabelSchema:
+    """The schema, told which fields of a source's rows are neither class nor shape."""
+    rows, tracks = _total(traits, "polygon"), _total(traits, "track")
+    # A fraction is never 2 or more, and triangles do not all end on the image's edge.
+    is_tracked = (_total(traits, "later track") > 0 and 2 * tracks >= rows) or (
+        traits["track", _TRACKED_BOX] == rows >= 2
+    )
+    return schema._replace(has_track_ids=is_tracked)
 
 
 def likely_keypoints(traits: Counter[Trait]) -> int | None:
     """How many keypoints the rows would hold, if that reading fits nearly all of them."""
-    if len(lengths := _lengths(traits)) != 1:
+    lengths = {fields for name, fields in traits if name == "polygon"}
+    if len(lengths) != 1:
         return None
     fields = lengths.pop()
     fits = traits["keypoints", fields] >= _MOST * traits["polygon", fields]
     return (fields - 5) // 2 if fits else None
 
 
-def _lengths(traits: Counter[Trait]) -> set[int]:
-    return {fields for name, fields in traits if name == "polygon"}
+def _total(traits: Counter[Trait], wanted: str) -> int:
+    return sum(count for (name, _), count in traits.items() if name == wanted)
 
 
 def _is_box(values: Sequence[float]) -> bool:

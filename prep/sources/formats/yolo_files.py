@@ -71,6 +71,8 @@ def labelled_subsets(
         for place in places_for(folder):
             found = tree.listing(place).file_like(f"{stem}.txt")
             found = found or escaped_in(place).get(folded(f"{stem}.txt"))
+            if not found and not source.options.legacy and name not in stems_in(folder):
+                found = tree.listing(place).file_like(f"{name}.txt")  # some tools write a.jpg.txt
             # a.txt serves A.jpg, unless there is an a.jpg too.
             if found and (stem_of(found) == stem or stem_of(found) not in stems_in(folder)):
                 pairs.add((folder, place))

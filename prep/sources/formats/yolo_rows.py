@@ -4,7 +4,7 @@ import re
 
 from prep.errors import PrepError
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
-from prep.sources.formats.row_traits import is_track_row, row_traits
+from prep.sources.formats.row_traits import box_traits, ends_as_tracked, polygon_traits
 from prep.sources.limits import MAX_OBJECTS
 from prep.sources.problems import LabelError
 from prep.sources.text import numbered_lines
@@ -16,6 +16,7 @@ _COCO_POSE_VALUES = 4 + 17 * 3
 
 
 def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
+    """One image's objects, from the bytes of its label file."""
     traits: list[tuple[str, int]] = []
     annotation = Annotation(file, normalised=True, row_traits=traits)
     try:
@@ -75,12 +76,9 @@ def _object(
         raise LabelError("malformed-label", "the row is in KITTI's format, which is not read")
     number, values = schema.class_number(fields[0]), finite_numbers(fields[1:])
     points, depth = schema.kpt_shape or (0, 0)
-    if len(values) in (5, 5 + points * depth):
-        annotation.report("confidence", "the last field is taken for a confidence", line)
-        values.pop()
-    elif schema.has_track_ids and is_track_row(values):
-        annotation.report("track-id", "the last two fields are taken for those of a tracker", line)
-        del values[4:]
+    if len(values) > 4:
+        traits += box_traits(values) if len(values) == 5 else ()
+        _drop_extra_fields(values, line, schema, annotation)
     if len(values) == 4:
         return RawObject(number, _box(values), line)
     if len(values) == 4 + points * depth:
@@ -91,22 +89,45 @@ def _object(
             f"the row has {len(fields)} fields, and a box with {points}×{depth} keypoints has "
             f"{5 + points * depth}; check kpt_shape or --kpt-shape",
         )
-    if _is_pose(values):
+    if _is_pose(values) and max(values[:4]) <= _LARGEST_FRACTION:
         raise PrepError(
             f"{annotation.file}:{line} has {len(fields)} fields, which look like a box and "
             "keypoints, but nothing says how many keypoints there are.",
             f"Give --kpt-shape {(len(values) - 4) // 3},3, or kpt_shape in the dataset YAML.",
         )
+    if len(values) % 2 == 0:
+        traits += polygon_traits(values)
     if len(values) % 2 or min(values) <= -1:
+        _refuse_pixels(values[:4])
         raise LabelError(
             "malformed-label",
-            f"the row's {len(fields)} fields are neither a box nor a polygon; "
-            "if they hold keypoints, give --kpt-shape",
+            f"the row's {len(fields)} fields are neither a box nor a polygon"
+            + "; if they hold keypoints, give --kpt-shape" * _may_be_pose(values),
         )
-    traits += row_traits(values)
     _refuse_pixels(values)
     xs, ys = values[0::2], values[1::2]
     return RawObject(number, (min(xs), min(ys), max(xs), max(ys)), line, polygon=(values,))
+
+
+def _drop_extra_fields(
+    values: list[float], line: int, schema: LabelSchema, annotation: Annotation
+) -> None:
+    """Removes the confidence or id that a detector or tracker saved with a row."""
+    points, depth = schema.kpt_shape or (0, 0)
+    # After keypoints, two more fields have no other meaning.
+    may_be_tracked = schema.has_track_ids or (
+        points > 0 and len(values) == 6 + points * depth and not schema.legacy
+    )
+    if len(values) in (5, 5 + points * depth):
+        last = values.pop()
+        if 0 <= last <= 1:
+            message = "the last field is taken for a confidence"
+        else:
+            message = f"the last field, {last:g}, is dropped; if it is an angle, the box is wrong"
+        annotation.report("confidence", message, line)
+    elif may_be_tracked and len(values) != 4 + points * depth and ends_as_tracked(values):
+        annotation.report("track-id", "the last two fields are taken for those of a tracker", line)
+        del values[-2:]
 
 
 def _box(values: list[float]) -> tuple[float, ...]:
@@ -132,6 +153,11 @@ def _is_pose(values: list[float]) -> bool:
     flags = set(values[6::3])
     has_flags = len(values) % 3 == 1 and flags <= {0, 1, 2}
     return len(values) == _COCO_POSE_VALUES or (has_flags and (2 in flags or len(values) % 2 == 1))
+
+
+def _may_be_pose(values: list[float]) -> bool:
+    """Whether the numbers after a box come in pairs or in threes."""
+    return len(values) % 2 == 0 or len(values) % 3 == 1
 
 
 def _refuse_pixels(values: list[float]) -> None:

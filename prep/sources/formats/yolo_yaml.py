@@ -70,16 +70,20 @@ def read(source: Source, files: list[str]) -> list[Subset]:
         except PrepError:
             if split == "train" or not source.options.replaces_val:
                 raise
-    _audit_test_split(source, settings.values.get("test"))
+    _audit_test_split(source, top, settings.values.get("test"))
     return labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
 
 
-def _audit_test_split(source: Source, written: object) -> None:
+def _audit_test_split(source: Source, top: str, written: object) -> None:
     """Has a test split reported as unused, even where it lies apart from the others."""
     for path in written if isinstance(written, list) else [written]:
-        if isinstance(path, str) and not _ROBOFLOW.match(path):
-            found = source.resolver.literal(path, [source.home])
-            source.audited.update(filter(source.tree.is_folder, found))
+        if not isinstance(path, str) or source.resolver.exported_folder(path):
+            continue
+        for found in source.resolver.literal(posixpath.join(top, clean_path(path)), [source.home]):
+            if source.tree.is_folder(found):
+                source.audited.add(found)
+            elif (file := source.tree.file_at(found)) and file not in source.tree.texts_read:
+                source.report("unused-images", "the test split is not used", file)
 
 
 def _stem(file: str) -> str:

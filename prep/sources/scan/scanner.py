@@ -1,7 +1,7 @@
 """Runs the scan's tasks, and gathers their results into the catalog and its report."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.annotations import LabelSchema
 from prep.sources.discover.discovery import DiscoveredSource, Discovery
-from prep.sources.formats.row_traits import Trait, has_track_ids, likely_keypoints
+from prep.sources.formats.row_traits import Trait, likely_keypoints, with_extra_fields
 from prep.sources.problems import Problem, ProblemLog, counted
 from prep.sources.scan.assembly import assemble_catalog
 from prep.sources.scan.cache import ScanCache
@@ -22,6 +22,8 @@ from prep.sources.scan.task import ScanTask, ScanTaskResult, run_scan_task
 MapTasks = Callable[
     [Callable[[ScanTask], ScanTaskResult], Iterable[ScanTask]], Iterable[ScanTaskResult]
 ]
+# Version 0.1.0 passed over these in silence, so --strict lets its datasets go on with them.
+_LATER_CAUSES = ("broken-link", "unread-annotation", "missing-list")
 _SORT_KEY = attrgetter("sort_key")
 
 
@@ -47,12 +49,16 @@ def scan_sources(
     that of an earlier result.
     """
     options = discovery.options
-    known = ScanCache.from_bytes(None if options.legacy else cache)
-    gathered = _run_tasks(discovery, listener, map_tasks, known, tracked=[])
+    known = ScanCache.from_bytes(cache)
+    known = known.of_plain_images() if options.legacy else known
+    gathered = _run_tasks(
+        discovery, listener, map_tasks, known, [Counter()] * len(discovery.sources)
+    )
     known = ScanCache.join([result.cache for result in gathered.results])
-    tracked = [root for root, traits in enumerate(gathered.traits) if has_track_ids(traits)]
-    if tracked and not options.legacy:  # only the labels are read again
-        gathered = _run_tasks(discovery, listener, map_tasks, known, tracked)
+    plain = LabelSchema.of(None)
+    has_extras = any(with_extra_fields(plain, traits) != plain for traits in gathered.traits)
+    if has_extras and not options.legacy:  # only the labels are read again
+        gathered = _run_tasks(discovery, listener, map_tasks, known, gathered.traits)
 
     problems, unlisted = set[Problem](), Counter[str]()
     for source, log, traits in zip(discovery.sources, gathered.logs, gathered.traits, strict=True):
@@ -61,7 +67,7 @@ def scan_sources(
         problems.update(problem._replace(file=source.show(problem.file)) for problem in kept)
         unlisted += dropped
     if options.strict:
-        _refuse_repairs(problems, unlisted)
+        _refuse_repairs(problems, unlisted, _LATER_CAUSES if options.legacy else ())
     exif_ignored = sum(result.exif_ignored for result in gathered.results)
     if not any(len(result.table) for result in gathered.results):
         _refuse_all_left_out(problems)
@@ -81,10 +87,14 @@ def scan_sources(
         sources=[{"name": source.name, "format": source.format} for source in discovery.sources],
         exif_ignored=exif_ignored,
     )
+    if options.legacy:
+        del report["reader_version"]
     return ScanResult(catalog, report, known.to_bytes())
 
 
-class _Gathered(NamedTuple):
+class _TaskResults(NamedTuple):
+    """What one round of the scan's tasks returned."""
+
     results: list[ScanTaskResult]  # in the tasks' order, without their problems
     logs: list[ProblemLog]  # for each source
     traits: list[Counter[Trait]]  # for each source
@@ -95,15 +105,16 @@ def _run_tasks(
     listener: Listener,
     map_tasks: MapTasks,
     cache: ScanCache,
-    tracked: list[int],
-) -> _Gathered:
-    """Runs every task once. `tracked` holds the roots whose rows were written by a tracker."""
+    traits: list[Counter[Trait]],
+) -> _TaskResults:
+    """Runs every task once. `traits` is what an earlier round saw of each source's rows."""
     sources, packed = discovery.sources, discovery.packed
     owners = [(root, subset) for root, source in enumerate(sources) for subset in source.subsets]
 
     def task(number: int) -> ScanTask:
         root, subset = owners[packed[number].subset]
-        schema = LabelSchema.of(subset.names, subset.kpt_shape)
+        schema = with_extra_fields(LabelSchema.of(subset.names, subset.kpt_shape), traits[root])
+        versions, refused = packed[number].versions, sources[root].refused_images
         return ScanTask(
             number=number,
             store=sources[root].store,
@@ -111,16 +122,16 @@ def _run_tasks(
             folder=sources[root].folder,
             prefix=sources[root].prefix,
             entries=packed[number],
-            cached=cache.lookup(packed[number].versions),
+            cached=cache.lookup(versions) | {v: refused[v] for v in refused.keys() & versions},
             parse=subset.parse,
-            schema=schema._replace(legacy=discovery.options.legacy, has_track_ids=root in tracked),
+            schema=schema._replace(legacy=discovery.options.legacy),
             points=discovery.kpt_shape[0] if discovery.kpt_shape else 0,
             exif=subset.exif,
             forced_exif=discovery.options.exif,
         )
 
     logs = [ProblemLog(source.problems) for source in sources]
-    gathered = _Gathered([], logs, [Counter() for _ in sources])
+    gathered = _TaskResults([], logs, [Counter() for _ in sources])
     listener.begin("Scanning", sum(len(entries.versions) for entries in packed), "images")
     try:
         for result in map_tasks(run_scan_task, map(task, range(len(packed)))):
@@ -145,8 +156,8 @@ def _keypoint_hint(source: DiscoveredSource, traits: Counter[Trait]) -> Iterator
         yield Problem("maybe-keypoints", message, source.folder)
 
 
-def _refuse_repairs(problems: set[Problem], unlisted: Counter[str]) -> None:
-    if repairs := [problem for problem in problems if problem.action != NOTED]:
+def _refuse_repairs(problems: set[Problem], unlisted: Counter[str], spared: Container[str]) -> None:
+    if repairs := [p for p in problems if p.action != NOTED and p.cause not in spared]:
         count = len(repairs) + sum(n for cause, n in unlisted.items() if CAUSES[cause][1] != NOTED)
         raise PrepError(
             f"--strict allows no repairs, and the source needs {count:,}. "

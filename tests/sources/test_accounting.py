@@ -1,0 +1,172 @@
+"""Every file under a source is used, is harmless, or is in the report."""
+
+import pytest
+
+from prep.errors import PrepError
+from tests.sources.support import BOX, ROW, coco, pairs, read, voc, voc_object, write
+
+CAT = voc(voc_object())
+LAYOUTS = {
+    "yolo": pairs("a", images="train/images", labels="train/labels"),
+    "yaml": pairs("a") | {"data.yaml": "train: images\nnames: [cat]"},
+    "darknet": pairs("a") | {"obj.data": "train=train.txt", "train.txt": "images/a.jpg"},
+    "coco": {"images/a.jpg": None, "annotations/train.json": coco([{}])},
+    "voc": {"JPEGImages/a.jpg": None, "Annotations/a.xml": CAT},
+    "lines": {"a.jpg": None, "train.txt": "a.jpg 80,40,120,60,0"},
+}
+HARMLESS = ("README.roboflow.txt", "LICENSE", "train.ipynb", ".hidden/b.jpg", "labels.cache")
+
+
+def places(found):
+    return {problem["file"]: problem["cause"] for problem in found.report["problems"]}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_harmless_files_need_no_line(tmp_path, layout):
+    found = read(write(tmp_path, LAYOUTS[layout] | dict.fromkeys(HARMLESS, "words")))
+    assert (found.boxes, found.causes) == ([BOX], [])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("more/boxes.pkl", "unread-file"),
+        ("license-plate.txt", "unread-file"),
+        ("scans/b.dcm", "unread-file"),
+        ("test/images/notes.jpg", "unused-images"),
+    ],
+)
+def test_any_other_file_is_reported(tmp_path, layout, name, cause):
+    found = read(write(tmp_path, LAYOUTS[layout] | {name: None if ".jpg" in name else "words"}))
+    assert (found.boxes, places(found)) == ([BOX], {name: cause})
+
+
+def test_an_unused_folder_takes_one_line(tmp_path):
+    test = pairs(*"bcd", images="test/images", labels="test/labels")
+    problem = read(write(tmp_path, LAYOUTS["yolo"] | test)).problem("unused-images")
+    assert problem["file"] == "test"
+    assert problem["message"] == "the test split is not used: 3 images and 3 other files"
+
+
+@pytest.mark.parametrize("test", ["../apart/pictures", "../apart/list.txt"])
+def test_a_test_split_that_lies_apart_is_reported(tmp_path, test):
+    files = pairs("a", images="set/images", labels="set/labels") | {
+        "set/data.yaml": f"train: images\ntest: {test}\nnames: [cat]",
+        "apart/pictures/b.jpg": None,
+        "apart/list.txt": "pictures/b.jpg",
+    }
+    found = read(write(tmp_path, files) / "set/data.yaml")
+    assert found.problem("unused-images")["file"].startswith(test)
+
+
+def test_a_separate_val_source_is_not_called_unused(tmp_path):
+    files = {"a.jpg": None, "b.jpg": None, "one.json": coco([{}])}
+    write(tmp_path, files | {"two.json": coco([{}], [{"id": 1, "file_name": "b.jpg"}])})
+    assert read(tmp_path / "one.json", val=tmp_path / "two.json").causes == []
+
+
+def test_images_with_no_label_file_are_counted_by_folder(tmp_path):
+    files = pairs(*"abcde", images="p/images", labels="p/labels")
+    found = read(write(tmp_path, files | pairs(*"fg", images="q/images", labels="q/Labels_")))
+    problem = found.problem("few-labels")
+    assert problem["file"] == "q/images"
+    assert "2 of 2 images" in problem["message"]
+    assert "q/Labels_/f.txt was not read, and may hold labels" in problem["message"]
+
+
+def test_a_broken_link_is_never_taken_for_a_background(tmp_path):
+    write(tmp_path, pairs("a") | {"images/b.jpg": None})
+    for link in ("labels/b.txt", "images/c.jpg"):
+        (tmp_path / link).symlink_to(tmp_path / ".dvc/cache/00")
+    found = read(tmp_path)
+    assert found.catalog.train.paths == ["images/a.jpg"]
+    assert places(found) == {"labels/b.txt": "unreadable-labels", "images/c.jpg": "broken-link"}
+
+
+def test_a_source_of_broken_links_says_so(tmp_path):
+    write(tmp_path, {"labels/a.txt": ROW})
+    (tmp_path / "images").symlink_to(tmp_path / ".dvc/cache/00")
+    with pytest.raises(PrepError, match=r"1 broken link.*dvc pull"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize(("image", "labels"), [("a b.jpg", "a%20b.txt"), ("a.jpg", "a.jpg.txt")])
+def test_a_label_file_is_found_as_other_tools_name_it(tmp_path, image, labels):
+    found = read(write(tmp_path, {f"images/{image}": None, f"labels/{labels}": ROW}))
+    assert (found.boxes, found.causes) == ([BOX], [])
+
+
+def test_a_yaml_of_names_alone_names_a_folders_classes(tmp_path):
+    found = read(write(tmp_path, pairs("a") | {"data.yaml": "names: [cat]\nnc: 1"}))
+    assert (found.classes, found.causes) == (["cat"], [])
+
+
+def test_a_names_file_that_a_yaml_overrules_is_reported(tmp_path):
+    found = read(write(tmp_path, LAYOUTS["yaml"] | {"classes.txt": "dog"}))
+    assert (found.classes, places(found)) == (["cat"], {"classes.txt": "unread-file"})
+
+
+def test_a_blank_line_among_names_is_reported(tmp_path):
+    found = read(write(tmp_path, pairs("a") | {"classes.txt": "cat\n\ndog\n\n"}))
+    assert "'dog' is class 1" in found.problem("class-names")["message"]
+
+
+def test_vocs_test_list_is_reported(tmp_path):
+    files = {"JPEGImages/b.jpg": None, "Annotations/b.xml": CAT}
+    lists = {"ImageSets/Main/train.txt": "a", "ImageSets/Main/test.txt": "b"}
+    found = read(write(tmp_path, LAYOUTS["voc"] | files | lists))
+    assert places(found) == {"ImageSets/Main/test.txt": "unused-images"}
+
+
+@pytest.mark.parametrize("names", ["{0: cat, 1: dog, 1: cow}", "{0: cat, '00': dog}"])
+def test_a_repeated_class_number_is_refused(tmp_path, names):
+    with pytest.raises(PrepError, match=r"data\.yaml:2 repeats the class number"):
+        read(write(tmp_path, pairs("a") | {"data.yaml": f"train: images\nnames: {names}"}))
+
+
+def test_an_empty_val_folder_is_noted(tmp_path):
+    write(tmp_path, pairs("a") | {"data.yaml": "train: images\nval: val\nnames: [cat]"})
+    (tmp_path / "val").mkdir()
+    assert read(tmp_path).causes == ["missing-list"]
+
+
+def test_a_misspelt_split_folder_is_named(tmp_path):
+    files = LAYOUTS["yolo"] | pairs("b", images="validate/images", labels="validate/labels")
+    write(tmp_path, files | {"data.yaml": "train: ../train/images\nval: ../valid/images"})
+    with pytest.raises(PrepError, match="write `val: validate/images`"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("folder", ["label_2", "labels"])
+def test_kitti_is_named_and_nobody_is_told_to_move_files(tmp_path, folder):
+    row = "Car 0.00 0 -1.58 87.01 13.33 114.12 60.12 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59"
+    write(tmp_path, {"calib/a.txt": "P0: 7.07e+02 0 6.04e+02", "images/a.png": None})
+    with pytest.raises(PrepError, match="KITTI") as raised:
+        read(write(tmp_path, {f"{folder}/a.txt": row}))
+    assert "calib" not in str(raised.value)
+    assert "move" not in str(raised.value)
+
+
+def test_rows_in_pixels_are_not_called_yolo_rows(tmp_path):
+    write(tmp_path, {"images/a.jpg": None, "annotations/a.txt": "16 12 32 24 1 4 0 0"})
+    with pytest.raises(PrepError, match=r"does not read the format of annotations/a\.txt"):
+        read(tmp_path, format="yolo")
+
+
+@pytest.mark.parametrize(
+    "segmentation",
+    [[[0] * 8], [[1, 1, 9, 1, 9, 9]], [[0.4, 0.4, 0.6, 0.4, 0.6, 0.6]], [[80, 40, 90, 40, 90, 60]]],
+)
+def test_a_polygon_that_contradicts_its_box_is_dropped(tmp_path, segmentation):
+    write(tmp_path, {"a.jpg": None, "a.json": coco([{"segmentation": segmentation}])})
+    found = read(tmp_path / "a.json")
+    assert (found.boxes, found.labels.polygons, found.causes) == ([BOX], None, ["polygon-off-box"])
+    with pytest.raises(PrepError, match="--strict"):
+        read(tmp_path / "a.json", strict=True)
+
+
+def test_a_class_with_only_ignore_regions_is_noted(tmp_path):
+    text = voc(voc_object(), voc_object("dog", before="<difficult>1</difficult>"))
+    found = read(write(tmp_path, {"a.jpg": None, "a.xml": text}))
+    assert "dog only as 1 ignore region" in found.problem("only-ignored")["message"]

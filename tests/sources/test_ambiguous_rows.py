@@ -1,0 +1,63 @@
+"""Rows with two readings are judged by all the rows of their source."""
+
+import pytest
+
+from tests.sources.support import BOX, pairs, read, write
+
+SHAPE = "0.5 0.5 0.2 0.2"
+OUTLINE = "0.4 0.4 0.6 0.4 0.6 0.6 0.4 0.6"
+
+
+@pytest.fixture
+def frames(tmp_path):
+    def reading(*rows, **options):
+        for number, row in enumerate(rows):
+            write(tmp_path, pairs(str(number), row=row))
+        return read(tmp_path, **options)
+
+    return reading
+
+
+@pytest.mark.parametrize("ids", [(1, 2, 30), (1, 1, 1), (0, 1, -1)])
+@pytest.mark.parametrize("ending", ["0.87 {}", "{} 0.87"])
+def test_a_trackers_fields_are_dropped(frames, ending, ids):
+    found = frames(*(f"0 {SHAPE} {ending.format(number)}" for number in ids))
+    assert (found.boxes, found.labels.polygons) == ([BOX] * 3, None)
+    assert found.causes == ["track-id"] * 3
+
+
+def test_a_trackers_fields_are_dropped_from_polygons(frames):
+    found = frames(f"0 {OUTLINE} 0.9 1", f"0 {OUTLINE} 0.9 2")
+    assert found.boxes == [BOX, BOX]
+    assert [len(parts[0]) for parts in found.labels.polygons] == [4, 4]
+
+
+def test_a_trackers_fields_are_dropped_after_keypoints(frames):
+    found = frames(f"0 {SHAPE} 0.5 0.5 2 0.9 7", kpt_shape=(1, 3))
+    assert (found.boxes, found.labels.keypoints.tolist()) == ([BOX], [[[100, 50, 2]]])
+
+
+def test_a_triangle_that_ends_on_the_edge_stays_one(frames):
+    found = frames(f"0 {SHAPE} 0.9 1", f"0 {OUTLINE}", "0 0.1 0.1 0.5 0.1 0.3 0.4")
+    assert (found.boxes[0], found.causes) == ([40, 20, 180, 100], [])
+
+
+def test_polygons_that_all_end_on_the_bottom_edge_stay_whole(frames):
+    found = frames(*["0 0.4 0.4 0.6 0.4 0.7 1 0.3 1"] * 3)
+    assert (found.boxes, found.causes) == ([[60, 40, 140, 100]] * 3, [])
+
+
+def test_a_last_field_that_cannot_be_a_confidence_is_not_called_one(frames):
+    assert "angle" in frames(f"0 {SHAPE} 37.5").problem("confidence")["message"]
+
+
+def test_one_keypoint_is_suggested(frames):
+    found = frames(f"0 {SHAPE} 0.45 0.55", f"0 {SHAPE} 0.52 0.48")
+    assert "--kpt-shape 1,2" in found.problem("maybe-keypoints")["message"]
+
+
+@pytest.mark.parametrize("row", [OUTLINE, "0.5 0.4 0.6 0.5 0.5 0.6 0.4 0.5"])
+def test_oriented_rows_are_not_sent_to_keypoints(frames, row):
+    found = frames(f"0 {row}", f"0 {row}")
+    assert found.boxes == [BOX, BOX]
+    assert "kpt-shape" not in str(found.report["problems"])
