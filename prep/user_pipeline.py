@@ -21,6 +21,20 @@ def apply(saved: str, seed: int, rgb: Pixels) -> Pixels:
     return np.ascontiguousarray(pipeline(image=rgb)["image"])
 
 
+def description(pipeline: Any) -> Any:
+    """What `albumentations.save` would write for a pipeline, or for a list of transforms."""
+    library = _library()
+    try:
+        return library.to_dict(
+            library.Compose(pipeline) if isinstance(pipeline, list | tuple) else pipeline
+        )
+    except (AttributeError, TypeError, ValueError, NotImplementedError) as error:
+        raise PrepError(
+            f"albumentations is not a pipeline that can be saved ({error}).",
+            "Give an `albumentations.Compose` of the library's own transforms, or its saved file.",
+        ) from error
+
+
 def check(saved: str, origin: str) -> None:
     """Refuses a pipeline that would move labels, or not give back an 8-bit RGB picture."""
     try:

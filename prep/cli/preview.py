@@ -52,18 +52,29 @@ def preview(
         )
     target, name = open_file(out)
     if url:
-        if any((recipe, hyp, pairs, imgsz, seed, shard_size, source_flags)):
-            raise PrepError(
-                "Stored samples cannot take other settings.",
-                "To try settings, give --src, not a URL.",
-            )
         store = open_store(url)
         try:
             manifest = read_manifest(store)
         except NotFoundError as error:
             fix = "Check the path; to preview a source, give it as --src."
             raise NotFoundError(error.cause, fix) from error
-        if key:
+        makes_samples = manifest.pack and split == "train" and not key
+        has_settings = any((recipe, hyp, pairs, imgsz, seed))
+        if shard_size or source_flags or (has_settings and not makes_samples):
+            raise PrepError(
+                "Stored samples cannot take other settings.",
+                "To try settings, give --src, not a URL.",
+            )
+        if makes_samples:
+            from prep.preview.pack import from_pack
+            from prep.samples.pack.settings import augment_from_flags
+
+            warn = ConsoleListener().warn
+            augment = augment_from_flags(manifest, recipe, hyp, job.parse_pairs(pairs), imgsz, warn)
+            page = from_pack(
+                store, manifest, warn, augment=augment, seed=seed, epoch=epoch or 0, count=count
+            )
+        elif key:
             from prep.preview.rendered import explain
 
             page, lines = explain(store, manifest, key, ConsoleListener().warn)

@@ -25,7 +25,14 @@ def run(
             "Repeat it to merge sources.",
         ),
     ],
-    epochs: Annotated[int, typer.Option(min=1, help="How many augmented epochs to store.")],
+    epochs: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="How many augmented epochs to store. For a pack, only a training's default "
+            "length (100).",
+        ),
+    ] = None,
     out: Annotated[
         str | None,
         typer.Option(
@@ -47,7 +54,9 @@ def run(
     defer: Annotated[
         str,
         typer.Option(
-            metavar="STEPS", help="flip, hsv or flip,hsv: the loader applies them afresh instead."
+            metavar="STEPS",
+            help="Steps that the loader applies afresh instead: flip, hsv or flip,hsv. "
+            "`all` makes a pack, which stores each image once.",
         ),
     ] = "",
     ahead: Annotated[
@@ -82,7 +91,7 @@ def run(
     *,
     source_flags: SourceFlags,
 ) -> None:
-    """Precompute augmented epochs into shards. Run it again to resume, or to add epochs."""
+    """Store augmented epochs, or a pack, as shards. Run it again to resume, or to add epochs."""
     from prep.engine.run import run as run_job
 
     listener = ConsoleListener()
@@ -132,13 +141,23 @@ def _show_result(url: str) -> None:
     store = open_store(url)
     manifest = read_manifest(store)
     if not store.stat(PREVIEW):
-        epoch = min(shard.epoch for shard in done_shards(store.walk("train")))
-        page = stored.from_shards(store, manifest, epoch=epoch)
+        if manifest.pack:
+            from prep.preview.pack import from_pack
+
+            page = from_pack(store, manifest, warn=lambda _: None)  # the run has given them
+        else:
+            epoch = min(shard.epoch for shard in done_shards(store.walk("train")))
+            page = stored.from_shards(store, manifest, epoch=epoch)
         store.write(PREVIEW, draw.encoded(page, PREVIEW))
     status = read_status(store, manifest)
     place = url if is_remote(url) else url.removeprefix(os.path.join(os.getcwd(), ""))
+    train = (
+        f"a pack of {manifest.train_samples:,} train images"
+        if manifest.pack
+        else f"{status.epochs_done:,} × {manifest.train_samples:,} train samples"
+    )
     lines = [
-        f"Done: {status.epochs_done:,} × {manifest.train_samples:,} train samples and "
+        f"Done: {train} and "
         f"{manifest.val_samples:,} val, in {status.shards_done:,} shards, {size(status.bytes)}.",
         f"  Shards:   {place}",
         f"  Preview:  {place}/{PREVIEW}",

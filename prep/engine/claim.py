@@ -93,7 +93,12 @@ def _continuing(
         )
     epochs = _epochs_to_plan(store, stored, wanted.epochs)
     return replace(
-        stored, sources=wanted.sources, epochs=epochs, ahead=wanted.ahead, evicting=wanted.evicting
+        stored,
+        sources=wanted.sources,
+        epochs=epochs,
+        ahead=wanted.ahead,
+        evicting=wanted.evicting,
+        pack=wanted.pack,
     )
 
 

@@ -14,12 +14,15 @@ def in_settings(stored: SampleSpec, wanted: SampleSpec) -> list[str]:
     old, new = stored.description(), wanted.description()
     if old["recipe"] != new["recipe"]:
         return [f"recipe was {old['recipe']} and is now {new['recipe']}"]
+    if stored.is_pack != wanted.is_pack:
+        kinds = {True: "a pack (--defer all)", False: "stored epochs"}
+        return [f"it holds {kinds[stored.is_pack]}, not {kinds[wanted.is_pack]}"]
     for values in (old, new):
         width, height = values.pop("width"), values.pop("height")
         values["imgsz"] = width if width == height else f"{width}×{height}"
         values["quality"] = values["quality"] or "lossless"
         until = values.pop("mosaic_until")
-        values["close_mosaic"] = "off" if until is None else f"from epoch {until}"
+        values.setdefault("close_mosaic", "off" if until is None else f"from epoch {until}")
     return [_change(key, old[key], new[key]) for key in new if old[key] != new[key]]
 
 

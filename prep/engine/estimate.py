@@ -65,15 +65,16 @@ def require_room(
     if is_remote(store.url):
         return
     free = _free_bytes(store) + reclaimed
-    if samples * manifest.width * manifest.height * _MOST_BYTES_PER_PIXEL < free:
+    pixels = manifest.pack.side**2 if manifest.pack else manifest.width * manifest.height
+    if samples * pixels * _MOST_BYTES_PER_PIXEL < free:
         return
     needed = _cost_at_once(manifest, samples, _cost(spec, manifest, catalog, samples))
     if needed > free:
+        fewer = "" if manifest.pack else ", ask for fewer --epochs or add --ahead 2 --evict,"
         raise PrepError(
             f"{store.url} has {size(free)} free, and the {samples:,} samples still to make need "
             f"about {size(needed)}.",
-            "Free some space, ask for fewer --epochs or add --ahead 2 --evict, and run again; "
-            "or choose another --out.",
+            f"Free some space{fewer} and run again; or choose another --out.",
         )
 
 
@@ -109,6 +110,8 @@ def _train_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
     from prep.samples.image_cache import ImageCache
 
     pool, cache = _trial_pool(plan, "train", _TRIAL_IMAGES), ImageCache()
+    if manifest.pack:
+        return _timed(plan, manifest, pool, "train", cache)
     started = time.perf_counter()
     cache.load(plan.spec, plan.catalog.roots, dict(enumerate(pool.images)))
     decoding = (time.perf_counter() - started) / len(pool.images)

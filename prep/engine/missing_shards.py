@@ -73,7 +73,7 @@ def write_missing_shards(
         estimate.require_room(store, spec, manifest, catalog, due - stored)
         paths = (*catalog.roots, store.locate(MANIFEST))
         executor.require_shared([path for path in paths if not is_remote(path)])
-        listener.begin("Rendering", due, "samples", stored)
+        listener.begin("Packing" if manifest.pack else "Rendering", due, "samples", stored)
         plan = SamplePlan(spec, catalog)
         for epochs in rounds:
             pieces = schedule(

@@ -18,19 +18,21 @@ from prep.engine.removal import shard_bytes
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.recipes.resolve import resolve
-from prep.samples.spec import DEFAULT_QUALITY, build_spec, steps_to_defer
+from prep.samples.spec import ALL_STEPS, DEFAULT_QUALITY, build_spec, steps_to_defer
 from prep.shards.layout import MANIFEST, eviction_key
 from prep.shards.listing import read_evictions
 from prep.store import is_remote, open_store
 
 Location = str | os.PathLike[str]
 
+_DEFAULT_TRAINING_EPOCHS = 100
+
 
 def run(
     src: Location | Sequence[Location],
     out: Location | None = None,
     *,
-    epochs: int,
+    epochs: int | None = None,
     recipe: str | None = None,
     hyp: Location | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -60,11 +62,12 @@ def run(
     """Precomputes `epochs` augmented epochs of `src` into `out`, keeping what is already there.
 
     The arguments are the flags of `prep run`, with `settings` for its `--set` pairs.
+    `defer="all"` makes a pack, for which `epochs` is only a training's default length.
     With `dry_run`, it prints the size and time to expect, and writes nothing.
     Raises `PrepError`, whose text gives the cause and the fix.
     """
     listener = _listener or Listener()
-    _require_whole("epochs", epochs, 1, 1_000_000)
+    _require_whole("epochs", 1 if epochs is None else epochs, 1, 1_000_000)
     _require_whole("seed", seed, -(2**63), 2**63 - 1)
     _require_whole("quality", quality, 1, 100)
     _require_whole("workers", workers or 0, 0, 1_000_000)
@@ -89,6 +92,19 @@ def run(
     store = open_store(out or os.path.join("shards", sources.source_name(options)))
     require_writable(store)
     stored = stored_manifest(store)
+    if ALL_STEPS in deferred:
+        if ahead is not None:
+            raise PrepError(
+                "A pack holds each image once, so it has no rolling window.",
+                "Leave out --ahead and --evict, or --defer all.",
+            )
+        kept_pack = stored.pack if stored and not overwrite else None
+        epochs = epochs or (kept_pack.epochs if kept_pack else _DEFAULT_TRAINING_EPOCHS)
+    elif epochs is None:
+        raise PrepError(
+            "--epochs is missing.",
+            "Say how many epochs to store, or give --defer all to store each image once.",
+        )
 
     with open_executor(workers, ray_address, listener) as executor:
         if frozen and stored:

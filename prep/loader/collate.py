@@ -63,9 +63,14 @@ def collate(
     if manifest.has_ignore:
         regions = [item.get("ignore", {"boxes": [], "classes": []}) for item in shown]
         ignore = _rows(regions, by_sample.repeat([len(item["classes"]) for item in regions]))
+    targets = _rows(shown, by_object)
+    if len(manifest.names) == 1:  # a pack keeps the true classes under `single_cls`
+        for rows in (targets, ignore):
+            if rows is not None:
+                rows.numpy()[:, 1] = 0
     batch = Batch(
         images=images,
-        targets=_rows(shown, by_object),
+        targets=targets,
         keys=[keys[sample] for sample in named],
         paths=[annotations[sample]["sources"][0] for sample in named],
         global_size=len(step.positions),

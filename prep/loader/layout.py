@@ -82,9 +82,18 @@ class BatchPlanner:
             return Order(0)
         return order_of(self.manifest, epoch, self.epochs, self.seed, self.global_batch)
 
-    def lay_out(self, step: Step, sizes: Sequence[Size]) -> BatchLayout:
-        """The layout of this rank's samples of a step, given their sizes."""
-        layout = self._place(step, sizes)
+    def largest_sample_bytes(self) -> int:
+        """The most that a train sample can take in a batch."""
+        side = max(self.manifest.width, self.manifest.height)
+        if self.multi_scale:
+            side = 3 * side // 2 + STRIDE
+        return 3 * _round_up(_SIZES[-1] if self.random_size else side) ** 2
+
+    def lay_out(
+        self, step: Step, sizes: Sequence[Size], others: Sequence[Size] = ()
+    ) -> BatchLayout:
+        """The layout of this rank's samples of a step. Padding leaves room for `others` too."""
+        layout = self._place(step, sizes, others)
         if self.strengths is None:
             return layout
         placements = [
@@ -93,8 +102,8 @@ class BatchPlanner:
         ]
         return replace(layout, placements=placements)
 
-    def _place(self, step: Step, sizes: Sequence[Size]) -> BatchLayout:
-        layout = self._fit(sizes)
+    def _place(self, step: Step, sizes: Sequence[Size], others: Sequence[Size]) -> BatchLayout:
+        layout = self._fit(sizes, others)
         if self.quad:
             enlarged = [self._draw("quad", step.epoch, first) < 0.5 for first in step.own[::4]]
             layout = _in_fours(layout, enlarged)
@@ -105,7 +114,7 @@ class BatchPlanner:
             return _resized(layout, side, side)
         return layout
 
-    def _fit(self, sizes: Sequence[Size]) -> BatchLayout:
+    def _fit(self, sizes: Sequence[Size], others: Sequence[Size]) -> BatchLayout:
         manifest = self.manifest
         padded = manifest.fit == "pad" if self.split == "val" else manifest.rect
         if not padded or not sizes:
@@ -113,7 +122,11 @@ class BatchPlanner:
             whole = [Placement(number, number, 0, 0, width, height) for number in range(len(sizes))]
             return BatchLayout(len(sizes), width, height, whole)
         margin = STRIDE // 2 if self.split == "val" else 0
-        width, height = (_round_up(max(sides) + margin) for sides in zip(*sizes, strict=True))
+        if manifest.pack:  # its val samples may be stored for a larger size than the training's
+            sizes = [_within(size, manifest.width, manifest.height) for size in sizes]
+        width, height = (
+            _round_up(max(sides) + margin) for sides in zip(*sizes, *others, strict=True)
+        )
         centred = [
             Placement(number, number, (width - size[0]) // 2, (height - size[1]) // 2, *size)
             for number, size in enumerate(sizes)
@@ -145,6 +158,13 @@ class BatchPlanner:
 
 def _round_up(side: int) -> int:
     return -(-side // STRIDE) * STRIDE
+
+
+def _within(size: Size, width: int, height: int) -> Size:
+    w, h = size
+    if w <= width and h <= height:
+        return size
+    return (width, -(-h * width // w)) if w * height >= h * width else (-(-w * height // h), height)
 
 
 def _in_fours(layout: BatchLayout, enlarged: Sequence[bool]) -> BatchLayout:

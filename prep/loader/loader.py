@@ -1,5 +1,6 @@
 """`ShardLoader`: a position in a dataset, and the batches from there on."""
 
+import logging
 import math
 import os
 import sys
@@ -14,12 +15,12 @@ import torch
 
 from prep.errors import NotFoundError, PrepError
 from prep.loader.batch import Batch, as_yolov5
-from prep.loader.cpu import CpuPainter
 from prep.loader.deferred import strengths_for
 from prep.loader.frameworks import NOT_INDEXABLE, refuse_lightning
-from prep.loader.gpu import GpuPainter
 from prep.loader.layout import BatchPlanner
-from prep.loader.painter import Painter
+from prep.loader.pack import PackOptions
+from prep.loader.pack_workers import WorkerDiedError
+from prep.loader.pipeline import Pipeline
 from prep.loader.prefetch import Limits, Prefetcher
 from prep.loader.ranks import (
     default_threads,
@@ -29,17 +30,20 @@ from prep.loader.ranks import (
     require_trainable,
     whole_number,
 )
-from prep.loader.reader import Reader
 from prep.loader.state import State, decode_state, encode_state
 from prep.loader.steps import Schedule, Step
-from prep.loader.transfer import gpu_in_use, transfer_to
 from prep.loader.waiting import ShardWait, await_manifest
 from prep.samples.order import Order
+from prep.samples.pack.plan import sampler_table
+from prep.samples.pack.settings import training_manifest, training_spec
 from prep.shards.layout import Split
 from prep.shards.manifest import read_manifest
 from prep.shards.reader import require_planned
 from prep.store import open_store
 
+log = logging.getLogger("prep.loader")
+
+_MOST_DEFAULT_WORKERS = 8
 _OUTAGE_SECONDS = 90.0
 _TAR_GRACE_SECONDS = 10.0
 
@@ -54,15 +58,19 @@ class ShardLoader:
         device: Where batches arrive. On "cuda", JPEGs are decoded there.
         rank, world_size: By default, those of `torch.distributed`.
         threads: Decoding threads. By default, this rank's share of the cores.
+        workers: Processes that make a pack's samples. By default, this rank's share of the
+            cores; 0 makes them on a thread of this process.
+        cache_bytes: A pack whose decoded images fit in this much memory is kept decoded.
         read_concurrency: Reads in flight.
         prefetch: Batches decoded ahead.
         timeout: Seconds to wait for a shard that is not written yet; None for no limit.
         multi_scale, quad: As in YOLOv5. Train only.
         random_size: Darknet's `random=1`. Train only; by default, as the recipe says.
-        epochs: The training's length; by default, what is stored. A longer one replays stored
+        epochs: The training's length; by default, the dataset's. A longer one replays stored
             epochs in fresh orders, and one of any length ends on those without mosaic.
-        seed: Of the replayed orders, the deferred steps and the size schedules.
-        augment: Strengths for the steps that `prep run --defer` left to the loader.
+        seed: Of all that the loader draws: orders, augmentation and size schedules.
+        augment: Settings for the steps that `prep run --defer` left to the loader. For a pack,
+            that is any setting of its recipe.
         yolov5_tuples: Yield `(imgs, targets, paths, shapes)` in place of a `Batch`.
         on_wait: Called with the training's epoch, in the caller's thread, a few times a second
             while a shard is missing. It may raise to give up.
@@ -79,6 +87,8 @@ class ShardLoader:
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
+        workers: int | None = None,
+        cache_bytes: int = 800_000_000,
         read_concurrency: int = 16,
         prefetch: int = 3,
         timeout: float | None = 600.0,
@@ -87,7 +97,7 @@ class ShardLoader:
         random_size: bool | None = None,
         epochs: int | None = None,
         seed: int = 0,
-        augment: Mapping[str, float] | None = None,
+        augment: Mapping[str, Any] | None = None,
         yolov5_tuples: bool = False,
         on_wait: Callable[[int], None] | None = None,
     ) -> None:
@@ -99,8 +109,14 @@ class ShardLoader:
         self.wait_seconds = 0.0
         if multi_scale and random_size:
             raise PrepError("multi_scale and random_size both set the size.", "Choose one.")
-        self._threads = default_threads() if threads is None else whole_number("threads", threads)
-        self._limits = Limits(
+        threads = default_threads() if threads is None else whole_number("threads", threads)
+        workers = (
+            min(threads, _MOST_DEFAULT_WORKERS)
+            if workers is None
+            else whole_number("workers", workers, 0)
+        )
+        cache_bytes = whole_number("cache_bytes", cache_bytes, 0)
+        limits = Limits(
             read_concurrency=whole_number("read_concurrency", read_concurrency),
             prefetch=whole_number("prefetch", prefetch),
             read_ahead=read_concurrency,
@@ -123,12 +139,35 @@ class ShardLoader:
         )
         if training:
             require_trainable(self._schedule, quad=quad)
-        strengths = strengths_for(self.manifest, augment or {})
+        epochs, strengths, pack = self._epochs or self.manifest.training_epochs, None, None
+        if self.manifest.pack:
+            warn = log.warning if training and self.rank == 0 else log.debug
+            spec = training_spec(self._store.url, self.manifest, augment or {}, epochs, warn)
+            if training:
+                pack = PackOptions(
+                    spec=spec,
+                    table=sampler_table(self._store, self.manifest, spec),
+                    share=-(-self.global_batch_size // self.world_size),
+                    workers=workers,
+                    cache_bytes=cache_bytes,
+                    prefetch=prefetch,
+                )
+            self.manifest = training_manifest(self.manifest, spec)
+        else:
+            strengths = strengths_for(self.manifest, augment or {})
+        self._pipeline = Pipeline(
+            store=self._store,
+            device=self.device,
+            limits=limits,
+            threads=threads,
+            tar_grace=min(self._timeout, _TAR_GRACE_SECONDS),
+            pack=pack,
+        )
         self._planner = BatchPlanner(
             manifest=self.manifest,
             split=split,
             global_batch=self.global_batch_size,
-            epochs=self._epochs or self.manifest.epochs,
+            epochs=epochs,
             seed=seed,
             strengths=strengths if training else None,
             multi_scale=training and multi_scale,
@@ -172,6 +211,8 @@ class ShardLoader:
         saved = decode_state(state, self.manifest, self.split, self._planner.seed)
         if saved.order and self.split == "train":
             require_planned(self._store, self.manifest, "train", saved.order.stored_epoch)
+        if saved.seed != self._planner.seed:
+            self.close()  # a pack's workers draw from the seed that they were started with
         self._planner = replace(self._planner, seed=saved.seed)
         self._move_to(saved.epoch, saved.samples, saved.order if saved.samples else None)
 
@@ -194,7 +235,7 @@ class ShardLoader:
         raise PrepError(*NOT_INDEXABLE)
 
     def close(self) -> None:
-        """Ends the threads and frees what they hold. Iterating again starts new ones."""
+        """Ends the threads and workers. Iterating again starts new ones."""
         self._stop_threads()
         self._prefetcher = None
 
@@ -218,17 +259,29 @@ class ShardLoader:
 
     def _require_epoch(self, epoch: int) -> None:
         if epoch >= self.epochs and self._epochs is None:
+            self._lengthen(epoch)
+        if epoch >= self.epochs:
+            owner = "The training" if self._epochs or self.manifest.pack else self._store.url
+            fix = "Give the loader the whole training's length as `epochs`"
+            fix += (
+                ", so that its schedule ends with it."
+                if self.manifest.pack
+                else ", and it replays what is stored; or store more, with a larger "
+                "`prep run --epochs`."
+            )
+            raise NotFoundError(
+                f"{owner} has epochs 0 to {self.epochs - 1}, and no epoch {epoch}.", fix
+            )
+
+    def _lengthen(self, epoch: int) -> None:
+        """Lets a training of no stated length go on, as far as the dataset can serve it."""
+        if not self.manifest.pack:
             latest = read_manifest(self._store)  # a later run may have added epochs
             if latest.dataset_id == self.manifest.dataset_id:
                 self.manifest = latest
                 self._planner = replace(self._planner, manifest=latest, epochs=latest.epochs)
-        if epoch >= self.epochs:
-            owner = "The training" if self._epochs else self._store.url
-            raise NotFoundError(
-                f"{owner} has epochs 0 to {self.epochs - 1}, and no epoch {epoch}.",
-                "Give the loader the whole training's length as `epochs`, and it replays what is "
-                "stored; or store more, with a larger `prep run --epochs`.",
-            )
+        elif self.manifest.mosaic_until is None and not self._planner.random_size:
+            self._planner = replace(self._planner, epochs=epoch + self.manifest.pack.epochs)
 
     def _batches(self, loop: range, steps: Iterator[Step], order: Order) -> Iterator[Batch | Any]:
         try:
@@ -253,31 +306,26 @@ class ShardLoader:
     def _fetch(self, step: Step, order: Order) -> Batch:
         started = time.perf_counter()
         try:
-            prefetcher = self._own_prefetcher()
-            if not prefetcher.is_at(step, order, self._planner):
-                steps = _steps_from(self._schedule, self._planner, step, order)
-                prefetcher.seek(steps, self._planner)
-            return prefetcher.take(
-                ShardWait(self._store, self.manifest, self._timeout, self._on_wait).still_missing
-            )
+            return self._take(step, order)
+        except WorkerDiedError as error:
+            log.warning("%s Starting new ones.", error.cause)
+            return self._take(step, order)
         finally:
             self.wait_seconds += time.perf_counter() - started
 
-    def _own_prefetcher(self) -> Prefetcher:
+    def _take(self, step: Step, order: Order) -> Batch:
         if self._prefetcher is None or self._prefetcher.process_id != os.getpid():
-            grace = min(self._timeout, _TAR_GRACE_SECONDS)
-            reader = Reader(self._store, self.manifest, self.split, grace)
-            self._prefetcher = Prefetcher(
-                reader, self._painter(), transfer_to(self.device), self._limits
-            )
+            self._prefetcher = self._pipeline.start(self._planner)
             self._stop_threads = weakref.finalize(self, self._prefetcher.close)
-        return self._prefetcher
-
-    def _painter(self) -> Painter:
-        on_cpu = CpuPainter(self._threads, self._limits.prefetch + 3, gpu_in_use(self.device))
-        if self.device.type == "cuda" and self.manifest.image_format == "jpg":
-            return GpuPainter(self.device, on_cpu)
-        return on_cpu
+        if not self._prefetcher.is_at(step, order, self._planner):
+            steps = _steps_from(self._schedule, self._planner, step, order)
+            self._prefetcher.seek(steps, self._planner)
+        wait = ShardWait(self._store, self.manifest, self._timeout, self._on_wait)
+        try:
+            return self._prefetcher.take(wait.still_missing)
+        except WorkerDiedError:
+            self.close()
+            raise
 
 
 def _steps_from(

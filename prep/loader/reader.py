@@ -39,11 +39,26 @@ class _Slot:
 
 
 class Reader:
-    def __init__(self, store: Store, manifest: Manifest, split: Split, tar_grace: float) -> None:
-        """A tar that is absent `tar_grace` seconds after its index appeared counts as lost."""
+    """Reads one split's samples, on any number of threads.
+
+    Args:
+        tar_grace: A tar that is absent this many seconds after its index appeared is lost.
+        scattered: Whether reads jump between all the shards, so that every index is kept.
+    """
+
+    def __init__(
+        self,
+        store: Store,
+        manifest: Manifest,
+        split: Split,
+        tar_grace: float,
+        *,
+        scattered: bool = False,
+    ) -> None:
         self._store, self._manifest, self._split = store, manifest, split
         self._partition = manifest.partition(split)
         self._tar_grace = tar_grace
+        self._indexes_kept = self._partition.shards if scattered else _INDEXES_KEPT
         self._slots: dict[ShardId, _Slot] = {}  # the longest unused first
         self._lock = threading.Lock()
 
@@ -100,7 +115,7 @@ class Reader:
     def _slot(self, shard: ShardId) -> _Slot:
         with self._lock:
             slot = self._slots[shard] = self._slots.pop(shard, _Slot())
-            if len(self._slots) > _INDEXES_KEPT:
+            if len(self._slots) > self._indexes_kept:
                 del self._slots[next(iter(self._slots))]
             return slot
 

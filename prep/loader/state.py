@@ -1,5 +1,6 @@
 """A loader's position, as users store it. Every later release must read every version."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -10,6 +11,7 @@ from prep.shards.layout import Split
 from prep.shards.manifest import Manifest
 
 STATE_VERSION = 1
+_LONGEST_SHOWN = 60
 _FIX = "Pass what `ShardLoader.state_dict()` returned."
 
 
@@ -24,8 +26,10 @@ class State:
 
 
 def encode_state(state: State, manifest: Manifest, split: Split) -> dict[str, Any]:
+    """`manifest` is the training's own view, which for a pack holds the training's settings."""
     head = {"version": STATE_VERSION, "dataset_id": manifest.dataset_id, "split": split}
-    return head | asdict(state)
+    settings = {"settings": copy.deepcopy(manifest.settings)} if manifest.pack else {}
+    return head | asdict(state) | settings
 
 
 def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, seed: int) -> State:
@@ -49,6 +53,8 @@ def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, see
             f"The loader's state is for the {state.get('split')} split, not for {split}.",
             "Load it into a loader of that split.",
         )
+    if manifest.pack:
+        _require_same_settings(state.get("settings", {}), manifest.settings)
     epoch, samples, seed = state.get("epoch", -1), state.get("samples", -1), state.get("seed", seed)
     if (
         not all(map(_is_count, (epoch, samples, seed)))
@@ -58,6 +64,22 @@ def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, see
             f"The loader's state is damaged: epoch {epoch}, samples {samples}, seed {seed}.", _FIX
         )
     return State(epoch=epoch, samples=samples, seed=seed, order=_order(state.get("order")))
+
+
+def _require_same_settings(saved: Any, current: Mapping[str, Any]) -> None:
+    if not isinstance(saved, Mapping):
+        raise PrepError(f"The loader's state is damaged: settings {saved}.", _FIX)
+    changed = [key for key in saved if key in current and saved[key] != current[key]]
+    if changes := [
+        f"{key} was {saved[key]} and is now {current[key]}"
+        if max(len(str(saved[key])), len(str(current[key]))) <= _LONGEST_SHOWN
+        else f"{key} changed"
+        for key in changed
+    ]:
+        raise PrepError(
+            f"The loader's state was saved with other settings: {'; '.join(changes)}.",
+            'Give the same ones. To go on with the new ones, remove "settings" from the state.',
+        )
 
 
 def _order(saved: Any) -> Order | None:

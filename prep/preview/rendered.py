@@ -54,7 +54,7 @@ def explain(
     lines = [f"source: {path}" for path in sample.annotation()["sources"]]
     split, epoch, position = locate_sample(manifest, key)
     stored = panel_of(sample, f"stored as {key}")
-    if split == "val":
+    if split == "val" or manifest.pack:  # nothing was drawn for these
         return sheet([stored], manifest.names, lines), lines
     spec, catalog = SampleSpec.stored_in(manifest), read_catalog(store, manifest)
     [composition] = SamplePlan(spec, catalog).compose(epoch, range(position, position + 1))

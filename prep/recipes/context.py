@@ -3,7 +3,7 @@
 import hashlib
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 import numpy as np
@@ -31,11 +31,13 @@ class SampleContext:
         *,
         flip_idx: tuple[int, ...] | None = None,
         stage: int = 0,
+        partners: Iterator[int] | None = None,
     ) -> None:
         self.pool = pool
         self.primary = primary  # its place in the pool
         self.flip_idx = flip_idx
         self.stage = stage  # of the recipe's schedule
+        self._partners = partners  # places that were drawn beforehand; by default, any
         self.sources = [primary]  # places in the pool, in the order drawn
         self.draws: list[tuple[str, object]] = []
         self.dropped: Counter[str] = Counter()
@@ -72,7 +74,7 @@ class SampleContext:
 
     def partner(self) -> int:
         """Draws another image to mix in, and returns its place in the pool."""
-        self.sources.append(self._below(len(self.pool)))
+        self.sources.append(next(self._partners) if self._partners else self._below(len(self.pool)))
         return self.sources[-1]
 
     def shuffled(self, items: Sequence[T]) -> list[T]:

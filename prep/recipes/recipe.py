@@ -43,6 +43,8 @@ class Recipe(Generic[S]):
     compose: Callable[[S, SampleContext], tuple[Scene, Labels]]
     # The settings that mirror a picture, and so must be off where keypoints cannot be mirrored.
     reflections: tuple[str, ...]
+    # The most images besides its primary that a sample can draw, in a stage of the schedule.
+    most_partners: Callable[[S, int], int] = lambda settings, stage: 0
     adapt_to_source: Callable[[S, SourceFacts, Warn], S] = lambda settings, facts, warn: settings
     sampler: Callable[[S], Sampler] = lambda settings: Shuffled()
     batching: Callable[[S], Batching] = lambda settings: Batching()

@@ -1,6 +1,7 @@
 """From a recipe's name, a hyp file and single values to one set of settings."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from typing import Any
@@ -17,22 +18,32 @@ def resolve(
     recipe: str | None, hyp: str | None, values: Mapping[str, Any], imgsz: int | None, warn: Warn
 ) -> tuple[str, Settings]:
     """The recipe's name and settings. `imgsz` beats `values`, which beat the file."""
-    if recipe is not None and recipe not in RECIPES:
-        raise PrepError(f"There is no recipe {recipe!r}.", f"Choose {', '.join(RECIPES)}.")
-    recipe, from_file = _read_hyp(recipe, hyp, warn) if hyp else (recipe or DEFAULT_RECIPE, {})
+    if recipe is not None:
+        require_recipe(recipe)
+    recipe, from_file = read_hyp(recipe, hyp, warn) if hyp else (recipe or DEFAULT_RECIPE, {})
     for key in values:
         _require_known(recipe, key)
     given = _typed(recipe, from_file, hyp or "") | _typed(recipe, values, "--set")
     if imgsz is not None:
         given |= _typed(recipe, {"imgsz": imgsz}, "--imgsz")
-    asked = {side: given[side] for side in ("width", "height") if side in given}
-    rounded = {side: -(-length // STRIDE) * STRIDE for side, length in asked.items()}
-    if rounded != asked:
-        sizes = " by ".join(map(str, dict.fromkeys(rounded.values())))
-        warn(f"The size is rounded up to {sizes}, a multiple of the stride, {STRIDE}.")
-    if given.get("albumentations"):
-        given["albumentations"] = _read_pipeline(given["albumentations"])
-    return recipe, RECIPES[recipe].build_settings(given | rounded, warn)
+    return recipe, RECIPES[recipe].build_settings(_completed(given, warn), warn)
+
+
+def overridden(
+    recipe: str, base: Mapping[str, Any], values: Mapping[str, Any], origin: str, warn: Warn
+) -> Settings:
+    """The settings from values that were resolved before, `base`, with a user's on top."""
+    for key in values:
+        _require_known(recipe, key)
+    given = _completed(_typed(recipe, values, origin), warn)
+    settings: Settings = RECIPES[recipe].build_settings({**base, **given}, warn)
+    return settings
+
+
+def require_recipe(name: str) -> str:
+    if name not in RECIPES:
+        raise PrepError(f"There is no recipe {name!r}.", f"Choose {', '.join(RECIPES)}.")
+    return name
 
 
 def adapt_to_source(recipe: str, settings: Settings, source: SourceFacts, warn: Warn) -> Settings:
@@ -46,6 +57,20 @@ def adapt_to_source(recipe: str, settings: Settings, source: SourceFacts, warn: 
         settings = replace(settings, **{key: type(values[key])(0) for key in on})
     adapted: Settings = RECIPES[recipe].adapt_to_source(settings, source, warn)
     return adapted
+
+
+def _completed(given: Mapping[str, Any], warn: Warn) -> dict[str, Any]:
+    """Typed values with the size rounded to the stride, and a pipeline's file read."""
+    asked = {side: given[side] for side in ("width", "height") if side in given}
+    rounded = {side: -(-length // STRIDE) * STRIDE for side, length in asked.items()}
+    if rounded != asked:
+        sizes = " by ".join(map(str, dict.fromkeys(rounded.values())))
+        warn(f"The size is rounded up to {sizes}, a multiple of the stride, {STRIDE}.")
+    completed = {**given, **rounded}
+    if "albumentations" in given:
+        pipeline = given["albumentations"]
+        completed["albumentations"] = _read_pipeline(pipeline) if pipeline else None
+    return completed
 
 
 def _keys(recipe: str) -> set[str]:
@@ -79,7 +104,7 @@ def _typed(recipe: str, values: Mapping[str, Any], origin: str) -> dict[str, Any
     return checked(RECIPES[recipe].settings, named, origin)
 
 
-def _read_hyp(recipe: str | None, hyp: str, warn: Warn) -> tuple[str, Mapping[str, Any]]:
+def read_hyp(recipe: str | None, hyp: str, warn: Warn) -> tuple[str, Mapping[str, Any]]:
     """The recipe, which the file or preset may choose, and its values."""
     preset = hyp.removeprefix("scratch-")
     if owners := [name for name in RECIPES if preset in RECIPES[name].presets]:
@@ -110,6 +135,8 @@ def _read_hyp(recipe: str | None, hyp: str, warn: Warn) -> tuple[str, Mapping[st
 
 def _read_pipeline(given: Any) -> str:
     """The pipeline as canonical JSON, so that the dataset id follows its contents."""
+    if not isinstance(given, str | os.PathLike | Mapping):
+        given = user_pipeline.description(given)
     place = "albumentations" if isinstance(given, Mapping) else str(given)
     try:
         if not isinstance(given, Mapping):

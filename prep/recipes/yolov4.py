@@ -56,6 +56,10 @@ def schedule(settings: Yolov4Settings, epochs: int, warn: Warn) -> tuple[int, ..
     return closing_schedule(settings.close_mosaic, epochs, warn) if mixes else ()
 
 
+def most_partners(settings: Yolov4Settings, stage: int) -> int:
+    return 0 if stage > 0 else 3 if settings.mosaic else settings.mixup
+
+
 def compose(settings: Yolov4Settings, context: SampleContext) -> tuple[Scene, Labels]:
     mixes = (
         context.stage == 0 and (settings.mosaic or settings.mixup) and context.chance("mix", 0.5)
@@ -154,6 +158,7 @@ RECIPE = Recipe(
     build_settings=build_settings,
     compose=compose,
     reflections=("flip",),
+    most_partners=most_partners,
     batching=lambda settings: Batching(
         stretch=not settings.letter_box, random_size=settings.random
     ),

@@ -29,6 +29,14 @@ def schedule(settings: Yolov5Settings, epochs: int, warn: Warn) -> tuple[int, ..
     return closing_schedule(settings.close_mosaic, epochs, warn) if mixes else ()
 
 
+def most_partners(settings: Yolov5Settings, stage: int) -> int:
+    if stage > 0:
+        return 0
+    images = (9 if settings.mosaic9 else 4) if settings.mosaic else 1
+    pictures = 1 + bool(settings.mosaic and settings.mixup) + bool(settings.cutmix)
+    return images * pictures - 1
+
+
 def compose(settings: Yolov5Settings, context: SampleContext) -> tuple[Scene, Labels]:
     # The flips come last in the original. No step cares about direction, so they join the warp.
     flips = context.chance("flipud", settings.flipud), context.chance("fliplr", settings.fliplr)
@@ -159,6 +167,7 @@ RECIPE = Recipe(
     build_settings=yolov5_settings.build_settings,
     compose=compose,
     reflections=("fliplr", "flipud", "copy_paste"),
+    most_partners=most_partners,
     adapt_to_source=yolov5_settings.adapt_to_source,
     sampler=sampler,
     batching=lambda settings: Batching(rect=settings.rect),

@@ -27,6 +27,11 @@ def shrinks(planar: bool) -> tuple[int, ...]:
     return (1, 2, 2) if planar else (1,)
 
 
+def plane_shapes(width: int, height: int, planar: bool) -> tuple[tuple[int, ...], ...]:
+    half = -(-height // 2), -(-width // 2)
+    return ((height, width), half, half) if planar else ((height, width, 3),)
+
+
 def grey(level: int, planar: bool) -> tuple[Any, ...]:
     return (level, NEUTRAL_CHROMA, NEUTRAL_CHROMA) if planar else (level,)
 
@@ -75,12 +80,15 @@ def to_rgb(planes: Planes) -> Pixels:
     return np.asarray(cv2.cvtColor(cv2.merge([luma, *chroma]), cv2.COLOR_YCrCb2RGB), np.uint8)
 
 
-def encode(planes: Planes, quality: int | None) -> bytes:
-    """A JPEG, with the planes' own chroma resolution; or a PNG where `quality` is None."""
+def encode(planes: Planes, quality: int | None, rgb_chroma: str = "444") -> bytes:
+    """A JPEG, or a PNG where `quality` is None.
+
+    The encoder reads whole 2×2 blocks, so a luma plane of odd size must be a view of an even one.
+    """
     if quality is None:
         _, png = cv2.imencode(".png", cv2.cvtColor(to_rgb(planes), cv2.COLOR_RGB2BGR))
         return png.tobytes()
     if is_planar(planes):
         return bytes(simplejpeg.encode_jpeg_yuv_planes(*planes, quality=quality))
     rgb = np.ascontiguousarray(planes[0])
-    return bytes(simplejpeg.encode_jpeg(rgb, quality, colorsubsampling="444", fastdct=False))
+    return bytes(simplejpeg.encode_jpeg(rgb, quality, colorsubsampling=rgb_chroma, fastdct=False))

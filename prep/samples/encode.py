@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from prep.render import picture
 from prep.render.paint import DecodedImage, paint
 from prep.samples.image_cache import ImageCache, read_images
+from prep.samples.pack.encode import packed_samples
 from prep.samples.plan import Pool, resized_labels
 from prep.samples.spec import Composition
 from prep.shards.layout import ShardId, sample_key
@@ -29,6 +30,8 @@ def shard_samples(
     """The samples that a pool gives one shard. Adds the objects that they lose to `dropped`."""
     if shard.split == "val":
         return _val_samples(pool, manifest, roots)
+    if manifest.pack:
+        return packed_samples(pool, manifest, roots)
     decoded = cache.load(pool.spec, roots, dict(enumerate(pool.images)))
     return _train_samples(pool, manifest, decoded, shard.epoch, dropped)
 

@@ -28,13 +28,15 @@ class Order:
     shuffle: int | None = None  # its seed; None for the stored order
     batch: int | None = None  # `rect` is shuffled by whole batches of this size, of like aspect
 
-    def runs(self, partition: Partition, positions: range) -> list[range]:
+    def runs(
+        self, partition: Partition, positions: range, fewest_blocks: int = _FEWEST_BLOCKS
+    ) -> list[range]:
         """The stored positions that serve these positions of the epoch."""
         if self.shuffle is None:
             return [positions]
         runs = []
         for group, inside in _covering(_groups(self, partition)[1], positions):
-            blocks, starts = _blocks(self, partition, group)
+            blocks, starts = _blocks(self, partition, group, fewest_blocks)
             for block, part in _covering(starts, inside):
                 runs.append(blocks[block][part.start : part.stop])
         return runs
@@ -42,8 +44,8 @@ class Order:
 
 def order_of(manifest: Manifest, epoch: int, epochs: int, seed: int, global_batch: int) -> Order:
     """The order for `epoch` of a training of `epochs`."""
-    stored = manifest.stored_epoch(epoch, epochs)
-    if not stored < (manifest.mosaic_until or manifest.epochs) <= epoch:
+    stored = 0 if manifest.pack else manifest.stored_epoch(epoch, epochs)
+    if not manifest.pack and not stored < (manifest.mosaic_until or manifest.epochs) <= epoch:
         return Order(stored)
     shuffle = int(fractions(1, seed, "order", epoch)[0] * 2**53)
     return Order(stored, shuffle, global_batch if manifest.rect else None)
@@ -67,12 +69,14 @@ def _groups(order: Order, partition: Partition) -> tuple[list[list[range]], list
 
 
 @functools.lru_cache(maxsize=4)
-def _blocks(order: Order, partition: Partition, number: int) -> tuple[list[range], list[int]]:
+def _blocks(
+    order: Order, partition: Partition, number: int, fewest: int
+) -> tuple[list[range], list[int]]:
     """A group's blocks in their order, and where in the group each starts."""
     groups, _ = _groups(order, partition)
     if number == len(groups) - 1:
         return groups[number], [0, len(groups[number][0])]
-    mean = max(1, min(_MEAN_BLOCK, partition.samples // _FEWEST_BLOCKS))
+    mean = max(1, min(_MEAN_BLOCK, partition.samples // fewest))
     blocks: list[range] = []
     for stretch in groups[number]:
         if order.batch:

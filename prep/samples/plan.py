@@ -7,7 +7,7 @@ from functools import cached_property
 from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.labels import Labels
 from prep.recipes import geometry
-from prep.recipes.samplers import ByAspect, Indices, permutation
+from prep.recipes.samplers import ByAspect, Indices, Shuffled, permutation
 from prep.samples.spec import Composition, SampleSpec
 from prep.shards.layout import Partition, Split
 
@@ -63,7 +63,8 @@ class SamplePlan:
         """The catalog's rows, pool after pool."""
         period = epoch // EPOCHS_PER_POOL
         if split not in self._latest or self._latest[split][0] != period:
-            sampler = self.spec.sampler if split == "train" else ByAspect()
+            train = Shuffled() if self.spec.is_pack else self.spec.sampler
+            sampler = train if split == "train" else ByAspect()
             order = sampler.order(self.table(split), self.spec.seed, _POOL_SEED, period)
             self._latest[split] = period, order
         return self._latest[split][1]

@@ -2,9 +2,10 @@
 
 import math
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from itertools import cycle
 from typing import Any
 
 from prep.catalog import Catalog, SourceImage
@@ -21,6 +22,7 @@ from prep.scene import Scene
 from prep.shards.manifest import Manifest
 
 DEFAULT_QUALITY = 90
+ALL_STEPS = "all"  # deferring them makes a pack
 _LARGEST_DEFAULT_SHARD = 512
 _SIDE_OF_THAT_SHARD = 640
 _MOST_DETAIL = 2.0
@@ -49,8 +51,15 @@ class SampleSpec:
     defer: tuple[str, ...] = ()  # the steps that are left to the loader
 
     @property
+    def is_pack(self) -> bool:
+        """Whether the images themselves are stored, and the loader makes the samples."""
+        return ALL_STEPS in self.defer
+
+    @property
     def deferred(self) -> dict[str, float]:
         """The settings of the deferred steps."""
+        if self.is_pack:
+            return {}
         values, steps = asdict(self.settings), self._recipe.deferrable
         return {key: float(values[key]) for step in self.defer for key in steps[step]}
 
@@ -78,8 +87,20 @@ class SampleSpec:
         own |= {"mosaic_until": self.mosaic_until, "defer": list(self.defer)}
         if later := self.stage_starts[1:]:
             own["later_stages"] = list(later)
-        values = asdict(self.settings).items()
-        return own | {key: value for key, value in values if key not in self._recipe.schedule_keys}
+        # A pack has no schedule yet: each training makes its own from these keys.
+        left_out = () if self.is_pack else self._recipe.schedule_keys
+        return own | {k: value for k, value in asdict(self.settings).items() if k not in left_out}
+
+    def shape_fields(self) -> dict[str, Any]:
+        """The manifest's fields that tell a loader the shape of its batches."""
+        return {
+            "width": self.settings.width,
+            "height": self.settings.height,
+            "fit": "stretch" if self.batching.stretch else "pad",
+            "rect": self.batching.rect,
+            "random_size": self.batching.random_size,
+            "mosaic_until": self.mosaic_until,
+        }
 
     @staticmethod
     def stored_in(manifest: Manifest) -> "SampleSpec":
@@ -104,7 +125,12 @@ class SampleSpec:
         )
 
     def compose(
-        self, pool: Sequence[SourceImage], primary: int, epoch: int, position: int
+        self,
+        pool: Sequence[SourceImage],
+        primary: int,
+        epoch: int,
+        position: int,
+        partners: Iterator[int] | None = None,
     ) -> Composition:
         """The scene and labels at a position, whose primary image is `pool[primary]`."""
         context = SampleContext(
@@ -113,12 +139,23 @@ class SampleSpec:
             hashed_seed(self.seed, epoch, position),
             flip_idx=self.flip_idx,
             stage=bisect_right(self.stage_starts, epoch),
+            partners=partners,
         )
         return Composition(position, *self._recipe.compose(self._applied, context), context)
 
+    def compose_in_turn(
+        self, pool: Sequence[SourceImage], epoch: int, position: int
+    ) -> Composition:
+        """Like `compose`, where the pool is the primary image and then its partners in order."""
+        return self.compose(pool, 0, epoch, position, cycle(range(1, len(pool)) or [0]))
+
+    def most_partners(self, epoch: int) -> int:
+        return self._recipe.most_partners(self.settings, bisect_right(self.stage_starts, epoch))
+
     def relabelled(self, labels: Labels) -> Labels:
-        """Labels with the classes that samples give them."""
-        return replace(labels, classes=labels.classes * 0) if self.settings.single_cls else labels
+        """Labels with the classes that samples give them. A pack keeps the true ones."""
+        merges = self.settings.single_cls and not self.is_pack
+        return replace(labels, classes=labels.classes * 0) if merges else labels
 
     def working_size(self, image: SourceImage) -> tuple[int, int]:
         """The size at which a train image is kept for painting."""
@@ -174,24 +211,26 @@ def build_spec(
         seed=seed,
         shard_size=shard_size or max(int(_LARGEST_DEFAULT_SHARD * share), 8),
         quality=quality,
-        stage_starts=RECIPES[recipe].schedule(settings, epochs, warn),
+        stage_starts=() if ALL_STEPS in defer else RECIPES[recipe].schedule(settings, epochs, warn),
         flip_idx=catalog.flip_idx,
         defer=defer,
     )
 
 
 def steps_to_defer(recipe: str, given: str | Sequence[str]) -> tuple[str, ...]:
-    """Checks the value of `--defer`: `flip,hsv`, or the same as a list."""
+    """Checks the value of `--defer`: `all` or `flip,hsv`, or the same as a list."""
     names = given.split(",") if isinstance(given, str) else given
     steps = {name.strip() for name in names} - {""}
+    if ALL_STEPS in steps:
+        return (ALL_STEPS,)
     for step in sorted(steps - RECIPES[recipe].deferrable.keys()):
         if owners := [name for name in RECIPES if step in RECIPES[name].deferrable]:
             raise PrepError(
                 f"The {recipe} recipe has no steps to defer like {step}.",
-                f"Leave --defer out, or use --recipe {' or '.join(owners)}.",
+                f"Give --defer all, leave it out, or use --recipe {' or '.join(owners)}.",
             )
         known = dict.fromkeys(name for each in RECIPES.values() for name in each.deferrable)
-        raise PrepError(f"{step!r} cannot be deferred.", f"Give some of {','.join(known)}.")
+        raise PrepError(f"{step!r} cannot be deferred.", f"Give all, or some of {','.join(known)}.")
     return tuple(sorted(steps))
 
 
@@ -200,3 +239,10 @@ def working_side(recipe: str, settings: Settings) -> int:
     detail = RECIPES[recipe].detail
     factor = min(max(detail(settings), 1), _MOST_DETAIL) if detail else 1
     return math.ceil(factor * max(settings.width, settings.height))
+
+
+def packed_size(image: SourceImage, side: int) -> tuple[int, int]:
+    """An image's size in a pack whose longest side is `side`. Nothing is enlarged."""
+    if max(image.width, image.height) <= side:
+        return image.width, image.height
+    return geometry.fitted_size(image, side, side)

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Literal
 
 import xxhash
@@ -11,8 +11,17 @@ from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.shards.layout import MANIFEST, Partition, ShardId, Split
 from prep.store import Store
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest. A dataset gets the oldest whose readers would read it rightly.
 _MEND = "Run the `prep run` command that made it again, which keeps the shards."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pack:
+    """What is particular to a pack, whose one stored epoch holds the source's images themselves."""
+
+    epochs: int  # a training's default length
+    side: int  # no image has a longer side than this
+    shrunk: bool  # whether any had to be made smaller for that
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,7 +53,13 @@ class Manifest:
     deferred: dict[str, float] | None = None
     ahead: int | None = None  # epochs are made only this far ahead of the trainers that report
     evicting: bool = False  # and are deleted behind their checkpoints
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
+    pack: Pack | None = None
+
+    @property
+    def training_epochs(self) -> int:
+        """A training's default length."""
+        return self.pack.epochs if self.pack else self.epochs
 
     @property
     def total_samples(self) -> int:
@@ -82,8 +97,18 @@ class Manifest:
             return self.epochs - from_end
         return epoch % with_mosaic
 
+    def as_one_class(self) -> "Manifest":
+        """The manifest under `single_cls`."""
+        if len(self.names) <= 1:
+            return self
+        return replace(
+            self, names=["item"], class_counts=[sum(self.class_counts)], category_ids=None
+        )
+
     def to_bytes(self) -> bytes:
         body = {"format_version": self.format_version} | asdict(self)
+        if not self.pack:
+            del body["pack"]
         return json.dumps(body | {"checksum": _checksum(body)}, indent=1).encode() + b"\n"
 
 
@@ -116,8 +141,10 @@ def parse_manifest(data: bytes, place: str) -> Manifest:
                 f"{place} has format_version {version}; this prep reads up to {FORMAT_VERSION}.",
                 "Upgrade mosaic-prep.",
             )
-        known = {item.name for item in fields(Manifest)}
-        manifest = Manifest(**{name: value for name, value in body.items() if name in known})
+        values = _known_fields(Manifest, body)
+        if values.get("pack") is not None:
+            values["pack"] = Pack(**_known_fields(Pack, dict(values["pack"])))
+        manifest = Manifest(**values)
         _check(manifest)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DamagedError(
@@ -127,12 +154,20 @@ def parse_manifest(data: bytes, place: str) -> Manifest:
     return manifest
 
 
+def _known_fields(kind: type[Manifest | Pack], body: dict[str, Any]) -> dict[str, Any]:
+    return {item.name: body[item.name] for item in fields(kind) if item.name in body}
+
+
 def _check(manifest: Manifest) -> None:
     least = {"width": 1, "height": 1, "epochs": 1, "train_samples": 1, "val_samples": 0}
     for name, lowest in (least | {"shard_size": 1}).items():
         value = getattr(manifest, name)
         if type(value) is not int or value < lowest:
             raise ValueError(f"{name} is {value!r}")
+    if (pack := manifest.pack) and not all(
+        type(n) is int and n > 0 for n in (pack.epochs, pack.side)
+    ):
+        raise ValueError(f"pack is {pack}")
     kinds = {"dataset_id": str, "catalog_id": str, "settings": dict, "names": list, "sources": list}
     for name, kind in kinds.items():
         if not isinstance(getattr(manifest, name), kind):

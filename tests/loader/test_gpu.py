@@ -11,6 +11,7 @@ import torch
 
 from prep.loader import ShardLoader, gpu, transfer
 from prep.loader.cpu import CpuPainter
+from prep.loader.pipeline import Pipeline
 from tests.loader.datasets import ALL_DEFERRED, LABELLED, build, marked_sample, shade
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -55,12 +56,12 @@ def stream_calls(monkeypatch):
         calls.append("decode")
         return decode(*arguments)
 
-    def painter(loader):
-        return gpu.GpuPainter(loader.device, CpuPainter(1, 1, None))
+    def painter(pipeline, _):
+        return gpu.GpuPainter(pipeline.device, CpuPainter(1, 1, None))
 
     def use_gpu_path():
-        monkeypatch.setattr(ShardLoader, "_painter", painter)
-        monkeypatch.setattr("prep.loader.loader.transfer_to", transfer.CudaTransfer)
+        monkeypatch.setattr(Pipeline, "_painter", painter)
+        monkeypatch.setattr("prep.loader.pipeline.transfer_to", transfer.CudaTransfer)
         monkeypatch.setattr(transfer, "_idle_streams", defaultdict(list))
         monkeypatch.setattr(gpu, "_decode", recorded_decode)
         monkeypatch.setattr(torch.cuda, "Stream", lambda *_, **__: next(streams))

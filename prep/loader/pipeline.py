@@ -1,0 +1,43 @@
+"""Chooses the reader and the painter that suit a dataset and a device, and starts them."""
+
+from dataclasses import dataclass
+
+import torch
+
+from prep.loader.cpu import CpuPainter
+from prep.loader.gpu import GpuPainter
+from prep.loader.layout import BatchPlanner
+from prep.loader.pack import PackOptions, PackPainter
+from prep.loader.painter import Painter
+from prep.loader.prefetch import Limits, Prefetcher
+from prep.loader.reader import Reader
+from prep.loader.transfer import gpu_in_use, transfer_to
+from prep.store import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    """All that a loader needs to start making batches, in any process."""
+
+    store: Store
+    device: torch.device
+    limits: Limits
+    threads: int
+    tar_grace: float
+    pack: PackOptions | None  # where train samples are made from a pack
+
+    def start(self, planner: BatchPlanner) -> Prefetcher:
+        scattered = self.pack is not None and self.pack.table is not None
+        reader = Reader(
+            self.store, planner.manifest, planner.split, self.tar_grace, scattered=scattered
+        )
+        return Prefetcher(reader, self._painter(planner), transfer_to(self.device), self.limits)
+
+    def _painter(self, planner: BatchPlanner) -> Painter:
+        pin_for = gpu_in_use(self.device)
+        if self.pack:
+            return PackPainter(self.pack, planner, pin_for)
+        on_cpu = CpuPainter(self.threads, self.limits.prefetch + 3, pin_for)
+        if self.device.type == "cuda" and planner.manifest.image_format == "jpg":
+            return GpuPainter(self.device, on_cpu)
+        return on_cpu

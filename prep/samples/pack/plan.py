@@ -1,0 +1,112 @@
+"""Which of a pack's images make the sample at each position of a training.
+
+Think of the training's positions as a table, epoch after epoch, with one global batch in each row.
+A sample's partners are the primary images of the rows just above it, in its own column. A column
+always falls to the same worker of the same rank, which has therefore decoded them already.
+"""
+
+import functools
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from prep.catalog import ImageTable
+from prep.labels import Labels
+from prep.recipes.samplers import Indices, Shuffled
+from prep.samples.draws import fractions
+from prep.samples.order import Order, order_of
+from prep.samples.plan import SamplePlan
+from prep.samples.spec import SampleSpec, packed_size
+from prep.shards.manifest import Manifest
+from prep.shards.stored_catalog import read_catalog
+from prep.store import Store
+
+PARTNER_ROWS = 16
+# Neighbours in the pack are read together, in blocks. A small pack can afford shorter ones.
+_FEWEST_BLOCKS = 256
+
+
+class PackPlan:
+    """Images are named by their position in the pack.
+
+    Args:
+        manifest: As the training sees it.
+        table: The pack's images in order, if the spec's sampler needs them: see `sampler_table`.
+    """
+
+    def __init__(
+        self,
+        spec: SampleSpec,
+        manifest: Manifest,
+        table: ImageTable | None,
+        *,
+        global_batch: int,
+        seed: int,
+    ) -> None:
+        self._spec, self._manifest, self._table = spec, manifest, table
+        self._batch, self._seed = global_batch, seed
+        self._rows_in_epoch = -(-manifest.train_samples // global_batch)
+        self._row = functools.lru_cache(2 * PARTNER_ROWS)(self._read_row)
+        self._order = functools.lru_cache(2 * PARTNER_ROWS)(self.order)
+        self._sampled = functools.lru_cache(2)(self._sample)
+
+    def order(self, epoch: int) -> Order:
+        """An epoch's order. Those before the first exist too, to give the first its partners."""
+        return order_of(self._manifest, epoch, 1, self._seed, self._batch)
+
+    def row_of(self, epoch: int, position: int) -> int:
+        return epoch * self._rows_in_epoch + position // self._batch
+
+    def primary(self, order: Order, position: int) -> int:
+        row, column = divmod(position, self._batch)
+        return self._row(order, row)[column]
+
+    def images(self, epoch: int, order: Order, position: int) -> dict[int, int]:
+        """A sample's primary image, and then the partners that it may draw, in turn.
+
+        Each comes with the last row in which this column can need it again.
+        """
+        row, wanted = self.row_of(epoch, position), self._spec.most_partners(epoch)
+        reach = PARTNER_ROWS if wanted else 0
+        found = {self.primary(order, position): row + reach}
+        lags = np.argsort(fractions(reach, self._seed, "partners", epoch, position), kind="stable")
+        for above in (row - 1 - lag for lag in lags.tolist()):
+            if len(found) > wanted:
+                break
+            earlier, number = divmod(above, self._rows_in_epoch)
+            images = self._row(order if earlier == epoch else self._order(earlier), number)
+            if (column := position % self._batch) < len(images):  # an epoch's last row is short
+                found.setdefault(images[column], above + reach)
+        return found
+
+    def size(self, order: Order, position: int) -> tuple[int, int]:
+        """The width and height of a sample."""
+        spec = self._spec
+        if self._table is None or not spec.batching.rect:
+            return spec.settings.width, spec.settings.height
+        assert self._manifest.pack
+        image = self._table[self.primary(order, position)]
+        width, height = packed_size(image, self._manifest.pack.side)
+        return spec.working_size(replace(image, width=width, height=height))
+
+    def _read_row(self, order: Order, number: int) -> list[int]:
+        partition = self._manifest.partition("train")
+        positions = range(partition.samples)[number * self._batch : (number + 1) * self._batch]
+        places = list(chain.from_iterable(order.runs(partition, positions, _FEWEST_BLOCKS)))
+        return places if self._table is None else self._sampled(order)[places].tolist()
+
+    def _sample(self, order: Order) -> Indices:
+        assert self._table is not None
+        return self._spec.sampler.order(self._table, self._spec.seed, order.shuffle or 0)
+
+
+def sampler_table(store: Store, manifest: Manifest, spec: SampleSpec) -> ImageTable | None:
+    """The sizes and classes of a pack's images, in its order; None if a shuffle is all it takes."""
+    if spec.sampler == Shuffled():
+        return None
+    catalog = read_catalog(store, manifest)
+    labels = catalog.train.labels
+    light = Labels(boxes=labels.boxes, classes=labels.classes, ignore=labels.ignore)
+    order = SamplePlan(SampleSpec.stored_in(manifest), catalog).order("train", 0)
+    return replace(catalog.train, labels=light).take(order)
