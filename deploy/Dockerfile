@@ -31,7 +31,8 @@ RUN pip wheel --no-deps --wheel-dir /wheel /source
 # In both targets torch has its own layer, which a change to the source leaves cached.
 # KubeRay submits jobs through Ray's dashboard, hence ray[default]; its version is the RayJob's.
 
-# PyPI's torch brings the CUDA libraries with it, so the node needs only NVIDIA's driver.
+# PyPI's torch brings the CUDA libraries with it, so the node needs only NVIDIA's driver:
+# 580 or later, for a GPU of compute capability 7.5 (T4, RTX 20) or above.
 FROM base AS cuda
 # torch.compile needs a compiler.
 RUN apt-get update \

@@ -4,6 +4,10 @@ services:
   trainer:
     image: mosaic-prep:cuda
     build: { context: .., dockerfile: deploy/Dockerfile, target: cuda }
+    # As in compose.yaml, but a driver or a GPU that is too old is an error, and not the CPU.
+    command: >-
+      prep train --data s3://prep/${DATASET:-demo} --out /runs/${DATASET:-demo} --resume
+      --device cuda --nproc ${RANKS:-2} ${TRAIN_OPTIONS:---batch-size 16}
     deploy:
       resources:
         reservations:

@@ -28,12 +28,15 @@ spec:
   rayClusterSpec:
     rayVersion: "2.61.0"
     authOptions: { mode: token }
+    enableInTreeAutoscaling: true # between minReplicas and maxReplicas, by the tasks that wait
+    autoscalerOptions:
+      securityContext: *container-security
     headGroupSpec:
       # Tasks return a few numbers, so Ray's object store can be small.
       rayStartParams: { num-cpus: "0", object-store-memory: "200000000" }
       template:
         spec:
-          automountServiceAccountToken: false
+          automountServiceAccountToken: true # the autoscaler resizes the cluster with it
           securityContext: *pod-security
           containers:
             - name: ray-head

@@ -32,11 +32,13 @@ spec:
             - --node-rank=$(NODE_RANK)
             - --master-addr=trainer-0.trainer
             - --master-port=29500
+            - --shutdown-timeout=50 # within the pod's grace; by default the ranks get only 30 s
             - --no-python
             - prep
             - train
             - --data=s3://my-bucket/shards/coco
             - --out=s3://my-bucket/runs/coco
+            - --device=cuda # an error, and not the CPU, where the driver or the GPU is too old
             - --batch-size=128
             - --resume
           envFrom: [{ secretRef: { name: store } }]

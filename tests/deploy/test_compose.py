@@ -26,6 +26,12 @@ def test_the_files_are_valid_and_publish_only_the_service_on_loopback(overrides)
     assert built == {each["image"] for name, each in services.items() if name != "store"}
 
 
+def test_the_gpu_trainer_differs_only_in_insisting_on_cuda():
+    plain, gpu = (resolve(new_secrets(), *more)["trainer"] for more in ([], ["compose.cuda.yaml"]))
+    assert " ".join(gpu["command"]).replace(" --device cuda", "", 1) == " ".join(plain["command"])
+    assert gpu["command"] != plain["command"]
+
+
 def test_a_key_that_is_not_in_the_schema_would_be_refused(tmp_path):
     (tmp_path / "typo.yaml").write_text("services: {prep: {comand: prep}}")
     with pytest.raises(ValueError, match="comand"):

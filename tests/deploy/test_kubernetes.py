@@ -46,6 +46,8 @@ class WorkerGroup(HeadGroup):
 class RayCluster(Strict):
     rayVersion: str
     authOptions: dict[Literal["mode"], Literal["token", "disabled"]]
+    enableInTreeAutoscaling: bool
+    autoscalerOptions: dict[Literal["securityContext"], dict]
     headGroupSpec: HeadGroup
     workerGroupSpecs: list[WorkerGroup]
 
@@ -111,6 +113,21 @@ def test_the_ranks_can_find_each_other(built):
     assert f"--master-addr=trainer-0.{pod['subdomain']}" in command
     assert (pod["subdomain"], service["clusterIP"]) == ("trainer", "None")
     assert service["selector"].items() <= job["template"]["metadata"]["labels"].items()
+
+
+def test_the_ray_cluster_can_grow(built):
+    cluster = built["RayJob", "prep"]["spec"]["rayClusterSpec"]
+    assert cluster["enableInTreeAutoscaling"]
+    assert cluster["headGroupSpec"]["template"]["spec"]["automountServiceAccountToken"]
+
+
+def test_the_trainer_insists_on_cuda_and_has_most_of_the_pods_grace_to_save(built):
+    torchrun = pytest.importorskip("torch.distributed.run")
+    pod = built["Job", "trainer"]["spec"]["template"]["spec"]
+    words = [word.replace("$(NODE_RANK)", "0") for word in pod["containers"][0]["command"][1:]]
+    given = torchrun.parse_args(words)
+    assert 5 <= pod["terminationGracePeriodSeconds"] - given.shutdown_timeout <= 15
+    assert "--device=cuda" in given.training_script_args
 
 
 def test_prep_knows_every_option_in_the_commands(built, monkeypatch):
