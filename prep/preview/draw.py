@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from prep.images import Pixels
@@ -16,6 +17,7 @@ from prep.labels import Floats, Labels
 _PAPER, _INK, _IGNORED = (24, 26, 31), (214, 218, 226), (170, 170, 170)
 _GAP, _LINE = 8, 17
 _CELL_SIDE = 400
+_PIXELS_FOR_A_NAME = 800
 
 Colour = tuple[int, int, int]
 
@@ -66,17 +68,21 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     picture = Image.fromarray(panel.rgb).resize(size, Image.Resampling.BILINEAR)
     pen, labels = ImageDraw.Draw(picture, "RGBA"), panel.labels
+    # Names would hide the picture, and drawing thousands of them takes seconds.
+    is_crowded = len(labels) * _PIXELS_FOR_A_NAME * weight**2 > side**2
+    thickness = weight if is_crowded else 2 * weight
+    boxes = np.rint(labels.boxes * zoom).astype(int).tolist()
     tags = []
-    for row, (box, kind) in enumerate(zip(labels.boxes * zoom, labels.classes, strict=True)):
-        colour = _IGNORED if labels.ignore[row] else _colour(kind)
+    for row, (kind, ignored) in enumerate(zip(labels.classes.tolist(), labels.ignore, strict=True)):
+        colour = _IGNORED if ignored else _colour(kind)
         for part in labels.polygons[row] if labels.polygons else ():
             pen.polygon((part * zoom - 0.5).ravel().tolist(), (*colour, 60), colour)
-        x1, y1, x2, y2 = (round(float(edge)) for edge in box)
-        shade = (*colour, 70) if labels.ignore[row] else None
-        pen.rectangle((x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), shade, colour, width=2 * weight)
-        score = "" if panel.scores is None else f" {panel.scores[row]:.2f}"
-        text = _name(names, kind) + score + " (ignore)" * bool(labels.ignore[row])
-        tags.append((x1, y1, text, colour))
+        x1, y1, x2, y2 = boxes[row]
+        shade = (*colour, 70) if ignored else None
+        pen.rectangle((x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), shade, colour, width=thickness)
+        if not is_crowded:
+            score = "" if panel.scores is None else f" {panel.scores[row]:.2f}"
+            tags.append((x1, y1, _name(names, kind) + score + " (ignore)" * bool(ignored), colour))
     font, tall = _font(11 * weight), 13 * weight
     for x, y, text, colour in tags:
         length = round(pen.textlength(text, font)) + 4 * weight
@@ -96,6 +102,7 @@ def _name(names: Sequence[str], kind: int) -> str:
     return name if name and name.isascii() else f"{kind} {name}".strip()
 
 
+@functools.cache
 def _colour(number: int) -> Colour:
     red, green, blue = colorsys.hsv_to_rgb(number * 0.618034 % 1, 0.7, 1)
     return round(255 * red), round(255 * green), round(255 * blue)
