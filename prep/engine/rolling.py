@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, MutableSet, Sequence
 from prep.events import Listener
 from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest
+from prep.shards.writer import require_same_dataset
 from prep.status.trainers import TrainerReport, list_trainer_files, read_trainer_files
 from prep.status.window import evict, first_held_epoch, next_readable_epoch, wanted_epochs
 from prep.store import Entry, Store
@@ -30,6 +31,7 @@ def follow_trainers(
     unreadable: set[str] = set()
     last_note = ""
     while True:
+        require_same_dataset(store, manifest.dataset_id)  # or it would evict another's epochs
         files = read_trainer_files(store)
         reports = [report for report in files.values() if report]
         trainers = [r for r in reports if next_readable_epoch(manifest, r, evicted) is not None]

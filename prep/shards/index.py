@@ -31,7 +31,7 @@ class IndexEntry:
 @dataclass(frozen=True, kw_only=True)
 class ShardIndex:
     dataset_id: str
-    prep_version: str | None  # None where the tar was found already written, and differs from ours
+    prep_version: str | None  # None where version 0.1.0 indexed a tar that it had not written
     size: int
     sha256: str
     dropped: dict[str, int] = field(default_factory=dict)  # objects lost to augmentation, by reason

@@ -2,17 +2,20 @@
 
 import hashlib
 import io
+import time
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 
 import orjson
 
-from prep.shards.index import IndexEntry, ShardIndex, checksum
+from prep.errors import DamagedError, NotFoundError, PrepError
+from prep.shards.index import IndexEntry, ShardIndex, checksum, read_index
 from prep.shards.layout import ShardId, Split, epoch_index
-from prep.shards.manifest import Manifest
-from prep.shards.sample import END_OF_TAR, Sample, sample_from_tar, sample_to_tar
+from prep.shards.manifest import Manifest, read_manifest
+from prep.shards.sample import END_OF_TAR, Sample, sample_to_tar
 from prep.store import Store
 from prep.version import __version__
+
+_SECONDS_FOR_A_RIVALS_INDEX = 2.0
 
 
 def write_shard(
@@ -50,41 +53,54 @@ def build_shard(
 def store_shard(
     store: Store, shard: ShardId, tar: bytes, index: ShardIndex, *, is_repair: bool = False
 ) -> ShardIndex:
-    """Creates the tar if absent, then indexes whichever tar is there. A repair replaces it."""
+    """Stores a tar and then its index, unless an equal run has. A repair replaces both.
+
+    A tar does not name its dataset, so another's is kept only on the word of its index.
+    """
     if is_repair:
         store.write(shard.tar, tar)
-    elif not store.create(shard.tar, tar):
-        winner = store.read(shard.tar)
-        if winner != tar:
-            if adopted := _index_of_twin(winner, tar, index):
-                index = adopted
-            else:
-                store.write(shard.tar, tar)
-    store.write(shard.index, index.to_bytes())
+    elif not store.create(shard.tar, tar) and store.read_if_present(shard.tar) != tar:
+        require_same_dataset(store, index.dataset_id)
+        # A run with other codecs makes other bytes, and may be about to index them.
+        if theirs := _sound_index(store, shard, index, _SECONDS_FOR_A_RIVALS_INDEX):
+            return theirs
+        store.write(shard.tar, tar)
+    require_same_dataset(store, index.dataset_id)  # an upload can outlast an overwrite
+    if is_repair or not store.create(shard.index, index.to_bytes()):
+        if not is_repair and (theirs := _sound_index(store, shard, index, 0)):
+            return theirs
+        require_same_dataset(store, index.dataset_id)
+        store.write(shard.index, index.to_bytes())
     return index
 
 
-def _index_of_twin(theirs: bytes, ours: bytes, index: ShardIndex) -> ShardIndex | None:
-    """Indexes `theirs` if it holds the same samples from other codecs; None otherwise."""
-    their_view, our_view = memoryview(theirs), memoryview(ours)
-    entries, offset, sizes_differ = [], 0, False
-    for entry in index.samples:
-        try:
-            sample, length = sample_from_tar(their_view[offset:])
-        except ValueError:
-            return None
-        expected, _ = sample_from_tar(our_view[entry.offset :])
-        if (sample.key, sample.json) != (expected.key, expected.json):
-            return None
-        stored = their_view[offset : offset + length]
-        entries.append(IndexEntry(sample.key, offset, length, checksum(stored)))
-        offset += length
-        sizes_differ |= len(sample.image) != len(expected.image)
-    # Other codecs give other sizes. Other bytes of just the same sizes are damage.
-    if theirs[offset:] != END_OF_TAR or not sizes_differ:
+def require_same_dataset(store: Store, dataset_id: str) -> None:
+    """Raises if the dataset that a run is writing has been overwritten or removed."""
+    try:
+        stored = read_manifest(store)
+    except NotFoundError as error:
+        raise PrepError(
+            f"There is no dataset at {store.url}: it has been removed, or a worker cannot see it.",
+            "Workers on other machines need a bucket or a shared mount.",
+        ) from error
+    if stored.dataset_id != dataset_id:
+        raise PrepError(f"Another run has overwritten {store.url}.", "Give each run its own --out.")
+
+
+def _sound_index(
+    store: Store, shard: ShardId, ours: ShardIndex, patience: float
+) -> ShardIndex | None:
+    """Returns the stored index, if it is this dataset's and describes the stored tar."""
+    deadline = time.monotonic() + patience
+    while not store.stat(shard.index) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    try:
+        theirs, tar = read_index(store, read_manifest(store), shard), store.read(shard.tar)
+        list(theirs.checked(memoryview(tar), 0, len(theirs.samples), shard.tar))
+    except (NotFoundError, DamagedError):
         return None
-    sha256 = hashlib.sha256(theirs).hexdigest()
-    return replace(index, prep_version=None, size=len(theirs), sha256=sha256, samples=entries)
+    is_ours = theirs.dataset_id == ours.dataset_id
+    return theirs if is_ours and hashlib.sha256(tar).hexdigest() == theirs.sha256 else None
 
 
 def epoch_index_bytes(

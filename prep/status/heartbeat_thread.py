@@ -10,6 +10,7 @@ from types import TracebackType
 from prep.errors import PrepError, StoreError
 from prep.shards.layout import FAILURE, HEARTBEAT
 from prep.shards.manifest import Manifest
+from prep.shards.writer import require_same_dataset
 from prep.status.heartbeat import Failure, Heartbeat, write_failure, write_heartbeat
 from prep.status.rates import RecentRate
 from prep.status.records import BEAT_SECONDS, FRESH_SECONDS
@@ -54,8 +55,9 @@ class HeartbeatThread:
         self._thread.join(timeout=2)
         # The store may be what failed, and that error is the one to show, without more waiting.
         store = self._store.impatient() if error else self._store
-        with contextlib.suppress(StoreError):
+        with contextlib.suppress(PrepError):
             if isinstance(error, Exception):
+                require_same_dataset(store, self._manifest.dataset_id)  # or it is not its failure
                 cause = str(error) if isinstance(error, PrepError) else repr(error)
                 write_failure(store, Failure(cause=cause))
         with contextlib.suppress(StoreError):
@@ -65,6 +67,8 @@ class HeartbeatThread:
         while not self._stop.wait(BEAT_SECONDS):
             with contextlib.suppress(StoreError):  # if it lasts, the tasks will say so
                 self._beat()
+                if self._stop.is_set():  # this beat may have outlasted the wait for it
+                    self._store.delete([HEARTBEAT])
 
     def _beat(self) -> None:
         heartbeat = Heartbeat(

@@ -16,6 +16,7 @@ from prep.engine import claim
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.render import picture
+from prep.shards import writer
 from prep.shards.manifest import read_manifest
 from prep.shards.verify import verify
 from prep.store import open_store
@@ -214,6 +215,27 @@ def test_a_run_that_is_overwritten_stops_and_spoils_nothing(run, out, expected):
         run(epochs=9, seed=1, _listener=Meddler(lambda: run(overwrite=True)))
     assert (shard_files(out), faults_in(out)) == (expected, [])
     assert prep.open(out).status().state == "complete"
+
+
+@pytest.mark.parametrize("lands", ["before the other's", "after it"])
+def test_an_upload_that_outlasts_an_overwrite_is_never_adopted(
+    run, out, expected, monkeypatch, lands
+):
+    create, late = FolderStore.create, []
+
+    def overwritten_in_flight(store, key, data):
+        if key.endswith(".tar") and not late:
+            late.append(key)
+            upload = Meddler(lambda: lands == "after it" or create(store, key, data))
+            run(overwrite=True, _listener=upload)
+            late.append("done")
+        return create(store, key, data)
+
+    monkeypatch.setattr(FolderStore, "create", overwritten_in_flight)
+    monkeypatch.setattr(writer, "_SECONDS_FOR_A_RIVALS_INDEX", 0)
+    with pytest.raises(PrepError, match="Another run has overwritten"):
+        run(settings={"hsv_v": 0.9})  # the same labels, in other colours
+    assert (shard_files(out), faults_in(out)) == (expected, [])
 
 
 def test_a_rival_with_other_codecs_never_leaves_an_index_that_disagrees(run, out, monkeypatch):

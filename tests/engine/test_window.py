@@ -3,10 +3,12 @@
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
 import prep
+from prep.engine.rolling import follow_trainers
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.status.trainers import TrainerReport, read_trainer_reports, write_trainer_report
@@ -128,6 +130,15 @@ def test_an_eviction_that_was_cut_short_is_finished(run, out):
     (out / "train/epoch-0001/index.json").unlink()
     run()
     assert not (out / "train/epoch-0001").exists()
+
+
+def test_a_window_that_is_overwritten_evicts_nothing_of_the_new_dataset(run, out, expected):
+    old = replace(run(seed=1).manifest, ahead=1, evicting=True)
+    run(overwrite=True)
+    report(out, "a", 5, 5)
+    with pytest.raises(PrepError, match="Another run has overwritten"):
+        list(follow_trainers(open_store(out), old, set(), Listener(), print))
+    assert shard_files(out) == expected
 
 
 def test_evict_needs_a_window(run):
