@@ -2,13 +2,16 @@
 
 import contextlib
 import copy
+import functools
+import itertools
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from prep.engine.ray_session import ray_session
+from prep.engine.background import in_background
+from prep.engine.ray_session import is_connected, ray_session
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.version import __version__
@@ -19,6 +22,11 @@ R = TypeVar("R")
 _WORKER_BYTES = 1_200_000_000
 _SECONDS_BETWEEN_COUNTS = 5.0
 _NO_MORE: Any = object()
+
+
+class _Node(NamedTuple):
+    cpus: int
+    memory: int
 
 
 def _call(function: Callable[[T], R], item: T) -> R | PrepError:
@@ -34,6 +42,8 @@ def _look_for(paths: Sequence[str]) -> tuple[str, list[str]]:
 
 
 class RayExecutor:
+    """Starts or joins Ray when it is first needed."""
+
     def __init__(
         self,
         limit: int | None,
@@ -43,40 +53,65 @@ class RayExecutor:
     ) -> None:
         self._limit, self._address = limit, address
         self._listener, self._cleanup = listener, cleanup
-        self._resources: dict[str, float] = {}
+        self._is_own = not address and not is_connected()
+        self._session: Any = None
+        self._nodes: list[_Node] = []
         self._counted_at = -_SECONDS_BETWEEN_COUNTS
 
-    @cached_property
+    @property
     def _ray(self) -> Any:
-        self._listener.note(f"Joining Ray at {self._address}" if self._address else "Starting Ray")
-        return self._cleanup.enter_context(ray_session(self._address, self._limit))
+        if self._session is None:
+            if self._is_own and (unused := os.environ.get("RAY_ADDRESS")):
+                self._listener.warn(
+                    f"RAY_ADDRESS is set to {unused}, but a local Ray is used. "
+                    "Give --ray-address auto to join that cluster."
+                )
+            address = self._address
+            self._listener.note(f"Joining Ray at {address}" if address else "Starting Ray")
+            self._session = self._cleanup.enter_context(ray_session(address, self._limit))
+        return self._session
 
     def workers(self) -> int:
-        by_memory = self._resource("memory") // _WORKER_BYTES
-        return max(min(self._resource("CPU"), self._limit or by_memory), 1)
+        nodes = self._worker_nodes()
+        if self._limit:
+            return max(min(sum(node.cpus for node in nodes), self._limit), 1)
+        return max(sum(min(node.cpus, node.memory // _WORKER_BYTES) for node in nodes), 1)
 
-    def _resource(self, name: str) -> int:
+    def _worker_nodes(self) -> list[_Node]:
         if time.monotonic() - self._counted_at >= _SECONDS_BETWEEN_COUNTS:  # clusters grow
-            self._resources, self._counted_at = self._ray.cluster_resources(), time.monotonic()
-        return int(self._resources.get(name, 0))
+            alive = (node["Resources"] for node in self._ray.nodes() if node["Alive"])
+            nodes = (_Node(int(has.get("CPU", 0)), int(has.get("memory", 0))) for has in alive)
+            self._nodes, self._counted_at = [n for n in nodes if n.cpus], time.monotonic()
+        return self._nodes
+
+    def _task_memory(self) -> int:
+        """What each task asks Ray for: less only if none would fit, or if `--workers` overrules."""
+        room = [n.memory // min(n.cpus, self._limit or 1) for n in self._worker_nodes()]
+        return min(_WORKER_BYTES, max(room, default=_WORKER_BYTES))
 
     def _max_in_flight(self) -> int:
         """How many tasks to submit at once. A queue hides latency and makes an autoscaler grow."""
         workers = self.workers()
-        return 2 * workers if workers >= self._resource("CPU") else workers
+        is_held_back = self._limit and workers < sum(node.cpus for node in self._worker_nodes())
+        return workers if is_held_back else 2 * workers
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         waiting = iter(items)
-        if (item := next(waiting, _NO_MORE)) is _NO_MORE:
+        item = next(waiting, _NO_MORE)
+        if item is not _NO_MORE and self._is_own and self._session is None:
+            yield from self._map_while_starting(function, itertools.chain([item], waiting))
+            item = next(waiting, _NO_MORE)
+        if item is _NO_MORE:
             return
         remote = self._ray.remote(num_cpus=1, max_retries=5)(_call)
-        if not self._resource("CPU"):
+        asking_for = functools.cache(lambda memory: remote.options(memory=memory))
+        if not self._worker_nodes():
             self._listener.note("Waiting for the Ray cluster to get a worker with a CPU")
         running: list[Any] = []
         try:
             while running or item is not _NO_MORE:
                 while item is not _NO_MORE and len(running) < self._max_in_flight():
-                    running.append(remote.remote(function, item))
+                    running.append(asking_for(self._task_memory()).remote(function, item))
                     item = next(waiting, _NO_MORE)
                 finished, running = self._ray.wait(running, timeout=1.0)
                 for reference in finished:
@@ -86,10 +121,34 @@ class RayExecutor:
                 for reference in running:
                     self._ray.cancel(reference)
 
+    def _map_while_starting(self, function: Callable[[T], R], items: Iterator[T]) -> list[R]:
+        """Works through one item or more on a thread, until Ray is up.
+
+        Ray itself starts on this thread, since its processes end with the one that made them.
+        """
+        is_up = threading.Event()
+
+        def work() -> list[R]:
+            results = []
+            for item in items:
+                results.append(function(item))
+                if is_up.is_set():
+                    break
+            return results
+
+        early = in_background(work)
+        try:
+            self._worker_nodes()
+        finally:
+            is_up.set()
+        return early.result()
+
     def require_shared(self, paths: Sequence[str]) -> None:
+        if self._is_own:  # its one node is this machine
+            return
+        here = self._ray.get_runtime_context().get_node_id()
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-        here = self._ray.get_runtime_context().get_node_id()
         remote = self._ray.remote(num_cpus=0)(_call)
         looks = {
             node["NodeID"]: (

@@ -5,6 +5,7 @@ import logging
 import os
 import secrets
 import socket
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -28,6 +29,20 @@ _LOCAL = {
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
 }
+_TESTED_RAY = "2.61.*"
+_KEEPING_TO_LOOPBACK = {
+    # Ray read the variable on import, which the caller may have done before us.
+    "ray._private.ray_constants.ENABLE_RAY_CLUSTER": False,
+    # Even with the dashboard off, this process would ask cloud metadata servers where it is.
+    "ray._private.node.Node.start_api_server": mock.DEFAULT,
+}
+# The autoscaler and the forwarder of logs: two Python processes that only slow a local Ray's start.
+_NOT_NEEDED = ("ray._private.node.Node.start_monitor", "ray._private.node.Node.start_log_monitor")
+
+
+def is_connected() -> bool:
+    """Whether the caller has started or joined Ray already."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
 @contextlib.contextmanager
@@ -41,14 +56,11 @@ def ray_session(address: str | None, cpus: int | None) -> Iterator[Any]:
             stack.enter_context(
                 mock.patch.object(logging.getLogger("ray"), "handlers", [logging.NullHandler()])
             )
-            stack.enter_context(mock.patch("ray._private.worker.print_to_stdstream"))
-            # Ray keeps the first token that it reads, which would lock the next session out.
-            raylet: Any = ray._raylet
-            forget_token = raylet.AuthenticationTokenLoader.instance().reset_cache
-            forget_token()
-            stack.callback(forget_token)
+            _replace(stack, "ray._private.worker.print_to_stdstream")
+            _forget_token(ray)
+            stack.callback(_forget_token, ray)
+            options = _joining(address) if address else _starting(stack, ray.__version__, cpus)
             stack.callback(ray.shutdown)
-            options = _joining(address) if address else _starting(stack, cpus)
             try:
                 with warnings.catch_warnings(action="ignore"):
                     ray.init(log_to_driver=False, configure_logging=False, **options)
@@ -57,13 +69,33 @@ def ray_session(address: str | None, cpus: int | None) -> Iterator[Any]:
         yield ray
 
 
-def _starting(stack: contextlib.ExitStack, cpus: int | None) -> dict[str, Any]:
+def _replace(stack: contextlib.ExitStack, name: str, value: Any = mock.DEFAULT) -> bool:
+    """Replaces a private name of Ray's, by default with a no-op. False if this Ray lacks it."""
+    try:
+        stack.enter_context(mock.patch(name, value))
+    except (AttributeError, ImportError):
+        return False
+    return True
+
+
+def _forget_token(ray: Any) -> None:
+    """Ray keeps the first token that it reads, which would lock this process's next session out."""
+    with contextlib.suppress(AttributeError):
+        ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+def _starting(stack: contextlib.ExitStack, version: str, cpus: int | None) -> dict[str, Any]:
     # Without a token of this run's own, Ray would save one in the home folder, and say so.
     stack.enter_context(mock.patch.dict(os.environ, RAY_AUTH_TOKEN=secrets.token_hex(32)))
-    # Ray read the variable on import, which the caller may have done before us.
-    stack.enter_context(mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-    # Even with the dashboard off, this process would ask cloud metadata servers where it is.
-    stack.enter_context(mock.patch("ray._private.node.Node.start_api_server"))
+    for name, value in _KEEPING_TO_LOOPBACK.items():
+        if not _replace(stack, name, value):
+            raise PrepError(
+                f"Ray {version} has no {name}, without which prep cannot keep it off the network.",
+                f"Install ray=={_TESTED_RAY}; or give --workers 0, or --ray-address for a Ray "
+                "that you start.",
+            )
+    for name in _NOT_NEEDED:
+        _replace(stack, name)
     return {
         "address": "local",
         "num_cpus": cpus,
@@ -96,6 +128,13 @@ def _joining(address: str) -> dict[str, Any]:
 
 def _explained(error: Exception, address: str | None) -> PrepError:
     reason = " ".join(str(error).split())[:300].rstrip(".")
+    if address and "resolve node to connect to" in str(error.__cause__):
+        return PrepError(
+            f"Cannot join the Ray cluster at {address}: none of its nodes is on this machine, and "
+            "a driver needs a raylet beside it.",
+            f"Run prep on one of its nodes; or first run `ray start --address {address} "
+            "--num-cpus 0` here; or use `ray job submit`.",
+        )
     if address:
         return PrepError(
             f"Cannot join the Ray cluster at {address}: {reason}.",

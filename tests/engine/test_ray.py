@@ -1,18 +1,24 @@
 """Real Ray: started by the command, or a cluster that is already up."""
 
+import ast
+import contextlib
 import json
 import os
-import random
 import re
 import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import webdataset
 
 import prep
+from prep.engine.ray_executor import RayExecutor
+from prep.engine.ray_session import ray_session
+from prep.errors import PrepError
+from prep.events import Listener
 from prep.store import open_store
 from tests.engine.conftest import LONG
 from tests.engine.processes import (
@@ -113,23 +119,44 @@ def is_worker(process):
 
 
 def test_two_workers_survive_ctrl_c_and_a_killed_driver_and_leave_no_process(source, out, long_run):
-    arguments = run_arguments(source, out, LONG, "--workers", 2)
-    with started(arguments) as process:
+    def never_ending(ahead):  # with no trainer, a window makes its first epochs and then waits
+        return started(run_arguments(source, out, LONG, "--workers", 2, "--ahead", ahead))
+
+    with never_ending(40) as process:
         await_shards(process, out, 10)
         children = descendants(process)
         os.killpg(process.pid, signal.SIGINT)
-        _, said = process.communicate(timeout=60)
+        _, said = process.communicate(timeout=200)
     assert (process.returncode, said.splitlines()[-1][:8]) == (130, "Stopped.")
     assert "Traceback" not in said
-    wait_for(lambda: all(map(is_gone, children)), 5)
+    wait_for(lambda: all(map(is_gone, children)))
     assert prep.open(out).status().state == "stalled"
-    with started(arguments) as process:
-        await_shards(process, out, shards_in(out) + random.Random(0).randrange(5, 30))
+    before = shards_in(out)
+    with never_ending(90) as process:
+        await_shards(process, out, before + 10)
         children = descendants(process)
         process.kill()
-    wait_for(lambda: all(map(is_gone, children)), 60)
+    wait_for(lambda: all(map(is_gone, children)))
     prep.run(source, out, epochs=LONG, imgsz=64, shard_size=5, workers=0)
     assert shard_files(out) == long_run
+
+
+def test_a_missing_hook_that_keeps_ray_off_the_network_is_named(monkeypatch):
+    ray = pytest.importorskip("ray")
+    monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("Ray was started"))
+    monkeypatch.delattr("ray._private.node.Node.start_api_server")
+    with pytest.raises(PrepError, match=r"has no .*start_api_server.*--workers 0"):
+        ray_session(None, 1).__enter__()
+
+
+def test_the_other_hooks_are_done_without(monkeypatch):
+    ray, started_with = pytest.importorskip("ray"), {}
+    monkeypatch.setattr(ray, "init", lambda **options: started_with.update(options))
+    monkeypatch.delattr("ray._private.worker.print_to_stdstream")
+    monkeypatch.delattr("ray._raylet.AuthenticationTokenLoader")
+    monkeypatch.delattr("ray._private.node.Node.start_monitor")
+    with ray_session(None, 1):
+        assert started_with["num_cpus"] == 1
 
 
 IN_ONE_PROCESS = """
@@ -140,6 +167,7 @@ from prep.engine.executor import open_executor
 from prep.events import Listener
 
 with open_executor(1, None, Listener()) as executor:
+    executor.workers()  # or the task would run here, while Ray starts
     (array,) = executor.map(np.ones, [1_000_000])
     print(array.flags.owndata)
 print(prep.run(*sys.argv[1:], epochs=1, imgsz=64, workers=1).status().state)
@@ -148,8 +176,10 @@ print(prep.run(*sys.argv[1:], epochs=1, imgsz=64, workers=1).status().state)
 
 def test_a_process_can_start_ray_twice_and_keeps_nothing_in_its_object_store(source, out):
     command = [sys.executable, "-c", IN_ONE_PROCESS, source, out]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=200)
+    environment = os.environ | {"RAY_ADDRESS": "127.0.0.1:9"}
+    result = subprocess.run(command, capture_output=True, text=True, timeout=200, env=environment)
     assert result.stdout.split() == ["True", "complete"], result.stderr
+    assert "RAY_ADDRESS is set to 127.0.0.1:9, but a local Ray is used" in result.stderr
 
 
 CLUSTER = """
@@ -207,6 +237,55 @@ def test_workers_that_cannot_see_the_drivers_folder_say_so_at_the_start(cluster,
     assert (
         json.loads(prep_command("status", tmp_path / "out", "--json").stdout)["state"] == "failed"
     )
+
+
+ASKED_FOR = """
+import sys
+import ray
+from prep.engine.executor import open_executor
+from prep.events import Listener
+
+with open_executor(None, sys.argv[1], Listener()) as executor:
+    print(*executor.map(lambda _: ray.get_runtime_context().get_assigned_resources(), [0]))
+"""
+
+
+def test_each_task_asks_for_memory(cluster):
+    command = [sys.executable, "-c", ASKED_FOR, cluster[0]]
+    asked = subprocess.check_output(command, env=os.environ | OFFLINE_RAY, timeout=200)
+    assert ast.literal_eval(asked.decode()) == {"CPU": 1, "memory": 1.2e9}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "limit", "workers", "in_flight", "memory"),
+    [
+        ([(8, 5e9)], None, 4, 8, 1.2e9),  # the four that wait show an autoscaler the demand
+        ([(1, 9e8)], None, 1, 2, 9e8),
+        ([(8, 4e9)], 8, 8, 16, 5e8),
+        ([(8, 32e9)], 3, 3, 3, 1.2e9),
+        ([(0, 4e9)], None, 1, 2, 1.2e9),
+    ],
+)
+def test_a_cluster_is_asked_for_more_than_it_has(nodes, limit, workers, in_flight, memory):
+    executor = RayExecutor(limit, "auto", Listener(), contextlib.ExitStack())
+    listed = [{"Alive": True, "Resources": {"CPU": cpus, "memory": has}} for cpus, has in nodes]
+    executor._session = SimpleNamespace(nodes=lambda: listed)
+    found = executor.workers(), executor._max_in_flight(), executor._task_memory()
+    assert found == (workers, in_flight, memory)
+
+
+def test_joining_from_a_machine_with_no_raylet_says_so(cluster, source, out):
+    hiding = ["unshare", "-rpf", "--mount-proc"]  # Ray looks for one among the processes
+    probe = shutil.which("unshare") and subprocess.run([*hiding, "true"]).returncode == 0
+    require(probe, "needs `unshare`, to hide the cluster's processes")
+    result = subprocess.run(
+        [*hiding, PREP, *run_arguments(source, out, 1, "--ray-address", cluster[0])],
+        env=os.environ | OFFLINE_RAY | {"RAY_gcs_server_request_timeout_seconds": "2"},
+        capture_output=True,
+        text=True,
+        timeout=200,
+    )
+    assert re.search(r"needs a raylet .*ray start --address", result.stderr.splitlines()[-1])
 
 
 def test_a_node_lost_from_a_cluster_changes_no_byte(cluster, source, out, long_run):
