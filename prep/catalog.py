@@ -1,20 +1,24 @@
 """The scan's result: every usable source image with its labels, whatever format it came in."""
 
+from __future__ import annotations
+
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from prep.images import PixelRange, Pixels, decode
 from prep.labels import Labels
 from prep.locations import ImageLocation, Member
 from prep.tiling import Tiling
+
+if TYPE_CHECKING:
+    from prep.images import PixelRange, Pixels
 
 _ROW = np.dtype(
     [
@@ -51,6 +55,8 @@ class SourceImage:
         self, data: bytes, *, size: tuple[int, int] | None = None, area: bool = False
     ) -> Pixels:
         """This image's bytes as upright 8-bit RGB, resized as `prep.images.decode` does."""
+        from prep.images import decode  # here, so that reading a status loads no OpenCV
+
         return decode(
             data, orientation=self.orientation, size=size, area=area, pixel_range=self.pixel_range
         )
@@ -74,7 +80,7 @@ class ImageTable:
         return np.cumsum(self.rows["objects"], dtype=np.int64)
 
     @staticmethod
-    def of(images: Iterable[SourceImage]) -> "ImageTable":
+    def of(images: Iterable[SourceImage]) -> ImageTable:
         images = list(images)
         rows = [
             (
@@ -100,7 +106,7 @@ class ImageTable:
         )
 
     @staticmethod
-    def join(tables: Sequence["ImageTable"]) -> "ImageTable":
+    def join(tables: Sequence[ImageTable]) -> ImageTable:
         return ImageTable(
             rows=np.concatenate([np.zeros(0, _ROW), *(table.rows for table in tables)]),
             labels=Labels.join([table.labels for table in tables]),
@@ -128,7 +134,7 @@ class ImageTable:
     def __iter__(self) -> Iterator[SourceImage]:
         return (self[index] for index in range(len(self)))
 
-    def take(self, indices: Sequence[int] | NDArray[np.integer[Any]]) -> "ImageTable":
+    def take(self, indices: Sequence[int] | NDArray[np.integer[Any]]) -> ImageTable:
         picked = np.asarray(indices, np.int64)
         rows = self.rows[picked]
         counts = rows["objects"].astype(np.int64)
@@ -140,7 +146,7 @@ class ImageTable:
             **{name: list(map(getattr(self, name).__getitem__, order)) for name in _LISTS},
         )
 
-    def sorted(self) -> "ImageTable":
+    def sorted(self) -> ImageTable:
         """In the byte order of the UTF-8 paths, which is also their code-point order."""
         return self.take(sorted(range(len(self)), key=self.paths.__getitem__))
 
@@ -176,7 +182,7 @@ class ImageTable:
         return archive.getvalue()
 
     @staticmethod
-    def from_bytes(data: bytes) -> "ImageTable":
+    def from_bytes(data: bytes) -> ImageTable:
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             text = json.loads(arrays["text"].tobytes())
             labels = Labels.from_arrays(arrays)

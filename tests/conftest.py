@@ -1,3 +1,4 @@
+import functools
 import os
 import secrets
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.photos import write_photos
 from tests.support import free_port, require
 
 settings.register_profile(
@@ -47,6 +49,20 @@ def real_data():
         folder = Path(os.environ.get("PREP_DATA_DIR", "/nowhere"), name)
         require(folder.is_dir(), f"needs the dataset {name} under $PREP_DATA_DIR")
         return folder
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def photos_like(real_data, tmp_path_factory):
+    """Finds a real dataset, or else generates one of its name and size. CI uses the real one."""
+
+    @functools.cache
+    def find(name, count):
+        try:
+            return real_data(name)
+        except pytest.skip.Exception:
+            return write_photos(tmp_path_factory.mktemp("photos") / name, count)
 
     return find
 

@@ -69,8 +69,8 @@ def test_red_stays_red_and_under_its_own_class(run, out, recipe, lossless):
     assert seen == {0, 1}
 
 
-def test_val_is_unaugmented_in_aspect_order_and_all_but_lossless(real_data, out):
-    source = real_data("coco16-seg")
+def test_val_is_unaugmented_in_aspect_order_and_all_but_lossless(photos_like, out):
+    source = photos_like("coco16-seg", 16)
     prep.run(source, out, epochs=1, val=source, workers=0)
     files = {path.name: path for path in source.rglob("*.jpg")}
     aspects, ratios = [], []

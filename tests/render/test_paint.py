@@ -33,8 +33,8 @@ def decoded(data):
 
 
 @pytest.fixture(scope="module")
-def photos(real_data):
-    catalog = scanned(real_data("coco16-seg"))
+def photos(photos_like):
+    catalog = scanned(photos_like("coco16-seg", 16))
     return catalog, list(catalog.train), list(read_images(catalog.roots, catalog.train))
 
 
