@@ -1,7 +1,5 @@
-"""COCO JSON: instances and keypoints."""
+"""COCO JSON: instances, keypoints, and the boxes of panoptic segments."""
 
-import gc
-import json
 import posixpath
 import re
 from collections import Counter
@@ -10,6 +8,7 @@ from typing import Any
 from prep.errors import PrepError
 from prep.sources.annotations import Subset, stated_size
 from prep.sources.discover.source import Source
+from prep.sources.formats.annotation_files import image_folders, load_json, split_files
 from prep.sources.formats.coco_objects import (
     AnnotationPacker,
     CocoImage,
@@ -17,15 +16,17 @@ from prep.sources.formats.coco_objects import (
     id_key,
     unpacked,
 )
-from prep.sources.limits import MAX_ANNOTATION_BYTES, MAX_NESTING
+from prep.sources.formats.keypoint_names import flip_order
+from prep.sources.formats.label_files import has_yolo_rows
 from prep.sources.options import checked_kpt_shape
-from prep.sources.paths import child, is_within, names_trainval, split_named, stem_of
-from prep.sources.problems import quoted
+from prep.sources.paths import split_named, stem_of
+from prep.sources.problems import counted, quoted
 from prep.sources.text import class_name
 
 TITLE = "COCO JSON"
 
-_OTHER_TASKS = re.compile(r"captions|image_info|panoptic|stuff")
+_OTHER_TASKS = re.compile(r"captions|image_info|stuff")
+_CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]
 
 
 def recognises(source: Source) -> bool:
@@ -33,21 +34,12 @@ def recognises(source: Source) -> bool:
 
 
 def find(source: Source) -> list[str]:
-    files = [
-        file
-        for file in source.files_like(r".+\.json")
-        if not _OTHER_TASKS.match(posixpath.basename(file)) and fits(source.tree.head(file))
-    ]
+    files = _files_for_detection(source)
     # COCO itself has a file of each kind for each split.
     wants_points = source.options.kpt_shape is not None
     files = [f for f in files if ("keypoints" in posixpath.basename(f)) == wants_points] or files
-    named = [file for file in files if split_named(source.show(file)) == "train"]
-    if named:
-        joined = [file for file in named if names_trainval(source.show(file))]
-        spare = joined if joined != named else []
-        for file in spare:
-            source.report("unused-images", "it is taken to repeat train and val", file)
-        return [file for file in files if split_named(source.show(file)) and file not in spare]
+    if any(split_named(source.show(file)) == "train" for file in files):
+        return split_files(source, files)
     # YOLO datasets often keep val's JSON for an evaluator.
     only_val = all(split_named(source.show(file)) for file in files)
     is_yolo = source.tree.listing(source.home).folder_like("labels") and not source.options.format
@@ -56,7 +48,10 @@ def find(source: Source) -> list[str]:
 
 def read(source: Source, files: list[str]) -> list[Subset]:
     splits = source.by_split({file: file for file in files})
-    return [_subset(source, file, split) for split, group in splits.items() for file in group]
+    subsets = (
+        _subset(source, f, split, len(splits[split]) > 1) for split in splits for f in splits[split]
+    )
+    return list(filter(None, subsets))
 
 
 def fits(head: str) -> bool:
@@ -64,11 +59,30 @@ def fits(head: str) -> bool:
     return head.lstrip().startswith("{") and bool(re.search(keys, head))
 
 
-def _subset(source: Source, file: str, split: str) -> Subset:
-    place, packer = source.tree.locate(file), AnnotationPacker()
-    document = _load(source, file, packer)
+def _files_for_detection(source: Source) -> list[str]:
+    """Panoptic files count only where there are no others, nor YOLO's labels."""
+    files = [
+        file
+        for file in source.files_like(r".+\.json")
+        if not _OTHER_TASKS.match(posixpath.basename(file)) and fits(source.tree.head(file))
+    ]
+    instances = [file for file in files if not posixpath.basename(file).startswith("panoptic")]
+    if instances or not files or source.options.legacy:
+        return instances
+    return [] if not source.options.format and has_yolo_rows(source) else files
+
+
+def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset | None:
+    """`has_others` says that the split has more files, so that this one may be about the images."""
+    place, packer = source.tree.locate(file), AnnotationPacker(source.options.legacy)
+    document = load_json(source, file, packer)
+    if has_others and isinstance(document, dict) and "annotations" not in document:
+        source.pass_over(file, "it has no list of `annotations`")
+        return None
+    _check_lists(document, place)
     categories = _categories(document["categories"], place)
     classes = {id_key(category["id"]): number for number, category in enumerate(categories)}
+    crowds_are_objects = _report_conventions(source, file, document, packer)
     images, entries = document.pop("images"), []
     uses = Counter(id_key(_image_id(image)) for image in images)
     images.reverse()
@@ -81,11 +95,12 @@ def _subset(source: Source, file: str, split: str) -> Subset:
         key = id_key(image_id)
         entry = CocoImage(
             file,
-            key if isinstance(image_id, float) else image_id,
+            _storable(image_id, source.options.legacy),
             stated_size(image.get("width"), image.get("height")),
             bytes(packer.by_image.pop(key, b"")),
             classes,
             shares_id=uses[key] > 1,
+            crowds_are_objects=crowds_are_objects,
         )
         entries.append((None, name, entry))
     for key, packed in packer.by_image.items():
@@ -94,16 +109,18 @@ def _subset(source: Source, file: str, split: str) -> Subset:
             source.report("label-without-image", message, file)
     for orphan in filter(None, document["annotations"]):
         source.report("label-without-image", f"{quoted(orphan)} has no image_id", file)
-    points = packer.points
+    points, skeletons = packer.points, (category.get("keypoints") for category in categories)
     return Subset(
         split=split,
-        entries=source.annotated_entries(file, entries, _image_folders(source, file)),
+        entries=source.annotated_entries(
+            file, entries, image_folders(source, file, _split_folder(file))
+        ),
         names=tuple(map(_name, categories)),
         category_ids=tuple(category["id"] for category in categories),
         kpt_shape=checked_kpt_shape((points, 3), f"The keypoints' shape in {place}")
         if points
         else None,
-        flip_idx=_flip_order(categories, points),
+        flip_idx=flip_order((names for names in skeletons if isinstance(names, list)), points),
     )
 
 
@@ -111,21 +128,38 @@ def _image_id(image: dict[str, Any]) -> Any:
     return image.get("id", image.get("image_id"))
 
 
-def _load(source: Source, file: str, packer: AnnotationPacker) -> dict[str, Any]:
-    place = source.tree.locate(file)
-    was_collecting = gc.isenabled()
-    gc.disable()  # it would search millions of new objects, over and over, and find no cycle
-    try:
-        document = json.loads(source.tree.text(file, MAX_ANNOTATION_BYTES), object_hook=packer)
-    except ValueError as error:
-        raise PrepError(f"{place} is not valid JSON: {error}.", "Export it again.") from None
-    except RecursionError:
-        raise PrepError(
-            f"{place} is nested past the limit of {MAX_NESTING} levels.", "Check the file."
-        ) from None
-    finally:
-        if was_collecting:
-            gc.enable()
+def _storable(image_id: int | float | str, legacy: bool) -> int | str:
+    """The id as a sample's JSON can hold it, whose numbers have 64 bits and whose text is UTF-8."""
+    if isinstance(image_id, int) and (legacy or -(2**63) <= image_id < 2**64):
+        return image_id
+    return id_key(image_id).encode(errors="backslashreplace").decode()
+
+
+def _split_folder(file: str) -> str:
+    kinds = r"^(instances|person_keypoints|panoptic|annotations?)_"
+    return re.sub(kinds, "", stem_of(posixpath.basename(file)))
+
+
+def _report_conventions(
+    source: Source, file: str, document: dict[str, Any], packer: AnnotationPacker
+) -> bool:
+    """Notes what sets a file apart from plain COCO. Returns whether its crowd masks are objects."""
+    stuff = [_name(kind) for kind in document["categories"] if kind.get("isthing") == 0]
+    if stuff and packer.has_segments:
+        message = (
+            f"{counted(len(stuff), 'class', 'classes')} of stuff, such as {quoted(stuff[0])}, "
+            "get boxes too; --drop-class removes them"
+        )
+        source.report("stuff-classes", message, file)
+    is_cvat = packer.has_cvat_attributes or document.get("licenses") == _CVAT_LICENCES
+    if not (is_cvat and packer.masks[True] and not packer.masks[False]):
+        return False
+    message = f"{counted(packer.masks[True], 'mask')} with iscrowd 1: read as objects"
+    source.report("crowd-masks", message, file)
+    return True
+
+
+def _check_lists(document: Any, place: str) -> None:
     for key, kind in (("images", dict), ("annotations", dict | None), ("categories", dict)):
         values = document.get(key) if isinstance(document, dict) else None
         if not isinstance(values, list) or not all(isinstance(value, kind) for value in values):
@@ -133,7 +167,6 @@ def _load(source: Source, file: str, packer: AnnotationPacker) -> dict[str, Any]
                 f"{place} is not a COCO dataset: it has no list of `{key}`.",
                 "Give a file with images, annotations and categories.",
             )
-    return dict(document)
 
 
 def _categories(table: list[dict[str, Any]], place: str) -> list[dict[str, Any]]:
@@ -154,27 +187,3 @@ def _categories(table: list[dict[str, Any]], place: str) -> list[dict[str, Any]]
 def _name(category: dict[str, Any]) -> str:
     name = category.get("name")
     return class_name("" if name is None else str(name)) or id_key(category["id"])
-
-
-def _flip_order(categories: list[dict[str, Any]], points: int) -> tuple[int, ...] | None:
-    """From names such as left_eye and right_eye, if all the categories with points agree."""
-    lists = [c["keypoints"] for c in categories if isinstance(c.get("keypoints"), list)]
-    kinds = {tuple(str(name).lower() for name in names) for names in lists if names}
-    if len(kinds) != 1 or len(set(names := kinds.pop())) != points or len(names) != points:
-        return None
-    other = {"left": "right", "right": "left", "l": "r", "r": "l"}
-    side = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
-    mirrored = [side.sub(lambda match: other[match[0]], name) for name in names]
-    if set(mirrored) != set(names) or mirrored == list(names):
-        return None
-    return tuple(map(names.index, mirrored))
-
-
-def _image_folders(source: Source, file: str) -> list[str]:
-    """Where COCO, Roboflow, CVAT, Label Studio and FiftyOne put the images, given the JSON."""
-    folder, name = posixpath.split(file)
-    split = re.sub(r"^(instances|person_keypoints|annotations?)_", "", stem_of(name))
-    tops = [top for top in (folder, posixpath.dirname(folder)) if is_within(top, source.home)]
-    places = [child(top, inner) for top in tops for inner in (f"images/{split}", split)]
-    places += [*tops, *(child(top, inner) for top in tops for inner in ("images", "data"))]
-    return list(filter(source.tree.is_folder, places))

@@ -4,13 +4,32 @@ import io
 import math
 import pickle
 from array import array
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
+from prep.sources.annotations import (
+    Annotation,
+    Category,
+    LabelSchema,
+    RawObject,
+    finite_numbers,
+    outline_extent,
+)
+from prep.sources.formats.masks import Outlines, coco_runs, run_outlines
+from prep.sources.formats.shapes import rotated_box
 from prep.sources.problems import LabelError, quoted
 
-_FIELDS = ("id", "category_id", "bbox", "segmentation", "keypoints", "iscrowd", "ignore")
+_FIELDS = (
+    "id",
+    "category_id",
+    "bbox",
+    "segmentation",
+    "keypoints",
+    "iscrowd",
+    "ignore",
+    "rotation",
+)
 
 
 def id_key(value: Any) -> str:
@@ -25,22 +44,43 @@ def file_name(image: dict[str, Any]) -> Any:
 class AnnotationPacker:
     """A JSON `object_hook` that packs annotations by image, and leaves None in their places."""
 
-    def __init__(self) -> None:
+    def __init__(self, legacy: bool) -> None:
         self.by_image: dict[str, bytearray] = defaultdict(bytearray)
         self.points = 0  # the most keypoints that one has
+        self.masks: Counter[bool] = Counter()  # run-length ones, by whether they are crowds
+        self.has_cvat_attributes = False
+        self.has_segments = False  # it is a panoptic file
+        self._legacy = legacy
 
     def __call__(self, entry: dict[str, Any]) -> dict[str, Any] | None:
-        # Converters leave an `image_id` in images, and a `file_name` in annotations.
-        has_shape = "bbox" in entry or "segmentation" in entry
-        if "image_id" not in entry or (not has_shape and file_name(entry)):
+        if "image_id" not in entry:
             return entry
-        if not isinstance(entry.get("segmentation"), list):  # a run-length mask has no polygon
-            entry["segmentation"] = None
+        if "bbox" in entry or "segmentation" in entry:
+            self._pack(entry["image_id"], entry)
+        elif isinstance(segments := entry.get("segments_info"), list) and not self._legacy:
+            self.has_segments = True
+            for segment in segments:
+                self._pack(entry["image_id"], segment if isinstance(segment, dict) else {})
+        elif file_name(entry):  # converters leave an `image_id` in images
+            return entry
+        else:
+            self._pack(entry["image_id"], entry)
+        return None
+
+    def _pack(self, image_id: Any, entry: dict[str, Any]) -> None:
+        if not isinstance(segmentation := entry.get("segmentation"), list):
+            if isinstance(segmentation, dict) and not self._legacy:
+                self.masks[_is_set(entry.get("iscrowd"))] += 1
+            else:
+                entry["segmentation"] = None
+        entry["rotation"] = None
+        if isinstance(attributes := entry.get("attributes"), dict) and not self._legacy:
+            self.has_cvat_attributes |= "occluded" in attributes
+            entry["rotation"] = attributes.get("rotation") if "occluded" in attributes else None
         if isinstance(keypoints := entry.get("keypoints"), list):
             self.points = max(self.points, len(keypoints) // 3)
         # These pickles hold plain JSON values, and go no further than this scan's workers.
-        self.by_image[id_key(entry["image_id"])] += pickle.dumps([*map(entry.get, _FIELDS)], 3)
-        return None
+        self.by_image[id_key(image_id)] += pickle.dumps([*map(entry.get, _FIELDS)], 3)
 
 
 def unpacked(packed: bytes) -> list[dict[str, Any]]:
@@ -57,40 +97,81 @@ class CocoImage(NamedTuple):
     packed: bytes
     classes: dict[str, int]  # by category id; shared by the file's images
     shares_id: bool
+    crowds_are_objects: bool  # those with masks are, in CVAT's exports
 
     def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file, size=self.size, image_id=self.image_id)
         if self.shares_id:
             annotation.report("repeated-id", f"several images have the id {quoted(self.image_id)}")
-        for entry in unpacked(self.packed):
-            name = f"annotation {quoted(entry['id'])} of image {quoted(self.image_id)}"
-            polygon, is_bad = _polygon(entry["segmentation"])
+        entries = unpacked(self.packed)
+        for entry in entries:
+            if self.crowds_are_objects and isinstance(entry["segmentation"], dict):
+                entry["iscrowd"] = 0
             try:
-                annotation.objects.append(_object(entry, polygon, self.classes))
+                if len(entries) == 1 and _is_placeholder(entry) and not schema.legacy:
+                    raise LabelError("empty-box", "its bbox is empty, so the image is a background")
+                raw, flaw = coco_object(entry, self._class(entry))
             except LabelError as error:
-                annotation.report(error.cause, f"{name}: {error.message}")
-            if is_bad:
-                annotation.report("bad-polygon", f"{name}: a part is not 3 or more x y pairs")
+                annotation.report(error.cause, f"{self._name(entry)}: {error.message}")
+                continue
+            annotation.objects.append(raw)
+            if flaw:
+                annotation.report("bad-polygon", f"{self._name(entry)}: {flaw}")
         return annotation
 
+    def _class(self, entry: dict[str, Any]) -> int:
+        if (key := id_key(entry["category_id"])) not in self.classes:
+            raise LabelError(
+                "unknown-class", f"category {quoted(entry['category_id'])} is not listed"
+            )
+        return self.classes[key]
 
-def _object(
-    entry: dict[str, Any], polygon: tuple["array[float]", ...], classes: dict[str, int]
-) -> RawObject:
-    if (category := id_key(entry["category_id"])) not in classes:
-        raise LabelError("unknown-class", f"category {quoted(entry['category_id'])} is not listed")
-    return RawObject(
-        classes[category],
-        _box(entry["bbox"], polygon),
-        ignore=any(entry[key] in (1, "1") for key in ("iscrowd", "ignore")),
-        keypoints=_keypoints(entry["keypoints"]),
-        polygon=polygon,
-    )
+    def _name(self, entry: dict[str, Any]) -> str:
+        return f"annotation {quoted(entry['id'])} of image {quoted(self.image_id)}"
+
+
+def coco_object(entry: dict[str, Any], category: Category) -> tuple[RawObject, str]:
+    """The object that an annotation states, and any flaw in its outline that leaves it its box."""
+    ignore = _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore"))
+    bbox, segmentation = entry.get("bbox"), entry.get("segmentation")
+    polygon: tuple[Sequence[float], ...]
+    if not isinstance(segmentation, dict):
+        polygon, is_bad = _polygon(segmentation)
+        flaw = "a part is not 3 or more x y pairs" if is_bad else ""
+    elif ignore and bbox:  # a region to ignore needs no outline
+        polygon, flaw = (), ""
+    else:
+        polygon, flaw = _mask_polygon(segmentation)
+    box, keypoints = _box(bbox, polygon), _keypoints(entry.get("keypoints"))
+    if entry.get("rotation") and not polygon:  # CVAT states the box as it was before it turned
+        turned = rotated_box(category, box, finite_numbers([entry["rotation"]])[0])
+        return turned._replace(ignore=ignore, keypoints=keypoints), flaw
+    return RawObject(category, box, None, ignore, keypoints, polygon), flaw
+
+
+def _is_set(flag: Any) -> bool:
+    return flag in (1, "1")
+
+
+def _is_placeholder(entry: dict[str, Any]) -> bool:
+    """Some converters give an image with no objects one annotation, with nothing in it."""
+    outline = entry["segmentation"] or ()
+    return entry["bbox"] in ([], [[]]) and not any(outline) and not entry["keypoints"]
+
+
+def _mask_polygon(mask: dict[str, Any]) -> tuple[Outlines, str]:
+    counts = mask.get("counts")
+    try:
+        runs = coco_runs(counts) if isinstance(counts, str) else counts
+        outlines = run_outlines(runs, mask.get("size"), by_column=True)
+    except LabelError as error:
+        return (), error.message
+    return outlines, "" if outlines else "its mask is empty"
 
 
 def _polygon(segmentation: Any) -> tuple[tuple["array[float]", ...], bool]:
     """The sound parts, and whether there were others."""
-    if not segmentation or not any(segmentation):
+    if not isinstance(segmentation, list) or not any(segmentation):
         return (), False
     given = segmentation if isinstance(segmentation[0], list) else [segmentation]
     try:
@@ -101,10 +182,9 @@ def _polygon(segmentation: Any) -> tuple[tuple["array[float]", ...], bool]:
     return sound, len(sound) < len(parts)
 
 
-def _box(bbox: Any, polygon: tuple["array[float]", ...]) -> "array[float]":
+def _box(bbox: Any, polygon: Sequence[Sequence[float]]) -> "array[float]":
     if not bbox and polygon:
-        xs, ys = ([value for part in polygon for value in part[axis::2]] for axis in (0, 1))
-        return array("d", (min(xs), min(ys), max(xs), max(ys)))
+        return array("d", outline_extent(polygon))
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise LabelError("malformed-label", f"bbox is {quoted(bbox)}, not x, y, width, height")
     x, y, width, height = finite_numbers(bbox)
