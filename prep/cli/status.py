@@ -106,7 +106,7 @@ def _cells(report: _Report | PrepError) -> list[str]:
     manifest, found = report.manifest, report.status
     return [
         found.state,
-        f"{found.epochs_done:,}/{found.epochs_total:,}",
+        "pack" if manifest.pack else f"{found.epochs_done:,}/{found.epochs_total:,}",
         f"{manifest.train_samples + manifest.val_samples:,}",
         size(found.bytes),
         _date(report.origin),
@@ -147,7 +147,9 @@ def _dataset_rows(manifest: Manifest, found: Status) -> list[tuple[str, str]]:
         ("Recipe", f"{recipe}, {manifest.width}×{manifest.height}, seed {seed}"),
         ("Settings", _pairs(changed) or "the recipe's defaults"),
         ("Classes", f"{len(manifest.names):,}"),
-        ("Epochs", count(found.epochs_done, found.epochs_evicted, found.epochs_total)),
+        ("Pack", f"each image once, up to {pack.side} px; {pack.epochs:,} epochs by default")
+        if (pack := manifest.pack)
+        else ("Epochs", count(found.epochs_done, found.epochs_evicted, found.epochs_total)),
         ("Shards", f"{shards}, {size(found.bytes)}"),
         ("Samples", f"{samples}, with {manifest.val_samples:,} val"),
     ]

@@ -35,7 +35,7 @@ class ImageChanges:
 def compare_images(old: Catalog, new: Catalog) -> ImageChanges:
     """Matches images by their path, and the rest by their contents. Classes go by name."""
     (was, before), (now, after) = _flattened(old), _flattened(new)
-    was_file, now_file = _contents(before), _contents(after)
+    was_file, now_file = contents(before), contents(after)
     pairs: dict[int, int] = {}  # each old row, by its new one
     _match(pairs, was, now)
     _match(pairs, _in_split(was, was_file), _in_split(now, now_file))
@@ -64,7 +64,7 @@ def _flattened(catalog: Catalog) -> tuple[list[Place], ImageTable]:
     return places, ImageTable.join(list(tables.values()))
 
 
-def _contents(table: ImageTable) -> list[Hashable]:
+def contents(table: ImageTable) -> list[Hashable]:
     """For each image, all that decides its pixels."""
     rows = table.rows[["digest", "orientation", "width", "height"]].tolist()
     return list(zip(rows, table.pixel_ranges, strict=True))

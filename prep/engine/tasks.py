@@ -1,9 +1,8 @@
 """The work of one task: rendering a pool's shards for a few epochs, and storing them."""
 
 import contextlib
-import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
@@ -11,12 +10,12 @@ from typing import TYPE_CHECKING
 
 import cv2
 
-from prep.errors import NotFoundError, PrepError
+from prep.engine.background import in_background
 from prep.samples.plan import Pool
 from prep.shards.index import ShardIndex
 from prep.shards.layout import ShardId
-from prep.shards.manifest import Manifest, read_manifest
-from prep.shards.writer import build_shard, store_shard
+from prep.shards.manifest import Manifest
+from prep.shards.writer import build_shard, require_same_dataset, store_shard
 from prep.store import Store
 
 if TYPE_CHECKING:
@@ -53,7 +52,7 @@ def render(task: Task) -> TaskResult:
         for shard, tar, index in _built_shards(task):
             if stored:
                 stored[-1].result()
-            stored.append(_in_background(partial(_store, task, shard, tar, index)))
+            stored.append(in_background(partial(_store, task, shard, tar, index)))
             if len(tar) > _LARGEST_OVERLAPPED_TAR:
                 stored[-1].result()
             del tar
@@ -76,20 +75,6 @@ def _built_shards(task: Task) -> Iterator[tuple[ShardId, bytes, ShardIndex]]:
         yield shard, *build_shard(manifest.dataset_id, made, dropped)
 
 
-def _in_background(work: Callable[[], ShardIndex]) -> Future[ShardIndex]:
-    """Starts `work` on a daemon thread, unlike a pool's, so that Ctrl-C never waits for a store."""
-    future: Future[ShardIndex] = Future()
-
-    def work_and_report() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=work_and_report, daemon=True).start()
-    return future
-
-
 def forget_sources() -> None:
     """Frees the decoded images that tasks in this process have cached."""
     global _cache
@@ -108,15 +93,5 @@ def one_thread() -> Iterator[None]:
 
 def _store(task: Task, shard: ShardId, tar: bytes, index: ShardIndex) -> ShardIndex:
     """Stores a shard, after checking that no other run has overwritten the output."""
-    try:
-        stored = read_manifest(task.store)
-    except NotFoundError as error:
-        raise PrepError(
-            f"A worker finds no dataset at {task.store.url}.",
-            "If it runs on another machine, use a bucket or a shared mount; then run again.",
-        ) from error
-    if stored.dataset_id != task.manifest.dataset_id:
-        raise PrepError(
-            f"Another run has overwritten {task.store.url}.", "Give each run its own --out."
-        )
+    require_same_dataset(task.store, task.manifest.dataset_id)
     return store_shard(task.store, shard, tar, index, is_repair=task.is_repair)

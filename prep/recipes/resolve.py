@@ -15,18 +15,36 @@ from prep.recipes.table import DEFAULT_RECIPE, RECIPES
 
 
 def resolve(
-    recipe: str | None, hyp: str | None, values: Mapping[str, Any], imgsz: int | None, warn: Warn
+    recipe: str | None,
+    hyp: str | None,
+    values: Mapping[str, Any],
+    imgsz: int | None,
+    warn: Warn,
+    base: tuple[str, Mapping[str, Any]] = (DEFAULT_RECIPE, {}),
 ) -> tuple[str, Settings]:
-    """The recipe's name and settings. `imgsz` beats `values`, which beat the file."""
+    """The recipe's name and settings. `imgsz` beats `values`, which beat the file.
+
+    All of them beat `base`: a recipe, and values of it that were resolved before.
+    """
     if recipe is not None:
         require_recipe(recipe)
-    recipe, from_file = read_hyp(recipe, hyp, warn) if hyp else (recipe or DEFAULT_RECIPE, {})
+    if hyp and not recipe and not hyp.lower().endswith(".cfg") and base[0] != DEFAULT_RECIPE:
+        recipe = base[0]
+    recipe, from_file = read_hyp(recipe, hyp, warn) if hyp else (recipe or base[0], {})
     for key in values:
         _require_known(recipe, key)
     given = _typed(recipe, from_file, hyp or "") | _typed(recipe, values, "--set")
     if imgsz is not None:
         given |= _typed(recipe, {"imgsz": imgsz}, "--imgsz")
-    return recipe, RECIPES[recipe].build_settings(_completed(given, warn), warn)
+    given = carried_over(*base, recipe) | _completed(given, warn)
+    return recipe, RECIPES[recipe].build_settings(given, warn)
+
+
+def carried_over(recipe: str, values: Mapping[str, Any], other: str) -> dict[str, Any]:
+    """Those of a recipe's values that mean the same in `other`."""
+    is_related = issubclass(RECIPES[other].settings, RECIPES[recipe].settings)
+    known = {item.name for item in fields(RECIPES[other].settings if is_related else Settings)}
+    return {key: value for key, value in values.items() if key in known}
 
 
 def overridden(

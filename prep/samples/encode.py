@@ -4,9 +4,11 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from prep.catalog import SourceImage
 from prep.render import picture
 from prep.render.paint import DecodedImage, paint
-from prep.samples.image_cache import ImageCache, read_images
+from prep.samples.earlier import EncodedImage, encoded_images
+from prep.samples.image_cache import ImageCache
 from prep.samples.pack.encode import packed_samples
 from prep.samples.plan import Pool, resized_labels
 from prep.samples.spec import Composition
@@ -67,18 +69,24 @@ def _train_samples(
 
 def _val_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iterator[Sample]:
     """A pool's images, only resized."""
-    spec, files = pool.spec, read_images(roots, pool.images)
-    for position, image, data in zip(pool.positions, pool.images, files, strict=True):
+    spec = pool.spec
+
+    def encode(image: SourceImage, data: bytes) -> EncodedImage:
+        rgb = image.decode(data, size=spec.val_size(image), area=True)
+        quality = spec.quality and max(spec.quality, VAL_QUALITY)
+        return EncodedImage(manifest.image_format, picture.encode((rgb,), quality))
+
+    files = encoded_images(pool, roots, encode)
+    for position, image, (extension, data) in zip(pool.positions, pool.images, files, strict=True):
         size = spec.val_size(image)
-        rgb = image.decode(data, size=size, area=True)
         extra: dict[str, object] = {"source_size": [image.width, image.height]}
         if image.image_id is not None:
             extra["image_id"] = image.image_id
         labels = resized_labels(image, *size)
         yield Sample(
             sample_key("val", 0, position),
-            manifest.image_format,
-            picture.encode((rgb,), spec.quality and max(spec.quality, VAL_QUALITY)),
+            extension,
+            data,
             encode_annotation(
                 *size, labels, [image.path], with_ignore=manifest.has_ignore, extra=extra
             ),

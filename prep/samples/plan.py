@@ -1,8 +1,9 @@
 """Which images make the sample at each position, and its scene. No pixel is read here."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.labels import Labels
@@ -10,11 +11,22 @@ from prep.recipes import geometry
 from prep.recipes.samplers import ByAspect, Indices, Shuffled, permutation
 from prep.samples.spec import Composition, SampleSpec
 from prep.shards.layout import Partition, Split
+from prep.store import Store
 
 EPOCHS_PER_POOL = 4
 
 # These are hashed into seeds: any other text would change every dataset's samples.
 _POOL_SEED, _PRIMARY_SEED = "deal", "turns"
+
+
+class EarlierSample(NamedTuple):
+    """Where an earlier version of a dataset holds an image, encoded as it is wanted."""
+
+    store: Store
+    tar: str
+    offset: int
+    length: int
+    checksum: str
 
 
 @dataclass(frozen=True)
@@ -24,6 +36,7 @@ class Pool:
     spec: SampleSpec
     table: ImageTable
     positions: range  # of the shard's samples in their epoch
+    earlier: Mapping[int, EarlierSample] = field(default_factory=dict)  # by place in `table`
 
     @cached_property
     def images(self) -> list[SourceImage]:

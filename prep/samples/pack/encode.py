@@ -6,7 +6,7 @@ from prep.catalog import SourceImage
 from prep.images import jpeg
 from prep.images.pillow import exif_orientation, open_image
 from prep.render import picture
-from prep.samples.image_cache import read_images
+from prep.samples.earlier import EncodedImage, encoded_images
 from prep.samples.plan import Pool, resized_labels
 from prep.samples.spec import packed_size
 from prep.shards.layout import sample_key
@@ -15,14 +15,20 @@ from prep.shards.sample import Sample, encode_annotation
 
 
 def packed_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iterator[Sample]:
-    files = read_images(roots, pool.images)
-    for position, image, data in zip(pool.positions, pool.images, files, strict=True):
-        assert manifest.pack
-        size = packed_size(image, manifest.pack.side)
-        extension: str = "jpg"
-        if not _serves_as_it_is(image, data, size):
-            rgb, extension = image.decode(data, size=size), manifest.image_format
-            data = picture.encode((rgb,), pool.spec.quality, rgb_chroma="420")
+    assert manifest.pack
+    side = manifest.pack.side
+
+    def encode(image: SourceImage, data: bytes) -> EncodedImage:
+        size = packed_size(image, side)
+        if _serves_as_it_is(image, data, size):
+            return EncodedImage("jpg", data)
+        rgb = image.decode(data, size=size)
+        data = picture.encode((rgb,), pool.spec.quality, rgb_chroma="420")
+        return EncodedImage(manifest.image_format, data)
+
+    files = encoded_images(pool, roots, encode)
+    for position, image, (extension, data) in zip(pool.positions, pool.images, files, strict=True):
+        size = packed_size(image, side)
         annotation = encode_annotation(
             *size, resized_labels(image, *size), [image.path], with_ignore=manifest.has_ignore
         )
