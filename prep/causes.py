@@ -44,6 +44,7 @@ CAUSES = {
     "crowd-masks": ("masks that CVAT marks as crowds", NOTED),
     "stuff-classes": ("panoptic classes that are not things", NOTED),
     "box-format": ("boxes whose numbers are not named", NOTED),
+    "maybe-oriented": ("polygons that may be oriented boxes", NOTED),
     "class-names": ("doubt about class names", NOTED),
     "unused-images": ("images outside train and val", NOTED),
     "repeated-key": ("YAML key given twice", NOTED),

@@ -5,9 +5,12 @@ from typing import Any
 
 from prep.catalog import SourceImage, content_digest
 from prep.labels import Labels
+from prep.locations import Member
 from prep.tiling import Window, tile_path
 
-_TILE = "tile"
+# A tile's member is this word and its window, and then its frame's digest, orientation, pixel range
+# and own member.
+_TILE, _FIELDS = "tile", 9
 
 
 def tile_of(frame: SourceImage, window: Window, labels: Labels) -> SourceImage:
@@ -26,18 +29,23 @@ def tile_of(frame: SourceImage, window: Window, labels: Labels) -> SourceImage:
     )
 
 
-def is_tile(member: tuple[Any, ...]) -> bool:
+def is_tile(member: Member) -> bool:
     """Whether a location's member is a window that is still to be cut from its frame."""
     return member[:1] == (_TILE,)
+
+
+def frame_member(member: Member) -> Member:
+    """Where in its file a tile's frame is."""
+    return member[_FIELDS:]
 
 
 def frame_of(tile: SourceImage) -> tuple[SourceImage, Window]:
     """A tile's frame, fit only to be read and decoded, and the tile's window in it."""
     member: tuple[Any, ...] = tile.location.member
-    _, x1, y1, x2, y2, digest, orientation, low, high, *inner = member
+    _, x1, y1, x2, y2, digest, orientation, low, high = member[:_FIELDS]
     frame = replace(
         tile,
-        location=tile.location._replace(member=tuple(inner)),
+        location=tile.location._replace(member=frame_member(member)),
         digest=digest,
         orientation=orientation,
         pixel_range=(float(low), float(high)) if low else None,

@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable
 from typing import NamedTuple
 
+from prep.errors import PrepError
 from prep.store import ReadableStore
 from prep.text import decode_text
 
@@ -20,12 +21,23 @@ class ImageLocation(NamedTuple):
     member: Member = ()  # empty where the image is the whole file
 
 
+class ImageChangedError(PrepError):
+    """An image's bytes are gone, or are not the ones that were scanned."""
+
+    location: ImageLocation
+
+
 def read_image(root: ReadableStore, location: ImageLocation) -> bytes:
     """The encoded image at a location, given the store of its root."""
     if not location.member:
         return root.read(location.key)
     kind, *arguments = location.member
     return _MEMBER_READERS[kind](root, location.key, *arguments)
+
+
+def shared_read(member: Member) -> Member:
+    """What a member has in common with those that the same costly read gives; empty if none do."""
+    return member[:-1] if member[:1] == ("parquet",) else ()
 
 
 def _read_bytes(root: ReadableStore, key: str, start: int, length: int) -> bytes:

@@ -10,6 +10,7 @@ import typer
 
 from prep.errors import PrepError
 from prep.sources.formats import FORMAT_NAMES
+from prep.tiling import DEFAULT_KEEP_EMPTY, DEFAULT_OVERLAP
 
 # The flags that were given, as keywords of `SourceOptions` and of `prep.run`.
 SourceFlags = dict[str, Any]
@@ -74,6 +75,22 @@ _FLAGS = {
         list[str] | None, "OLD=NEW", "Rename a class; equal names merge. May be repeated."
     ),
     "drop_class": _Flag(list[str] | None, "NAME", "Remove a class's objects. May be repeated."),
+    "oriented": _Flag(
+        bool | None, None, "Whether boxes have an angle. By default the labels decide."
+    ),
+    "tile": _Flag(
+        int | None,
+        "PIXELS",
+        "Cut larger images into overlapping tiles of this side, at their own resolution.",
+    ),
+    "tile_overlap": _Flag(
+        float | None, "SHARE", f"How much of a tile's side the next shares ({DEFAULT_OVERLAP})."
+    ),
+    "keep_empty": _Flag(
+        float | None,
+        "SHARE",
+        f"How many of the tiles with no object train keeps ({DEFAULT_KEEP_EMPTY}).",
+    ),
     "allow_empty": _Flag(bool, None, "Accept a source with no training box.", default=False),
     "strict": _Flag(
         bool, None, "Stop where anything would be repaired or left out.", default=False
@@ -101,8 +118,9 @@ def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameter(name: str, flag: _Flag) -> inspect.Parameter:
+    word = name.replace("_", "-")
     option = typer.Option(
-        f"--{name.replace('_', '-')}",
+        f"--{word}/--no-{word}" if flag.type == bool | None else f"--{word}",
         metavar=flag.metavar,
         help=flag.help,
         rich_help_panel="Reading the source",

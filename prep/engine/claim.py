@@ -78,7 +78,7 @@ def _continuing(
             f"without mosaic from epoch {stored.mosaic_until}, and those would no longer be last.",
             f"Keep --epochs {stored.epochs}, {_START_AFRESH}",
         )
-    if changes := differences.in_settings(
+    if changes := differences.in_tiling(stored, wanted) + differences.in_settings(
         SampleSpec.stored_in(stored), SampleSpec.stored_in(wanted)
     ):
         raise PrepError(

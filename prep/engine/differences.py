@@ -5,6 +5,7 @@ from typing import Any
 
 from prep.catalog import Catalog, ImageTable
 from prep.samples.spec import SampleSpec
+from prep.shards.manifest import Manifest
 
 _EXAMPLES = 3
 
@@ -26,6 +27,17 @@ def in_settings(stored: SampleSpec, wanted: SampleSpec) -> list[str]:
     return [_change(key, old[key], new[key]) for key in new if old[key] != new[key]]
 
 
+def in_tiling(stored: Manifest, wanted: Manifest) -> list[str]:
+    """Describes each flag of tiles that differs."""
+    old, new = stored.tiling or {}, wanted.tiling or {}
+    if old.get("size") != new.get("size"):
+        return [_change("--tile", old.get("size", "off"), new.get("size", "off"))]
+    flags = {"overlap": "--tile-overlap", "keep_empty": "--keep-empty"}
+    return [
+        _change(flags[key], old[key], new[key]) for key in flags if old.get(key) != new.get(key)
+    ]
+
+
 def in_source(stored: Catalog, scanned: Catalog) -> list[str]:
     """Describes how the images and labels differ, with a few examples of each kind."""
     found = [
@@ -33,6 +45,9 @@ def in_source(stored: Catalog, scanned: Catalog) -> list[str]:
         for name in ("names", "kpt_shape", "flip_idx", "category_ids")
         if getattr(stored, name) != getattr(scanned, name)
     ]
+    was, now = (catalog.train.labels.corners is not None for catalog in (stored, scanned))
+    if was != now:
+        found.append("boxes " + ("were oriented, and are not" if was else "are now oriented"))
     for split in ("train", "val"):
         for what, paths in _in_split(getattr(stored, split), getattr(scanned, split)):
             if paths:

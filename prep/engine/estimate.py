@@ -2,20 +2,24 @@
 
 import os
 import shutil
+import tempfile
 import time
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from prep.catalog import Catalog
+from prep.engine import inner_pack
+from prep.engine.executor import open_executor
 from prep.engine.tasks import one_thread
 from prep.errors import PrepError
+from prep.events import Listener
 from prep.samples.plan import EPOCHS_PER_POOL, Pool, SamplePlan
 from prep.samples.spec import SampleSpec
-from prep.shards.layout import ShardId, Split
+from prep.shards.layout import INNER_PACK, ShardId, Split
 from prep.shards.manifest import Manifest
 from prep.shards.sample import sample_to_tar
-from prep.store import Store, is_remote
+from prep.store import Store, is_remote, open_store
 from prep.units import duration, size
 
 if TYPE_CHECKING:  # it loads the compiler, which most runs' drivers can do without
@@ -62,7 +66,8 @@ def require_room(
     reclaimed: int = 0,
 ) -> None:
     """Refuses a run that will not fit its disk, once `reclaimed` bytes are deleted."""
-    if is_remote(store.url):
+    # A trial would decode frames once more, so unless something is at stake it waits for the tiles.
+    if is_remote(store.url) or (not reclaimed and inner_pack.is_costly(catalog.train)):
         return
     free = _free_bytes(store) + reclaimed
     pixels = manifest.pack.side**2 if manifest.pack else manifest.width * manifest.height
@@ -96,14 +101,35 @@ def _cost_at_once(manifest: Manifest, samples: int, cost: Cost) -> float:
 def _cost(spec: SampleSpec, manifest: Manifest, catalog: Catalog, samples: int) -> Cost:
     """Estimates the cost of `samples`. Val is made early, so it counts only if all is to make."""
     val = manifest.val_samples * (samples == manifest.total_samples)
-    plan = SamplePlan(spec, catalog)
-    with one_thread():
-        parts = [(samples - val, _train_sample(plan, manifest))]
+    with one_thread(), tempfile.TemporaryDirectory(prefix="prep-") as folder:
+        parts = []
+        splits: list[Split] = ["train", "val"] if val else ["train"]
+        for split in splits:
+            images = len(getattr(catalog, split))
+            if inner_pack.is_costly(getattr(catalog, split)):
+                catalog, each = _packed_trial(open_store(folder), spec, manifest, catalog, split)
+                parts += [(images, each)] * (samples == manifest.total_samples)
+        plan = SamplePlan(spec, catalog)
+        parts.append((samples - val, _train_sample(plan, manifest)))
         if val:
             parts.append((val, _val_sample(plan, manifest)))
     return Cost(
         sum(n * each.bytes for n, each in parts), sum(n * each.seconds for n, each in parts)
     )
+
+
+def _packed_trial(
+    scratch: Store, spec: SampleSpec, manifest: Manifest, catalog: Catalog, split: Split
+) -> tuple[Catalog, Cost]:
+    """A catalog with a few of a split's images in an inner pack, and what packing each cost."""
+    few = inner_pack.few_groups(getattr(catalog, split))
+    catalog = replace(catalog, train=few) if split == "train" else replace(catalog, val=few)
+    started, quiet = time.perf_counter(), Listener()
+    with open_executor(0, None, quiet) as here:
+        catalog = inner_pack.with_inner_pack(scratch, manifest, spec, catalog, [split], here, quiet)
+    seconds = time.perf_counter() - started
+    total = sum(entry.size for entry in scratch.walk(f"{INNER_PACK}/{split}"))
+    return catalog, Cost(total / len(few), seconds / len(few))
 
 
 def _train_sample(plan: SamplePlan, manifest: Manifest) -> Cost:

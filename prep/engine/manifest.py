@@ -31,6 +31,8 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
         kpt_shape=list(catalog.kpt_shape) if catalog.kpt_shape else None,
         flip_idx=list(catalog.flip_idx) if catalog.flip_idx else None,
         has_polygons=any(labels.polygons is not None for labels in both),
+        has_corners=catalog.train.labels.corners is not None,
+        tiling=catalog.tiling.to_json() if catalog.tiling else None,
         has_ignore=any(bool(labels.ignore.any()) for labels in both),
         deferred=spec.deferred or None,
         category_ids=list(catalog.category_ids) if catalog.category_ids else None,

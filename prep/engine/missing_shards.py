@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from prep.catalog import Catalog
-from prep.engine import estimate, tasks
+from prep.engine import estimate, inner_pack, tasks
 from prep.engine.executor import Executor
 from prep.engine.inventory import ShardInventory
 from prep.engine.rolling import follow_trainers
 from prep.engine.schedule import schedule
 from prep.events import Listener
+from prep.locations import ImageChangedError
 from prep.samples.plan import SamplePlan
 from prep.samples.spec import SampleSpec
-from prep.shards.layout import MANIFEST, ShardId
+from prep.shards.inner_pack import discard_part
+from prep.shards.layout import MANIFEST, ShardId, Split
 from prep.shards.manifest import Manifest
 from prep.status.heartbeat_thread import HeartbeatThread
 from prep.store import Store, is_remote
@@ -41,6 +43,28 @@ def write_missing_shards(
 
     With `damaged`, it is a repair: those shards are replaced, whatever the rolling window says.
     """
+    discarded = set()
+    while True:
+        try:
+            return _write(store, manifest, spec, catalog, executor, listener, damaged)
+        except ImageChangedError as error:
+            part = error.location.key
+            if error.location.root < len(catalog.roots) or part in discarded:
+                raise
+            listener.warn(f"{store.locate(part)} is damaged or gone, so it is made again.")
+            discard_part(store, part)
+            discarded.add(part)
+
+
+def _write(
+    store: Store,
+    manifest: Manifest,
+    spec: SampleSpec,
+    catalog: Catalog,
+    executor: Executor,
+    listener: Listener,
+    damaged: Collection[ShardId] | None,
+) -> None:
     inventory = ShardInventory(store, manifest, damaged or ())
     inventory.finish_interrupted()
     inventory.record_whole_epochs()
@@ -59,6 +83,7 @@ def write_missing_shards(
         )
     if stored == due:
         list(rounds)  # a window may have something to evict
+        inner_pack.remove_spent_parts(store, manifest, catalog)
         listener.note(
             f"Nothing to do: {len(inventory.sizes):,} shards are there, and none is missing."
         )
@@ -70,11 +95,19 @@ def write_missing_shards(
     with heartbeat, contextlib.ExitStack() as cleanup:
         cleanup.callback(tasks.forget_sources)
         cleanup.callback(listener.end)
-        estimate.require_room(store, spec, manifest, catalog, due - stored)
         paths = (*catalog.roots, store.locate(MANIFEST))
         executor.require_shared([path for path in paths if not is_remote(path)])
+        lacking: dict[Split, bool] = {
+            "train": bool(missing),
+            "val": not inventory.is_whole("val", 0),
+        }
+        splits = [split for split in lacking if lacking[split]]
+        readable = inner_pack.with_inner_pack(
+            store, manifest, spec, catalog, splits, executor, listener
+        )
+        estimate.require_room(store, spec, manifest, readable, due - stored)
         listener.begin("Packing" if manifest.pack else "Rendering", due, "samples", stored)
-        plan = SamplePlan(spec, catalog)
+        plan = SamplePlan(spec, readable)
         for epochs in rounds:
             pieces = schedule(
                 plan,
@@ -85,7 +118,7 @@ def write_missing_shards(
                 heartbeat.awaited,
             )
             work = (
-                tasks.Task(store, manifest, catalog.roots, pool, shards, damaged is not None)
+                tasks.Task(store, manifest, readable.roots, pool, shards, damaged is not None)
                 for pool, shards in pieces
             )
             for written in executor.map(tasks.render, work):
@@ -95,6 +128,7 @@ def write_missing_shards(
                 heartbeat.samples += samples
                 listener.advance(samples)
             inventory.record_whole_epochs()
+    inner_pack.remove_spent_parts(store, manifest, catalog)
     if dropped:
         counts = (f"{dropped[key]:,} {text}" for key, text in _REASONS.items() if dropped[key])
         listener.note(f"Objects dropped from these samples: {', '.join(counts)}.")

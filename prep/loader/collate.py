@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prep.labels import Floats
+from prep.labels import Floats, corners
 from prep.loader.batch import Batch
 from prep.loader.layout import BatchLayout, BatchPlanner, Placement
 from prep.loader.steps import Step
@@ -77,6 +77,7 @@ def collate(
         keypoints=keypoints,
         polygons=polygons,
         ignore=ignore,
+        corners=_corners(shown, by_object, layout) if manifest.has_corners else None,
     )
     return _with_source_geometry(batch, placements, shown) if planner.split == "val" else batch
 
@@ -102,12 +103,12 @@ def _flat(lists: Any, depth: int) -> Floats:
 
 
 def _rows(groups: Sequence[Annotation], mapping: _Mapping) -> Tensor:
-    corners = mapping.apply(_flat((group["boxes"] for group in groups), 2).reshape(-1, 2, 2))
-    rows = np.empty((len(corners), 6), np.float32)
+    ends = mapping.apply(_flat((group["boxes"] for group in groups), 2).reshape(-1, 2, 2))
+    rows = np.empty((len(ends), 6), np.float32)
     rows[:, 0] = mapping.images
     rows[:, 1] = _flat((group["classes"] for group in groups), 1)
-    rows[:, 2:4] = (corners[:, 0] + corners[:, 1]) / 2
-    rows[:, 4:] = np.abs(corners[:, 1] - corners[:, 0])
+    rows[:, 2:4] = (ends[:, 0] + ends[:, 1]) / 2
+    rows[:, 4:] = np.abs(ends[:, 1] - ends[:, 0])
     return torch.from_numpy(rows)
 
 
@@ -133,6 +134,12 @@ def _polygons(shown: Sequence[Annotation], mapping: _Mapping) -> list[list[Tenso
     lengths = [len(part) // 2 for parts in objects for part in parts]
     pieces = iter(torch.from_numpy(points.astype(np.float32)).split(lengths) if lengths else ())
     return [[next(pieces) for _ in parts] for parts in objects]
+
+
+def _corners(shown: Sequence[Annotation], mapping: _Mapping, layout: BatchLayout) -> Tensor:
+    points = mapping.apply(_flat((item["corners"] for item in shown), 2).reshape(-1, 4, 2))
+    size = (layout.width, layout.height)  # a sample may be stretched, which skews its rectangles
+    return torch.from_numpy((corners.fitted(points * size) / size).astype(np.float32))
 
 
 def _with_source_geometry(

@@ -78,8 +78,12 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
         for part in labels.polygons[row] if labels.polygons else ():
             pen.polygon((part * zoom - 0.5).ravel().tolist(), (*colour, 60), colour)
         x1, y1, x2, y2 = boxes[row]
-        shade = (*colour, 70) if ignored else None
-        pen.rectangle((x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), shade, colour, width=thickness)
+        if labels.corners is None or ignored:
+            box, shade = (x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), (*colour, 70)
+            pen.rectangle(box, shade if ignored else None, colour, width=thickness)
+        else:
+            ring = labels.corners[row, (0, 1, 2, 3, 0)] * zoom - 0.5
+            pen.line(ring.ravel().tolist(), colour, width=thickness)
         if not is_crowded:
             score = "" if panel.scores is None else f" {panel.scores[row]:.2f}"
             tags.append((x1, y1, _name(names, kind) + score + " (ignore)" * bool(ignored), colour))

@@ -1,16 +1,18 @@
 """Reads source images, and keeps them decoded for painting."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from prep.catalog import SourceImage, content_digest
-from prep.errors import NotFoundError, PrepError
+from prep.errors import NotFoundError
+from prep.frames import is_tile
 from prep.images import PixelRange
-from prep.locations import read_image
+from prep.locations import ImageChangedError, read_image
 from prep.render import picture
 from prep.render.paint import DecodedImage
 from prep.samples.spec import SampleSpec
+from prep.samples.tiles import INTERMEDIATE, cut_tiles
 from prep.store import is_remote, open_store
 
 _KEPT_BYTES = 450_000_000
@@ -60,28 +62,46 @@ class ImageCache:
             self._bytes -= sum(plane.nbytes for plane in oldest.planes)
 
 
-def read_images(roots: Sequence[str], wanted: Iterable[SourceImage]) -> Iterator[bytes]:
-    """Reads each image's bytes, in order, and checks that they are the ones that were scanned."""
+def image_reader(roots: Sequence[str]) -> Callable[[SourceImage], bytes]:
+    """A function that reads an image's bytes, and checks them against the scan's digest."""
     stores = [open_store(root) for root in roots]
 
     def read(image: SourceImage) -> bytes:
         store = stores[image.location.root]
-        place = store.locate(image.location.key)
-        fix = "Put it back as it was and run again, or start afresh with --overwrite."
         try:
-            data = read_image(store, image.location)
-        except NotFoundError as error:
-            raise PrepError(f"{place} has gone since the scan.", fix) from error
-        if content_digest(data) != image.digest:
-            raise PrepError(f"{place} has changed since the scan.", fix)
-        return data
+            data, fault = read_image(store, image.location), "changed"
+            if content_digest(data) == image.digest:
+                return data
+        except NotFoundError:
+            fault = "gone"
+        error = ImageChangedError(
+            f"{store.locate(image.location.key)} has {fault} since the scan.",
+            "Put it back as it was and run again, or start afresh with --overwrite.",
+        )
+        error.location = image.location
+        raise error
+
+    return read
+
+
+def read_images(roots: Sequence[str], wanted: Iterable[SourceImage]) -> Iterator[bytes]:
+    """Each image's checked bytes, in order.
+
+    A run reads tiles from its inner pack. Any that are not there, as in a preview, are cut here.
+    """
+    read_file, images = image_reader(roots), list(wanted)
+    tiles = [image for image in images if is_tile(image.location.member)]
+    cut = {tiles[place].digest: data for place, data in cut_tiles(tiles, read_file, INTERMEDIATE)}
+
+    def read(image: SourceImage) -> bytes:
+        return cut.get(image.digest) or read_file(image)
 
     if not any(map(is_remote, roots)):
-        yield from map(read, wanted)
+        yield from map(read, images)
         return
     with ThreadPoolExecutor(_READS_IN_FLIGHT) as threads:
         reads: deque[Future[bytes]] = deque()
-        for image in wanted:
+        for image in images:
             reads.append(threads.submit(read, image))
             if len(reads) > _READS_IN_FLIGHT:
                 yield reads.popleft().result()

@@ -55,6 +55,8 @@ class Manifest:
     evicting: bool = False  # and are deleted behind their checkpoints
     format_version: int = 1
     pack: Pack | None = None
+    has_corners: bool = False  # the boxes are oriented
+    tiling: dict[str, Any] | None = None  # `Tiling.to_json`, where the images are tiles of frames
 
     @property
     def training_epochs(self) -> int:
@@ -107,8 +109,13 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         body = {"format_version": self.format_version} | asdict(self)
-        if not self.pack:
-            del body["pack"]
+        for name in (
+            "pack",
+            "has_corners",
+            "tiling",
+        ):  # later fields leave other manifests as they were
+            if not body[name]:
+                del body[name]
         return json.dumps(body | {"checksum": _checksum(body)}, indent=1).encode() + b"\n"
 
 

@@ -40,6 +40,17 @@ def rotated_box(
     """A box that is turned clockwise about a pivot, which is by default its centre."""
     if degrees % 360 == 0:
         return RawObject(category, box, line)
+    return rectangle(category, box, degrees, line, pivot)
+
+
+def rectangle(
+    category: Category,
+    box: Sequence[float],
+    degrees: float,
+    line: int | None = None,
+    pivot: tuple[float, float] | None = None,
+) -> RawObject:
+    """Like `rotated_box`, and an oriented box even at an angle of 0."""
     x1, y1, x2, y2 = box
     corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
     turned = _turned(corners, degrees, pivot or ((x1 + x2) / 2, (y1 + y2) / 2))

@@ -1,5 +1,7 @@
 """One image's Pascal VOC XML file."""
 
+import contextlib
+import math
 import re
 from xml.etree.ElementTree import Element, ParseError, TreeBuilder
 
@@ -14,12 +16,14 @@ from prep.sources.annotations import (
     outline_extent,
     stated_size,
 )
+from prep.sources.formats.shapes import rectangle, rotated_box
 from prep.sources.limits import MAX_NESTING
 from prep.sources.problems import LabelError
 from prep.sources.text import class_name
 from prep.text import decode_text
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_MOST_RADIANS = 6.3  # a whole turn, rounded up
 # ElementTree writes this spelling when asked, and then cannot read it.
 _PYTHONS_UTF8 = re.compile(rb"""^([^>]*encoding=["'])utf8""", re.IGNORECASE)
 
@@ -86,8 +90,11 @@ def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
 def _objects(
     element: Element, line: int, schema: LabelSchema, annotation: Annotation
 ) -> list[RawObject]:
-    """One object for each <bndbox>, or for the <polygon> where there is none."""
+    """One object for each <robndbox>, or else each <bndbox>, or else for the <polygon>."""
     name = class_name(element.findtext("name", ""))
+    is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
+    if name and not schema.legacy and (rotated := element.findall("robndbox")):
+        return [_rolabelimg_box(name, box, line)._replace(ignore=is_difficult) for box in rotated]
     bndboxes = element.findall("bndbox")
     outlines = [] if schema.legacy else [_outline(o) for o in element.findall("polygon") if len(o)]
     polygon = tuple(filter(None, outlines))
@@ -98,9 +105,36 @@ def _objects(
     corners = [[bndbox.findtext(corner) for corner in _CORNERS] for bndbox in bndboxes]
     if not name or not (corners or polygon) or any(None in box for box in corners):
         raise LabelError("malformed-label", "the object lacks a <name> or a whole <bndbox>")
-    is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
     boxes = [_numbers(box) for box in corners] or [list(outline_extent(polygon))]
+    if not polygon and not schema.legacy and (degrees := _cvat_rotation(element)):
+        return [
+            rotated_box(name, box, degrees, line)._replace(ignore=is_difficult) for box in boxes
+        ]
     return [RawObject(name, box, line, is_difficult, polygon=polygon) for box in boxes]
+
+
+def _rolabelimg_box(name: str, box: Element, line: int) -> RawObject:
+    """A centre, a size, and an angle in radians, clockwise."""
+    texts = [box.findtext(field) for field in ("cx", "cy", "w", "h", "angle")]
+    if None in texts:
+        raise LabelError("malformed-label", "the <robndbox> lacks one of cx, cy, w, h and angle")
+    x, y, width, height, angle = _numbers(texts)
+    if abs(angle) > _MOST_RADIANS:
+        raise LabelError(
+            "malformed-label", f"the <angle> {angle:g} looks like degrees; roLabelImg's are radians"
+        )
+    upright = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+    return rectangle(name, upright, math.degrees(angle), line)
+
+
+def _cvat_rotation(element: Element) -> float:
+    """The degrees by which CVAT's VOC export says that the box is turned."""
+    for attributes in element.findall("attributes"):
+        for attribute in attributes.findall("attribute"):
+            if attribute.findtext("name", "").strip() == "rotation":
+                with contextlib.suppress(LabelError):  # a user's own attribute of that name
+                    return _numbers([attribute.findtext("value")])[0]
+    return 0
 
 
 def _outline(polygon: Element) -> list[float]:

@@ -1,7 +1,7 @@
 """Joins the tasks' results into one catalog: its classes, pixel ranges and splits."""
 
 import dataclasses
-from collections import defaultdict
+from collections import Counter, defaultdict
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +13,7 @@ from prep.sources.annotations import Category
 from prep.sources.classes import category_ids, merge_classes
 from prep.sources.discover.discovery import Discovery
 from prep.sources.problems import Problem
+from prep.sources.scan import oriented
 from prep.sources.scan.class_edits import edit_classes
 from prep.sources.scan.pixel_range import choose_range, describe_range
 from prep.sources.scan.report import missing_objects
@@ -28,6 +29,7 @@ def assemble_catalog(
     subsets = [subset for source in discovery.sources for subset in source.subsets]
     owners = [discovery.packed[result.number].subset for result in results]
     problems = _set_pixel_ranges(discovery, results)
+    is_oriented = _judge_shapes(discovery, results, problems)
     found: list[set[Category]] = [set() for _ in subsets]
     for owner, result in zip(owners, results, strict=True):
         found[owner].update(result.categories)
@@ -37,6 +39,7 @@ def assemble_catalog(
         tables[subsets[owner].split].append(_renumbered(result, maps[owner]))
     results.clear()  # so that the pieces are freed once they are joined
     train, val = (_in_order(ImageTable.join(tables.pop(split))) for split in ("train", "val"))
+    train, val = (oriented.with_corners(table, is_oriented) for table in (train, val))
     siblings = Siblings(options, [source.prefix for source in discovery.sources])
     siblings.require_match(train)
     if options.val_fraction:
@@ -75,6 +78,27 @@ def _set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> li
             Problem("pixel-range", "there are none, so --pixel-range does nothing", ".")
         )
     return problems
+
+
+def _judge_shapes(
+    discovery: Discovery, results: list[ScanTaskResult], problems: list[Problem]
+) -> bool:
+    """Whether the catalog has oriented boxes: it does if any of its sources has."""
+    options = discovery.options
+    if options.oriented is not None or options.legacy:
+        return bool(options.oriented)
+    by_source: dict[int, Counter[str]] = defaultdict(Counter)
+    for result in results:
+        if len(result.table):
+            by_source[int(result.table.rows["root"][0])] += result.shapes
+    if any(map(oriented.are_oriented, by_source.values())):
+        return True
+    for root, shapes in by_source.items():
+        if message := oriented.doubt(shapes):
+            problems.append(
+                Problem("maybe-oriented", message, discovery.sources[root].prefix or ".")
+            )
+    return False
 
 
 def _renumbered(result: ScanTaskResult, classes: dict[Category, int]) -> ImageTable:

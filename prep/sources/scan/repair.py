@@ -9,6 +9,7 @@ from prep.labels.points import Box
 from prep.labels.polygons import clip, extent
 from prep.sources.annotations import Annotation, Category, RawObject, outline_extent
 from prep.sources.problems import Problem
+from prep.sources.scan.oriented import drawn_corners
 
 # Of a side. Rows are written to five or six places, so less than this is clipped without a word.
 _ROUNDING = 1e-5
@@ -97,6 +98,7 @@ def fit_labels(
         ignore=np.array([raw.ignore for raw in kept], np.bool_),
         keypoints=keypoints,
         polygons=tuple(outlines) if any(outlines) else None,
+        corners=drawn_corners(kept, scale) if any(outlines) else None,
     )
 
 

@@ -16,8 +16,9 @@ from prep.sources.formats.row_traits import Trait, likely_keypoints, with_extra_
 from prep.sources.problems import Problem, ProblemLog, counted
 from prep.sources.scan.assembly import assemble_catalog
 from prep.sources.scan.cache import ScanCache
-from prep.sources.scan.report import build_report
+from prep.sources.scan.report import build_report, split_counts
 from prep.sources.scan.task import ScanTask, ScanTaskResult, run_scan_task
+from prep.sources.scan.tiles import cut_catalog
 
 MapTasks = Callable[
     [Callable[[ScanTask], ScanTaskResult], Iterable[ScanTask]], Iterable[ScanTaskResult]
@@ -89,6 +90,9 @@ def scan_sources(
     )
     if options.legacy:
         del report["reader_version"]
+    if options.tiling:
+        catalog, tiles = cut_catalog(catalog, options.tiling)
+        report |= {"splits": split_counts(catalog), "tiles": tiles}
     return ScanResult(catalog, report, known.to_bytes())
 
 

@@ -17,6 +17,7 @@ from prep.sources.limits import MAX_OBJECTS, MIN_SIDE
 from prep.sources.paths import below, portable
 from prep.sources.problems import Problem
 from prep.sources.scan.cache import ProbeResult, ScanCache
+from prep.sources.scan.oriented import count_shapes
 from prep.sources.scan.repair import Scale, fit_labels, was_resized
 from prep.store import ReadableStore, is_remote
 
@@ -52,6 +53,7 @@ class ScanTaskResult:
     problems: list[Problem] = field(default_factory=list)
     exif_ignored: int = 0
     row_traits: Counter[Trait] = field(default_factory=Counter)
+    shapes: Counter[str] = field(default_factory=Counter)  # see `count_shapes`
     spans: dict[int, ValueSpan] = field(default_factory=dict)  # of deep images, by row of `table`
 
 
@@ -64,7 +66,8 @@ def run_scan_task(task: ScanTask) -> ScanTaskResult:
     else:
         fetched = [_fetch(task, root, entry) for entry in entries]
     result = ScanTaskResult(number=task.number)
-    images, probes = [], {}
+    images: list[SourceImage] = []
+    probes = {}
     for entry, (probed, annotation) in zip(entries, fetched, strict=True):
         probes[entry.version] = probed
         if annotation.row_traits:
@@ -166,6 +169,7 @@ def _source_image(
             cause, scale = "resized-image", (size[0] / stated[0], size[1] / stated[1])
         message = "it is {}×{}, but its annotation says {}×{}".format(*size, *stated)
         result.problems.append(Problem(cause, message, entry.image))
+    count_shapes(annotation, scale, result.shapes)
     labels = fit_labels(
         annotation,
         size,

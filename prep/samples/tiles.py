@@ -1,0 +1,46 @@
+"""Cuts tiles' pixels out of their frames."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import simplejpeg
+
+from prep.catalog import SourceImage
+from prep.frames import frame_of
+from prep.images import Pixels
+from prep.locations import ImageLocation
+from prep.render import picture
+
+
+class TileEncoding(NamedTuple):
+    quality: int | None  # of JPEG; None for PNG
+    chroma: str = "420"
+
+
+# For tiles that will be encoded once more, as part of a sample: this first loss is the far smaller.
+INTERMEDIATE = TileEncoding(95)
+
+
+def cut_tiles(
+    tiles: Sequence[SourceImage], read: Callable[[SourceImage], bytes], encoding: TileEncoding
+) -> Iterator[tuple[int, bytes]]:
+    """Each tile's place in `tiles`, and its encoded pixels. One frame is held at a time."""
+    by_frame: dict[ImageLocation, list[int]] = defaultdict(list)
+    for place, tile in enumerate(tiles):
+        by_frame[frame_of(tile)[0].location].append(place)
+    for places in by_frame.values():
+        frame, _ = frame_of(tiles[places[0]])
+        rgb = frame.decode(read(frame))
+        for place in places:
+            x1, y1, x2, y2 = frame_of(tiles[place])[1]
+            yield place, _encoded(rgb[y1:y2, x1:x2], encoding)
+        del rgb  # before the next is decoded
+
+
+def _encoded(rgb: Pixels, encoding: TileEncoding) -> bytes:
+    if encoding.quality is None:
+        return picture.encode((rgb,), None)
+    pixels, (quality, chroma) = np.ascontiguousarray(rgb), encoding
+    return bytes(simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=chroma, fastdct=False))

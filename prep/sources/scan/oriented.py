@@ -1,0 +1,102 @@
+"""Decides whether a source's boxes are oriented, and gives each object its rectangle.
+
+One row of nine fields cannot tell an oriented box from a polygon of four points. Workers count
+the shapes that they meet, and the scan draws its conclusion from the totals.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from prep.catalog import ImageTable
+from prep.labels import Floats, corners
+from prep.sources.annotations import Annotation, RawObject
+
+# Of its smallest rectangle. Of DOTA's quadrilaterals, which were clicked corner by corner, 19 in
+# 20 fill more than 0.9.
+_LEAST_FILL = 0.88
+_NEARLY_ALL = 0.9
+_FEWEST_POLYGONS = 0.1  # of all rows: a few among upright boxes are a labeller's slips
+
+
+def drawn_corners(objects: Sequence[RawObject], scale: tuple[float, float]) -> Floats | None:
+    """The rectangles of the objects that are outlined by four points, before any is cut."""
+    rows, points = _quadrilaterals(objects, scale)
+    if not rows:
+        return None
+    column = np.zeros((len(objects), 4, 2), np.float32)
+    column[rows] = corners.fitted(points)
+    return column
+
+
+def count_shapes(annotation: Annotation, scale: tuple[float, float], shapes: Counter[str]) -> None:
+    """Adds to `shapes` what speaks for oriented boxes in one image's labels, and what against."""
+    objects = annotation.objects
+    shapes["objects"] += len(objects)
+    if not annotation.row_traits:  # any format but YOLO's polygon rows says what a shape is
+        shapes["stated"] += sum(raw.oriented for raw in objects)
+        return
+    shapes["polygons"] += sum(bool(raw.polygon) for raw in objects)
+    rows, points = _quadrilaterals(objects, scale)
+    if rows:
+        fills = corners.areas(points) >= _LEAST_FILL * corners.areas(corners.fitted(points))
+        shapes.update(quadrilaterals=len(rows), rectangles=int(fills.sum()))
+
+
+def are_oriented(shapes: Counter[str]) -> bool:
+    """Whether a source with these counts of shapes holds oriented boxes."""
+    rectangles, polygons = shapes["rectangles"], shapes["polygons"]
+    return bool(shapes["stated"]) or (
+        rectangles >= _NEARLY_ALL * polygons > 0
+        and polygons >= _FEWEST_POLYGONS * shapes["objects"]
+    )
+
+
+def doubt(shapes: Counter[str]) -> str | None:
+    """Advice for rows that all have four corners, but were not taken for oriented boxes."""
+    if not shapes["quadrilaterals"] == shapes["objects"] > 0:
+        return None
+    return (
+        f"every row has four corners, but only {shapes['rectangles']:,} of {shapes['objects']:,} "
+        "are rectangles; --oriented fits an oriented box to each"
+    )
+
+
+def with_corners(table: ImageTable, oriented: bool) -> ImageTable:
+    """The table with a rectangle for every object, or for none.
+
+    An object that was not drawn as one gets the smallest round its polygon, or else its box.
+    """
+    labels = table.labels
+    if not oriented:
+        return replace(table, labels=replace(labels, corners=None))
+    column = corners.of_boxes(labels.boxes)
+    is_drawn = np.zeros(len(labels), np.bool_)
+    if labels.corners is not None:
+        is_drawn = ~corners.is_blank(labels.corners) & labels.has_polygon()
+        column[is_drawn] = labels.corners[is_drawn]
+    for row in np.flatnonzero(labels.has_polygon() & ~is_drawn).tolist():
+        column[row] = _smallest_round((labels.polygons or ())[row])
+    column[labels.ignore] = 0
+    tight = replace(labels, corners=column).tightened().corners  # the image's edge is a cut too
+    return replace(table, labels=replace(labels, corners=np.asarray(tight, np.float32)))
+
+
+def _smallest_round(parts: Iterable[Floats]) -> Floats:
+    hull = cv2.convexHull(np.concatenate(list(parts), dtype=np.float32)).reshape(1, -1, 2)
+    return np.asarray(corners.fitted(hull.astype(np.float64))[0])
+
+
+def _quadrilaterals(
+    objects: Sequence[RawObject], scale: tuple[float, float]
+) -> tuple[list[int], Floats]:
+    """Which objects are outlined by four points, and those points in pixels."""
+    rows = [
+        n for n, raw in enumerate(objects) if len(raw.polygon) == 1 and len(raw.polygon[0]) == 8
+    ]
+    if not rows:
+        return rows, np.zeros((0, 4, 2))
+    return rows, np.array([objects[row].polygon[0] for row in rows]).reshape(-1, 4, 2) * scale
