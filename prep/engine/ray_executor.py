@@ -14,6 +14,8 @@ from prep.engine.background import in_background
 from prep.engine.ray_session import is_connected, ray_session
 from prep.errors import PrepError
 from prep.events import Listener
+from prep.store import open_readable
+from prep.store.archive import ArchiveStore
 from prep.version import __version__
 
 T = TypeVar("T")
@@ -38,7 +40,8 @@ def _call(function: Callable[[T], R], item: T) -> R | PrepError:
 
 
 def _look_for(paths: Sequence[str]) -> tuple[str, list[str]]:
-    return __version__, [path for path in paths if not os.path.exists(path)]
+    unseen = (path for path in paths if not os.path.exists(path))
+    return __version__, [p for p in unseen if not isinstance(open_readable(p), ArchiveStore)]
 
 
 class RayExecutor:

@@ -3,6 +3,7 @@
 MAX_ANNOTATION_BYTES = 2_000_000_000  # a file for many images: COCO JSON, lines, a list
 MAX_LABEL_BYTES = 32_000_000  # one image's label file
 MAX_SETTINGS_BYTES = 2_000_000  # a dataset YAML, a `.data` file or class names
+MAX_ROW_GROUP_BYTES = 2_000_000_000  # of a Parquet file, unpacked
 MAX_NESTING = 100
 MAX_IMAGE_BYTES = 1_500_000_000  # the most pixels, in four 16-bit channels, uncompressed
 MAX_OBJECTS = 50_000  # in one image

@@ -14,13 +14,17 @@ from prep.sources.text import class_name
 from prep.store import is_remote
 from prep.tiling import DEFAULT_KEEP_EMPTY, DEFAULT_OVERLAP, BoxFilter, Tiling
 
-_ANNOTATION_FILE = re.compile(r"\.(ya?ml|json|txt|data|list|lst)$", re.IGNORECASE)
+_ANNOTATION_FILE = re.compile(
+    r"\.(ya?ml|jsonl?|txt|data|list|lst|xml|[ct]sv|parquet|zip)$", re.IGNORECASE
+)
 # Names that say nothing of the dataset, so that the folder above names it.
 _COMMON_NAME = re.compile(
-    r"(data(set)?|obj(ect)?|(.*[_-])?(conf(ig)?|cfg)|result|main|imagesets|(jpeg)?images|labels?"
+    r"(data(set)?|obj(ect)?|(.*[_-])?(conf(ig)?|cfg)|result|main|imagesets|(jpeg)?images|labels?|metadata"
     r"|_?annotations?(\.coco)?|(instances|person_keypoints)_.*|(data_)?(train|val(id)?|trainval)\d*)",
     re.IGNORECASE,
 )
+
+BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 
 # As a map, as pairs, or as the flag has them: "OLD=NEW".
 Renames = str | Mapping[str, str] | Sequence[str | Sequence[str]]
@@ -36,6 +40,7 @@ class SourceOptions:
     format: str | None = None
     kpt_shape: Sequence[int] | None = None
     flip_idx: Sequence[int] | None = None
+    box_format: str | None = None  # one of `BOX_FORMATS`, where a format leaves it open
     exif: str | None = None  # "apply" or "ignore"; by default the format decides
     pixel_range: Sequence[float] | None = None
     rename_class: Renames = ()  # becomes pairs of an old and a new name
@@ -75,6 +80,9 @@ class SourceOptions:
             )
         if self.exif not in (None, "apply", "ignore"):
             raise PrepError(f"--exif is {self.exif!r}.", "Give `apply` or `ignore`.")
+        if self.box_format not in (None, *BOX_FORMATS):
+            fix = f"Give one of {', '.join(BOX_FORMATS)}."
+            raise PrepError(f"--box-format is {self.box_format!r}.", fix)
         if self.kpt_shape is not None:
             checked_kpt_shape(self.kpt_shape, "--kpt-shape")
         if not isinstance(self.oriented, bool | None):
@@ -165,6 +173,6 @@ def name_of(source: str) -> str:
     if not is_remote(source):
         source = os.path.abspath(os.path.expanduser(source.removeprefix("file://")))
     *folders, last = posixpath.normpath(source.split("://")[-1].replace("\\", "/")).split("/")
-    names = [_ANNOTATION_FILE.sub("", last), *reversed(folders)]
+    names = [_ANNOTATION_FILE.sub("", last), *(f.removesuffix(".zip") for f in reversed(folders))]
     name = next((name for name in names[:4] if not _COMMON_NAME.fullmatch(name)), names[0])
     return re.sub(r"[^\w.-]+", "-", name).strip("-.") or "dataset"

@@ -1,4 +1,4 @@
-"""Bytes in a folder, a bucket or behind plain HTTP."""
+"""Bytes in a folder, a bucket, a zip archive or behind plain HTTP."""
 
 import os
 import posixpath
@@ -6,10 +6,19 @@ import re
 from pathlib import Path
 
 from prep.errors import StoreError
+from prep.store.archive import ArchiveStore
 from prep.store.base import Entry, ReadableStore, Store
 from prep.store.folder import FolderStore
 
-__all__ = ["Entry", "ReadableStore", "Store", "is_remote", "open_file", "open_store"]
+__all__ = [
+    "Entry",
+    "ReadableStore",
+    "Store",
+    "is_remote",
+    "open_file",
+    "open_readable",
+    "open_store",
+]
 
 _SCHEME = re.compile(r"([a-zA-Z][a-zA-Z0-9+]+)://")
 _REMOTE_SCHEMES = ("s3", "gs", "az", "http", "https")
@@ -19,6 +28,7 @@ _AZURE_ACCOUNT = re.compile(
     r"([a-z0-9$-]+)@[a-z0-9]+"
     r"(\.(blob|dfs)\.core\.(windows\.net|chinacloudapi\.cn|usgovcloudapi\.net))?"
 )
+_ZIP_ENDING = re.compile(r"\.zip(?=[/\\]|$)", re.IGNORECASE)
 _LOST_SLASH = re.compile(rf"({'|'.join(_REMOTE_SCHEMES)}):[/\\](?!/)")
 
 
@@ -60,6 +70,19 @@ def open_store(url: str | os.PathLike[str], *, patience: float = 90.0) -> Store:
     from prep.store.remote import RemoteStore
 
     return RemoteStore(url.rstrip("/") if is_http else _normalised(url), patience=patience)
+
+
+def open_readable(url: str) -> ReadableStore:
+    """Like `open_store`, but the path may be that of a zip archive, or lead into one."""
+    store = open_store(url)
+    for match in _ZIP_ENDING.finditer(store.url):
+        path = store.url[: match.end()]
+        if is_remote(path) and path.count("/") < 3:  # a bucket or a host
+            continue
+        outer, key = open_file(path)
+        if archive := outer.stat(key):
+            return ArchiveStore(outer, archive, store.url[match.end() :].replace(os.sep, "/"))
+    return store
 
 
 def _normalised(url: str) -> str:

@@ -125,12 +125,12 @@ def test_the_same_image_in_train_and_val_is_reported(tmp_path):
         ("nowhere", "does not exist"),
         ("notes", "holds no images"),
         ("notes/a.md", "--format"),
-        ("set.zip", "Unpack it"),
+        ("set.tar", "Unpack it"),
         ("lost.txt", "None of the images"),
     ],
 )
 def test_what_is_no_dataset_gets_a_message(tmp_path, source, message):
-    write(tmp_path, {"notes/a.md": "hello", "set.zip": b"PK\3\4", "lost.txt": "x/a.jpg"})
+    write(tmp_path, {"notes/a.md": "hello", "set.tar": b"ustar", "lost.txt": "x/a.jpg"})
     with pytest.raises(PrepError, match=message):
         read(tmp_path / source)
 

@@ -13,6 +13,7 @@ from prep.sources.options import SourceOptions
 from prep.sources.paths import below, child, is_image, split_named, stem_of
 from prep.sources.problems import Problem, quoted
 from prep.store import is_remote
+from prep.store.archive import ArchiveStore
 
 T = TypeVar("T")
 
@@ -56,6 +57,9 @@ class Source:
                     f"{self.tree.locate(self.path)} holds shards, and is not a source.",
                     "Give the images and labels; `prep status` and `prep verify` read shards.",
                 )
+        if isinstance(self.tree.store, ArchiveStore):
+            for member, reason in self.tree.store.index.passed_over.items():
+                self.report("unread-file", reason, f"/{member}")
         folder = posixpath.dirname(self.path) if self.is_file else self.path
         if _SIDE_FOLDER.fullmatch(posixpath.basename(folder)) and not any(
             listing.has_images for _, listing in self.tree.walk(folder)

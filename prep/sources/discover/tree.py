@@ -1,4 +1,4 @@
-"""The files of a disk or bucket, each folder listed at most once."""
+"""The files of a disk, bucket or archive, each folder listed at most once."""
 
 import os
 import posixpath
@@ -12,8 +12,9 @@ import xxhash
 
 from prep.errors import AccessDeniedError, PrepError, StoreError
 from prep.sources.limits import MAX_LABEL_BYTES
-from prep.sources.paths import child, folded, is_image
-from prep.store import ReadableStore, is_remote, open_store
+from prep.sources.paths import IMAGE_FOLDERS, child, folded, is_image, split_named
+from prep.store import ReadableStore, is_remote, open_readable, open_store
+from prep.store.archive import ArchiveStore
 from prep.store.folder import FolderStore
 from prep.text import NOT_UTF8, decode_text
 
@@ -55,7 +56,11 @@ class FolderListing:
 
 def open_tree(location: str) -> tuple["FileTree", str]:
     """The tree that holds a path or URL, and its path there. Links are not resolved."""
-    url = open_store(location).url
+    store = open_readable(location)
+    if isinstance(store, ArchiveStore):
+        tree = FileTree(ArchiveStore(store.outer, store.archive))
+        return tree, f"/{store.folder}" if store.folder else _packed_folder(tree)
+    url = store.url
     if is_remote(url):
         scheme, _, rest = url.partition("://")
         host, _, path = rest.partition("/")
@@ -64,6 +69,17 @@ def open_tree(location: str) -> tuple["FileTree", str]:
         )
     local = Path(url)
     return FileTree(open_store(local.anchor)), posixpath.normpath("/" + "/".join(local.parts[1:]))
+
+
+def _packed_folder(tree: "FileTree") -> str:
+    """The folder that an archive was made of, so that it reads as that folder would."""
+    top = "/"
+    while len((listing := tree.listing(top)).folders) == 1 and not listing.files:
+        (name,) = listing.folders
+        if name.lower() in IMAGE_FOLDERS or split_named(name):
+            break
+        top = child(top, name)
+    return top
 
 
 class FileTree:

@@ -24,6 +24,7 @@ from prep.sources.formats import (
     yolov5_face,
 )
 from prep.sources.formats.label_files import has_yolo_rows
+from prep.store.archive import ArchiveStore
 
 
 class Format(Protocol):
@@ -80,15 +81,23 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
             return name, reader.read(source, files), remark
     place = source.tree.locate(source.path)
     if source.is_file and place.lower().endswith(_ARCHIVES):
-        raise PrepError(f"{place} is an archive.", "Unpack it, and give the folder.")
+        raise PrepError(
+            f"{place} is an archive that prep cannot read in place, as it can a zip file.",
+            "Unpack it, and give the folder.",
+        )
     if source.is_file:
         raise PrepError(
             f"{place} is not an annotation file that prep knows.",
             "Give the dataset's folder, YAML, JSON, .data or list file, or say --format.",
         )
+    zips = [
+        name for name in source.tree.listing(source.path).files if name.lower().endswith(".zip")
+    ]
     raise PrepError(
         f"{place} holds no {f'{wanted} dataset' if wanted else 'images'}.",
-        "Give the dataset's folder or its annotation file.",
+        f"To read {zips[0]}, give it as the source."
+        if zips and not isinstance(source.tree.store, ArchiveStore)
+        else "Give the dataset's folder or its annotation file.",
     )
 
 
