@@ -21,8 +21,10 @@ def resolve(
     imgsz: int | None,
     warn: Warn,
     base: tuple[str, Mapping[str, Any]] = (DEFAULT_RECIPE, {}),
+    *,
+    tile: int | None = None,
 ) -> tuple[str, Settings]:
-    """The recipe's name and settings. `imgsz` beats `values`, which beat the file.
+    """The recipe's name and settings. `imgsz` beats `values`, which beat the file and then `tile`.
 
     All of them beat `base`: a recipe, and values of it that were resolved before.
     """
@@ -33,7 +35,8 @@ def resolve(
     recipe, from_file = read_hyp(recipe, hyp, warn) if hyp else (recipe or base[0], {})
     for key in values:
         _require_known(recipe, key)
-    given = _typed(recipe, from_file, hyp or "") | _typed(recipe, values, "--set")
+    given = _typed(recipe, {"imgsz": tile}, "--tile") if tile else {}
+    given |= _typed(recipe, from_file, hyp or "") | _typed(recipe, values, "--set")
     if imgsz is not None:
         given |= _typed(recipe, {"imgsz": imgsz}, "--imgsz")
     given = carried_over(*base, recipe) | _completed(given, warn)
