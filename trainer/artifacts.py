@@ -67,6 +67,7 @@ class RunArtifacts:
             width=manifest.width,
             height=manifest.height,
             fit=manifest.fit,
+            tiling=manifest.tiling,
             weights=learner.ema.state_dict(),
         )
         training = {

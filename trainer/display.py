@@ -51,11 +51,17 @@ class ProgressDisplay(Listener):
             f"{manifest.width}×{manifest.height}, in batches of {settings.batch_size}, on "
             f"{ranks.size} × {ranks.device.type} in {learner.precision}. Results: {setup.out}"
         )
+        if manifest.has_corners:
+            self.note(
+                "The boxes are oriented, and this detector learns the upright boxes round them. "
+                "Ultralytics' -obb models learn their angles."
+            )
 
     def finished(self, setup: TrainingSetup, history: list[dict[str, Any]]) -> None:
         scores = history[-1]["scores"] or {}
         if text := _described(scores):
-            self.note(f"On {scores['images']:,} {scores['split']} images: {text}.")
+            unit = "frames, whole" if "tiles" in scores else "images"
+            self.note(f"On {scores['images']:,} {scores['split']} {unit}: {text}.")
         self.note(f"Finished {_epochs(len(history))}. The results are in {setup.out}")
 
     def moved(self, setup: TrainingSetup, progress: EpochProgress) -> None:

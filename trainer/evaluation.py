@@ -11,7 +11,7 @@ from trainer.network import Detector
 from trainer.scoring import ImageResult
 from trainer.targets import Targets, ignored_of, targets_of
 
-_LOWEST_SCORE = 0.001
+LOWEST_SCORE = 0.001
 
 
 @torch.inference_mode()
@@ -19,7 +19,7 @@ def detect(model: Detector, batch: Batch, limit: int) -> list[Detections]:
     """Each image's detections for scoring, in pixels of the batch."""
     if not batch.keys:
         return []
-    return non_max_suppression(model(batch.images), confidence=_LOWEST_SCORE, limit=limit)
+    return non_max_suppression(model(batch.images), confidence=LOWEST_SCORE, limit=limit)
 
 
 def image_results(batch: Batch, detections: list[Detections]) -> list[ImageResult]:
@@ -33,7 +33,7 @@ def image_results(batch: Batch, detections: list[Detections]) -> list[ImageResul
         parts = [as_detections(objects, image), as_detections(ignored, image), found]
         if way_back:
             parts = [part.in_source_pixels(*(rows[image] for rows in way_back)) for part in parts]
-        results.append(ImageResult(*parts))
+        results.append(ImageResult(parts[0], parts[1], parts[2], batch.paths[image]))
     return results
 
 

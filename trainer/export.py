@@ -74,6 +74,7 @@ def _metadata(checkpoint: Checkpoint, suppression: Suppression | None) -> dict[s
         "width": checkpoint.width,
         "height": checkpoint.height,
         "fit": checkpoint.fit,
+        "tile": checkpoint.tiling and {key: checkpoint.tiling[key] for key in ("size", "overlap")},
         "stride": STRIDES[-1],
         "nms": suppression and asdict(suppression),
     }

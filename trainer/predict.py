@@ -6,17 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import cv2
-import numpy as np
-import torch
-
 from prep import images
 from prep.cli.console import ConsoleListener
 from prep.errors import PrepError, StoreError
-from prep.loader.layout import FILL, STRIDE
 from prep.store import open_store
-from trainer.checkpoint import Checkpoint, read_checkpoint
-from trainer.detections import Detections, non_max_suppression
+from trainer.checkpoint import read_checkpoint
+from trainer.detections import Detections
+from trainer.inference import ImageDetector
 from trainer.pictures import image_picture
 from trainer.ranks import choose_device
 
@@ -36,8 +32,15 @@ def predict_files(
     device: str,
 ) -> None:
     files, listener = _image_files(paths, out), ConsoleListener()
-    checkpoint, place = read_checkpoint(weights), choose_device(device)
-    model, store = checkpoint.detector().to(place).eval(), open_store(out)
+    checkpoint, store = read_checkpoint(weights), open_store(out)
+    detect = ImageDetector(
+        checkpoint=checkpoint,
+        device=choose_device(device),
+        suppression={"confidence": confidence, "iou": iou, "limit": limit, "runners_up": False},
+        size=size,
+    )
+    if checkpoint.tiling:
+        listener.note(f"Detecting in tiles of {checkpoint.tiling['size']} px, as it was trained.")
     root = os.path.commonpath([file.parent for file in files])
     results: list[dict[str, Any]] = []
     listener.begin("Predicting", len(files), "images")
@@ -51,13 +54,7 @@ def predict_files(
         except StoreError as error:
             listener.warn(f"{error.cause} It is left out.")
             continue
-        pixels, scale, pad = _fitted(rgb, checkpoint, size)
-        with torch.inference_mode():
-            predictions = model(torch.from_numpy(pixels).to(place)[None].permute(0, 3, 1, 2))
-            found = non_max_suppression(
-                predictions, confidence=confidence, iou=iou, limit=limit, runners_up=False
-            )[0]
-        found = found.in_source_pixels(scale, pad, rgb.shape[1::-1])
+        found = detect(rgb)
         name = file.relative_to(root).as_posix()
         key = name if name.lower().endswith(_JPEG_SUFFIXES) else f"{name}.jpg"
         store.write(key, image_picture(rgb, found, checkpoint.names))
@@ -102,23 +99,6 @@ def _images_below(folder: Path, out: Path) -> list[Path]:
         and not file.resolve().is_relative_to(out)
         and file.is_file()
     ]
-
-
-def _fitted(
-    rgb: images.Pixels, checkpoint: Checkpoint, size: int | None
-) -> tuple[images.Pixels, Any, Any]:
-    """The image as the loader would give a val sample, with its scale and padding as (x, y)."""
-    source, trained = np.array(rgb.shape[1::-1]), np.array([checkpoint.width, checkpoint.height])
-    frame = trained * (size or trained.max()) / trained.max()
-    padded = checkpoint.fit == "pad"
-    shown = (source * (frame / source).min() if padded else frame).round().clip(1).astype(int)
-    method = cv2.INTER_AREA if shown[0] < source[0] else cv2.INTER_LINEAR
-    resized = cv2.resize(rgb, shown.tolist(), interpolation=method)
-    whole = -(-(shown + STRIDE // 2) // STRIDE) * STRIDE if padded else shown
-    left, top = pad = (whole - shown) // 2
-    pixels = np.full((whole[1], whole[0], 3), FILL, np.uint8)
-    pixels[top : top + shown[1], left : left + shown[0]] = resized
-    return pixels, shown / source, pad
 
 
 def _rows(found: Detections, names: Sequence[str]) -> list[dict[str, Any]]:

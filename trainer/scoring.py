@@ -21,6 +21,7 @@ class ImageResult:
     objects: Detections
     ignored: Detections
     detections: Detections
+    path: str = ""
 
 
 def score(results: Sequence[ImageResult], names: Sequence[str], limit: int) -> dict[str, Any]:
