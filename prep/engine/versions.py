@@ -60,8 +60,12 @@ def open_versions(
     if second is None:
         cause = "does not record how its source was read" if store else "is not a dataset"
         raise PrepError(f"{first} {cause}.", "Give a second dataset or source to compare it with.")
+    recipe = next((each.manifest.settings for each in stored if each and each.manifest), {})
     old, new = (
-        version or _scanned(sources.SourceOptions(sources=where, **flags), cache, listener)
+        version
+        or _scanned(
+            sources.SourceOptions(sources=where, **flags).under_recipe(recipe), cache, listener
+        )
         for version, where in zip(stored, locations, strict=True)
     )
     return old, new

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from typing import Any
 
 from PIL import Image
@@ -31,7 +32,8 @@ def try_settings(
     epoch: int,
     count: int,
 ) -> Image.Image:
-    recipe, settings = resolve(recipe, hyp, values, imgsz, listener.warn)
+    recipe, settings = resolve(recipe, hyp, values, imgsz, listener.warn, tile=options.tile)
+    options = options.under_recipe(asdict(settings))
     discovery = sources.discover_sources(options, listener)
     threads = ThreadPoolExecutor()
     try:

@@ -6,7 +6,8 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from typing import Any
 
 from prep.errors import PrepError
 from prep.sources.limits import MAX_KEYPOINTS
@@ -55,7 +56,7 @@ class SourceOptions:
     # Not a flag: reads as version 0.1.0 did, to tell that the source of its dataset is unchanged.
     legacy: bool = False
     # Not a flag: the recipe's own, which judges the objects that tiles cut.
-    box_filter: BoxFilter = field(default_factory=BoxFilter)
+    box_filter: BoxFilter | None = None
 
     def __post_init__(self) -> None:
         for name, example in (("kpt_shape", (17, 3)), ("flip_idx", (1, 0, 2, 4, 3))):
@@ -99,8 +100,12 @@ class SourceOptions:
             size=self.tile,
             overlap=DEFAULT_OVERLAP if self.tile_overlap is None else self.tile_overlap,
             keep_empty=DEFAULT_KEEP_EMPTY if self.keep_empty is None else self.keep_empty,
-            box_filter=self.box_filter,
+            box_filter=self.box_filter or BoxFilter(),
         )
+
+    def under_recipe(self, settings: Mapping[str, Any]) -> "SourceOptions":
+        """The options with the box filter of a recipe's settings, if there are tiles to use it."""
+        return replace(self, box_filter=BoxFilter.among(settings)) if self.tile else self
 
     @property
     def keypoint_shape(self) -> tuple[int, int] | None:
