@@ -66,6 +66,12 @@ async def get_dataset(monitor: MonitorDep) -> Response:
     return Response((await monitor.snapshot.get()).body, media_type="application/json")
 
 
+@router.get("/{name}/origin", responses=_IN_DATASET)
+async def get_origin(monitor: MonitorDep) -> schema.Origin:
+    """The dataset's source, its date, and the settings that were changed for it."""
+    return await monitor.origin.get()
+
+
 @router.get("/{name}/epochs", responses=_IN_DATASET)
 async def list_epochs(
     monitor: MonitorDep, query: Annotated[schema.EpochQuery, Query()]
@@ -144,6 +150,7 @@ async def get_report(
         total=len(problems),
         next_offset=paging.next_offset(query.offset, query.limit, len(problems)),
         splits=report.splits,
+        tiles=report.tiles,
         causes={kind.cause: kind.count for kind in report.kinds},
         kinds=report.kinds,
         problems=problems[query.offset : query.offset + query.limit],

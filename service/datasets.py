@@ -7,6 +7,7 @@ from functools import cached_property
 from prep.errors import NotFoundError, PrepError
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import Manifest, read_manifest
+from prep.status.origin import as_flags, changed_settings, read_origin
 from prep.status.state import Epochs, read_status_and_epochs
 from prep.status.trainer_status import TrainerStatus, trainer_status
 from prep.status.trainers import TrainerReport, read_trainer_reports
@@ -16,7 +17,7 @@ from service.batching_pool import BatchingPool
 from service.cache import TimedCache
 from service.listing import EpochLister
 from service.source_report import SourceReportReader
-from service.stores import as_damage, list_root
+from service.stores import as_damage, as_text_within, list_root
 
 _MOST_SAMPLES = 2**53  # beyond this, JSON's readers cannot count
 _IDLE_DATASETS_PER_SECOND = 100  # how fast a long list renews those that no run is writing
@@ -41,18 +42,31 @@ class Snapshot:
 
 
 class DatasetMonitor:
-    """Reads and caches one dataset's status, its trainers and its source's report."""
+    """Reads and caches one dataset's status, its trainers, its origin and its source's report."""
 
     def __init__(self, name: str, store: Store) -> None:
         self.name, self.store = name, store
         self.snapshot = TimedCache(self._read_snapshot)
         self.trainer_reports = TimedCache(lambda: read_trainer_reports(store))
         self.report = TimedCache(SourceReportReader(store).read)
+        self.origin = TimedCache(self._read_origin)
         self.was_running = False  # when it was last read
         self._lister: EpochLister | None = None
 
     async def trainers(self) -> list[TrainerStatus]:
         return (await self.snapshot.get()).trainers(await self.trainer_reports.get())
+
+    def _read_origin(self) -> schema.Origin:
+        manifest = read_manifest(self.store)
+        origin = read_origin(self.store, manifest)
+        with as_damage(self.store, MANIFEST):
+            return schema.Origin(
+                sources=origin.sources,
+                source_options=as_text_within(origin.source_options),
+                source_flags=as_flags(origin.source_options or {}),
+                created=origin.created,
+                changed_settings=changed_settings(manifest),
+            )
 
     def _read_snapshot(self) -> Snapshot:
         store = self.store

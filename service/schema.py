@@ -87,6 +87,26 @@ class DatasetStatus(BaseModel):
     updated: Time | None = Field(description="When the newest shard was written.")
 
 
+class Pack(BaseModel):
+    """A pack's one stored epoch holds each image once. Its samples are made at training time."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    epochs: int = Field(description="A training's default length.")
+    side: int = Field(description="No image has a longer side.")
+    shrunk: bool = Field(description="Some images were made smaller for that.")
+
+
+class Tiling(BaseModel):
+    """How the source's frames were cut into tiles."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    size: int
+    overlap: float = Field(description="As a share of `size`.")
+    keep_empty: float
+
+
 class Dataset(DatasetStatus):
     dataset_id: Text
     prep_version: Text
@@ -101,6 +121,21 @@ class Dataset(DatasetStatus):
     settings: dict[str, Any]
     names: list[Text]
     class_counts: list[int] = Field(description="Objects in the train split's source images.")
+    pack: Pack | None
+    tiling: Tiling | None = None
+    has_polygons: bool
+    has_corners: bool = Field(False, description="Its boxes are oriented.")
+    kpt_shape: list[int] | None
+
+
+class Origin(BaseModel):
+    """Where a dataset came from. The fields are those of `prep status --json`."""
+
+    sources: list[Text]
+    source_options: dict[str, Any] | None = Field(description="None if they were not recorded.")
+    source_flags: list[Text] = Field(description="Those options, as the words of a command.")
+    created: Time | None
+    changed_settings: dict[str, Any] = Field(description="Those that differ from the defaults.")
 
 
 class Unreadable(BaseModel):
@@ -202,8 +237,15 @@ class ProblemKind(BaseModel):
     listed: int = Field(description="How many of them the scan recorded one by one.")
 
 
+class TileCounts(BaseModel):
+    frames: int
+    tiles: int
+    empty: int = Field(description="Tiles that hold no object.")
+
+
 class Report(Page):
     splits: dict[str, SplitCounts]
+    tiles: dict[str, TileCounts] = Field(description="By split, if the frames were cut into tiles.")
     causes: dict[str, int] = Field(description="How many problems have each cause.")
     kinds: list[ProblemKind] = Field(description="Those causes in words, the commonest first.")
     problems: list[Problem]

@@ -13,17 +13,23 @@ from service import schema
 from service.stores import as_damage
 
 
+class _StoredTiles(BaseModel):
+    splits: dict[str, schema.TileCounts]
+
+
 class _StoredReport(BaseModel):
     """The parts of report.json that the service shows."""
 
     splits: dict[str, schema.SplitCounts]
     problems: list[schema.Problem]
     problem_counts: dict[str, int] = {}
+    tiles: _StoredTiles | None = None
 
 
 @dataclass(frozen=True)
 class SourceReport:
     splits: dict[str, schema.SplitCounts]
+    tiles: dict[str, schema.TileCounts]
     problems: list[schema.Problem]
     kinds: list[schema.ProblemKind]  # the commonest first
 
@@ -43,7 +49,8 @@ class SourceReportReader:
             with as_damage(self._store, key):
                 report = _StoredReport.model_validate(json.loads(self._store.read(key)))
             kinds = _kinds(report.problems, report.problem_counts)
-            self._last = entry, SourceReport(report.splits, report.problems, kinds)
+            tiles = report.tiles.splits if report.tiles else {}
+            self._last = entry, SourceReport(report.splits, tiles, report.problems, kinds)
         return self._last[1]
 
 

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from prep.errors import DamagedError, PrepError, StoreError
 from prep.shards.layout import MANIFEST
@@ -88,3 +89,12 @@ def as_damage(store: Store, key: str) -> Iterator[None]:
 def as_text(text: str) -> str:
     """Escapes the bytes of a file's name that are not UTF-8, which JSON cannot carry."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def as_text_within(value: Any) -> Any:
+    """Applies `as_text` to each string in nested lists and dicts."""
+    if isinstance(value, dict):
+        return {as_text(key): as_text_within(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [as_text_within(item) for item in value]
+    return as_text(value) if isinstance(value, str) else value

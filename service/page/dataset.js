@@ -24,8 +24,8 @@ class DatasetView {
 
   /** Returns the answer about the dataset itself, which says why if it cannot be shown. */
   draw(answers, address) {
-    const parts = ["", "/grid", "/trainers"].map((part) => answers.read(route(address.name, part)));
-    const [about, grid, training] = parts;
+    const parts = ["", "/grid", "/trainers", "/origin"].map((part) => answers.read(route(address.name, part)));
+    const [about, grid, training, origin] = parts;
     if (!about.body || !grid.body) {
       this.hide();
       return about;
@@ -42,7 +42,7 @@ class DatasetView {
     show("notice", { dataset, trainers }, notice);
     show("figures", { dataset, rates: this.#rates }, figures);
     show("trainers", { trainers, perEpoch: dataset.train_samples, problem: training.error?.message }, trainerTable);
-    show("settings", dataset, settingList);
+    drawAbout(dataset, origin);
     if (isNew) this.#grid.reset();
     this.#grid.update(dataset, rows, trainers, place);
     const query = { split: place.split, epoch: place.epoch, offset: place.shard, limit: 1 };

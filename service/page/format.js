@@ -4,7 +4,8 @@ const whole = (number) => Math.round(number).toLocaleString("en");
 const counted = (number, one, many = `${one}s`) => `${whole(number)} ${number === 1 ? one : many}`;
 const percent = (share) => `${Math.floor(100 * share + 1e-9)}%`;
 const classColour = (index) => `hsl(${(index * 137.5 + 170) % 360} 85% 55%)`;
-const shellWord = (text) => (/^[\w/:.-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+const sampleNoun = ({ pack }) => (pack ? "image" : "sample");
+const shellWord = (text) => (/^[\w/:.,=-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 
 function size(bytes) {
   const step = Math.min(Math.floor(Math.log10(Math.max(bytes, 1)) / 3), 4);

@@ -9,6 +9,7 @@ const readImage = (answers, { name, dataset_id: version }, key) =>
 
 function drawGallery(answers, dataset, place, shardState) {
   const { split, epoch, offset, count } = place;
+  show("gallery-title", dataset.pack ? "Images" : "Samples");
   show("sample-range", `${whole(offset)}–${whole(offset + count - 1)} of ${whole(dataset[`${split}_samples`])}`);
   show("sample-pager", neighbouringPages(dataset, place), ([earlier, later]) => [
     goButton("Earlier samples", "‹", earlier),

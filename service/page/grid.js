@@ -13,6 +13,7 @@ class Grid {
   #blocks = []; // rectangles of one state: { state, column, columns, row, rows }
   #marks = []; // trainers' positions, in columns
   #epochs = 0;
+  #isPack = false; // a pack's one train column is no epoch
   #columns = 0;
   #rows = 0;
   #cell = { width: 1, height: 1 };
@@ -47,6 +48,7 @@ class Grid {
 
   update(dataset, rows, trainers, place) {
     this.#epochs = dataset.epochs_total;
+    this.#isPack = Boolean(dataset.pack);
     this.#blocks = [];
     this.#columns = this.#rows = 0;
     for (const { split, epoch, epochs, runs } of rows) {
@@ -61,8 +63,9 @@ class Grid {
     }
     // A pack's trainers draw from all of it in every epoch, so they have no place in it.
     this.#marks = trainers
-      .filter((trainer) => trainer.state !== "finished" && !dataset.pack)
+      .filter((trainer) => trainer.state !== "finished" && !this.#isPack)
       .map((trainer) => trainer.stored_epoch + Math.min(trainer.samples / dataset.train_samples, 1));
+    byId("trainer-key").hidden = this.#isPack;
     byId("evicted-key").hidden = !dataset.epochs_evicted;
     byId("next-missing").hidden = !dataset.shards_missing;
     const before = this.#chosen;
@@ -84,7 +87,7 @@ class Grid {
       (each) => covers(each.column, each.columns, column) && covers(each.row, each.rows, row),
     );
     const where = column < this.#epochs ? { split: "train", epoch: column } : { split: "val", epoch: 0 };
-    return block && { ...where, number: row, state: block.state };
+    return block && { ...where, number: row, state: block.state, pack: this.#isPack };
   }
 
   #choose(cell, options) {
@@ -221,11 +224,11 @@ class Grid {
     pen.textAlign = "center";
     for (const [epoch, x] of this.#ticks("width", plot, roundStep(44 / width))) {
       const middle = x + width / 2;
-      if (middle < Math.min(valMiddle - 30, right - 8)) pen.fillText(epoch, middle, baseline);
+      if (middle < Math.min(valMiddle - 30, right - 8)) pen.fillText(this.#isPack ? "train" : epoch, middle, baseline);
     }
     if (valMiddle <= right) pen.fillText("val", Math.min(valMiddle, right - 7), baseline);
     pen.textAlign = "left";
-    pen.fillText("epoch", 0, baseline);
+    if (!this.#isPack) pen.fillText("epoch", 0, baseline);
     pen.fillText("shard", 0, 9);
     pen.textAlign = "right";
     for (const [number, y] of this.#ticks("height", plot, roundStep(20 / height))) {
@@ -259,5 +262,5 @@ function roundStep(least) {
   return [1, 2, 5, 10].find((factor) => factor * power >= least) * power;
 }
 
-const shardTitle = ({ split, epoch, number }) =>
-  `${split === "val" ? "Val" : `Epoch ${epoch}`}, shard ${number}`;
+const shardTitle = ({ split, epoch, number, pack }) =>
+  `${split === "val" ? "Val" : pack ? "Train" : `Epoch ${epoch}`}, shard ${number}`;

@@ -39,8 +39,13 @@ function drawDatasets() {
   byId("no-datasets").hidden = !isEmpty;
   const about = name && !isEmpty ? datasetView.draw(answers, address) : datasetView.hide();
   drawTrouble(list.error ?? about?.error, (about ?? list).receivedAt);
-  if (name !== nameOnShow) scrollTo(0, 0); // a dataset's banners are at its top
+  if (list.body && name !== nameOnShow) reveal(name);
+}
+
+function reveal(name) {
   nameOnShow = name;
+  document.querySelector("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
+  scrollTo(0, 0); // a dataset's banners are at its top
 }
 
 function drawNothing() {

@@ -56,23 +56,26 @@ function figures({ dataset, rates }) {
       html("p", {}, html("strong", {}, value), " ", quiet(unit)),
       below,
     );
-  const outOf = (noun, more = 0) =>
-    `${whole(dataset[`${noun}_done`] + more)} of ${whole(dataset[`${noun}_total`])} ${noun}`;
+  const outOf = (field, noun = field, more = 0) =>
+    `${whole(dataset[`${field}_done`] + more)} of ${whole(dataset[`${field}_total`])} ${noun}`;
+  const samples = `${sampleNoun(dataset)}s`;
   const { samples_per_second: rate, seconds_left: left, bytes, updated, epochs_evicted: evicted } = dataset;
   const share = shareMade(dataset);
   const lastShard = quiet(updated ? `Last shard ${moment(updated)}` : "No shard yet");
   const grows = dataset.state !== "complete" && share > 0 && !dataset.evicting && !evicted;
   const projected = grows ? `of about ${size(bytes / share)}` : "";
-  const epochs = quiet(`${outOf("epochs")} ready`, evicted > 0 && `, ${whole(evicted)} evicted`);
-  const pace = dataset.ahead === null ? "samples/s" : `samples/s, ${counted(dataset.ahead, "epoch")} ahead`;
+  const epochs = dataset.pack
+    ? quiet(dataset.epochs_done ? "Ready for any number of epochs" : "Not yet whole")
+    : quiet(`${outOf("epochs")} ready`, evicted > 0 && `, ${whole(evicted)} evicted`);
+  const pace = dataset.ahead === null ? `${samples}/s` : `samples/s, ${counted(dataset.ahead, "epoch")} ahead`;
   const progress = bar(share, { class: `bar ${dataset.state}` });
   return [
-    figure("Progress", percent(share), outOf("shards", dataset.shards_evicted), progress),
+    figure("Progress", percent(share), outOf("shards", "shards", dataset.shards_evicted), progress),
     rate === null
       ? figure("Throughput", "–", "", lastShard)
       : figure("Throughput", whole(rate), pace, sparkline(rates)),
     figure("Time left", left === null ? "–" : duration(left), "", epochs),
-    figure("Stored", size(bytes), projected, quiet(outOf("samples"))),
+    figure("Stored", size(bytes), projected, quiet(outOf("samples", samples))),
   ];
 }
 
@@ -95,7 +98,8 @@ const shardDetails = (shard) => [
   shard.problem && errorText(shard.problem),
 ];
 
-const shardSize = ({ samples, bytes }) => quiet(counted(samples, "sample"), bytes !== null && ` · ${size(bytes)}`);
+const shardSize = ({ samples, bytes, pack }) =>
+  quiet(counted(samples, sampleNoun({ pack })), bytes !== null && ` · ${size(bytes)}`);
 
 function trainerTable({ trainers, perEpoch, problem }) {
   if (problem) return errorText(problem);
@@ -121,10 +125,3 @@ function trainerTable({ trainers, perEpoch, problem }) {
   const head = html("tr", {}, titles.map((title) => html("th", {}, title)));
   return html("table", {}, html("thead", {}, head), html("tbody", {}, rows));
 }
-
-const settingText = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-
-const settingList = ({ settings }) =>
-  Object.entries(settings).map(([key, value]) =>
-    html("div", {}, html("dt", {}, key), html("dd", { class: "mono" }, settingText(value))),
-  );

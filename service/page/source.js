@@ -12,7 +12,7 @@ function drawSource(answers, dataset, place) {
   show("box-sizes", sizes, ({ body, error }) => (body ? boxSizeChart(body) : error && errorText(error.message)));
 
   const { body: report, error } = answers.read(route(name, "/report", { limit: 1 }), { version });
-  show("splits", report?.splits ?? {}, splitCounts);
+  show("splits", { splits: report?.splits ?? {}, tiles: report?.tiles }, splitCounts);
   if (!report) return show("problems", error?.message, errorText);
   const kind = report.kinds.find(({ cause }) => cause === place.problem);
   const page = kind && Math.min(place.problemPage, lastProblemPage(kind));
@@ -67,9 +67,12 @@ function boxSizeChart({ edges, counts, small, medium, large }) {
   return [chart, html("ul", {}, rows)];
 }
 
-const splitCounts = (splits) =>
+const tileCounts = ({ frames, tiles, empty }) =>
+  `${counted(tiles, "tile")} of ${counted(frames, "frame")}, ${whole(empty)} empty`;
+
+const splitCounts = ({ splits, tiles }) =>
   Object.entries(splits)
-    .map(([split, { images }]) => `${split}: ${counted(images, "image")}`)
+    .map(([split, { images }]) => `${split}: ${tiles[split] ? tileCounts(tiles[split]) : counted(images, "image")}`)
     .join(" · ");
 
 const lastProblemPage = ({ listed }) => Math.max(Math.ceil(listed / PROBLEMS_PER_PAGE), 1);
