@@ -24,7 +24,7 @@ lint: .venv/all.stamp
 
 # Ultralytics brings the desktop OpenCV, which overwrites the headless one and needs libGL.
 .venv/all.stamp: .venv/base.stamp
-	$(BIN)/pip install --quiet --editable '.[train,export,lightning,transformers,ultralytics,test,lint]'
+	$(BIN)/pip install --quiet --editable '.[train,export,parquet,lightning,transformers,ultralytics,test,lint]'
 	$(BIN)/pip uninstall --quiet --yes opencv-python
 	$(BIN)/pip install --quiet --force-reinstall --no-deps opencv-python-headless
 	touch $@

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from prep.errors import PrepError
 from prep.store import ReadableStore
+from prep.store.parquet import read_cell
 from prep.text import decode_text
 
 # Which piece of a file holds an image: a key of `_MEMBER_READERS`, then that reader's arguments.
@@ -55,4 +56,5 @@ def _read_base64(root: ReadableStore, key: str, field: str) -> bytes:
 _MEMBER_READERS: dict[str | int, Callable[..., bytes]] = {
     "bytes": _read_bytes,
     "base64": _read_base64,
+    "parquet": read_cell,
 }

@@ -62,6 +62,12 @@ _FLAGS = {
         "The keypoints' order in a mirrored image, as in 1,0,2,4,3.",
         _integers("--flip-idx", "1,0,2,4,3"),
     ),
+    "box_format": _Flag(
+        str | None,
+        "xywh|xyxy|cxcywh",
+        "What the four numbers of a Hugging Face bbox mean. By default the images decide.",
+        str.lower,
+    ),
     "exif": _Flag(
         str | None, "apply|ignore", "Whether EXIF orientation turns the images.", str.lower
     ),

@@ -13,7 +13,7 @@ from prep.render import picture
 from prep.render.paint import DecodedImage
 from prep.samples.spec import SampleSpec
 from prep.samples.tiles import INTERMEDIATE, cut_tiles
-from prep.store import is_remote, open_store
+from prep.store import is_remote, open_readable
 
 _KEPT_BYTES = 450_000_000
 _READS_IN_FLIGHT = 24
@@ -64,7 +64,7 @@ class ImageCache:
 
 def image_reader(roots: Sequence[str]) -> Callable[[SourceImage], bytes]:
     """A function that reads an image's bytes, and checks them against the scan's digest."""
-    stores = [open_store(root) for root in roots]
+    stores = [open_readable(root) for root in roots]
 
     def read(image: SourceImage) -> bytes:
         store = stores[image.location.root]

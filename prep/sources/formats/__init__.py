@@ -13,9 +13,11 @@ from prep.sources.formats import (
     cvat,
     darknet,
     dota,
+    imagefolder,
     label_studio,
     labelme,
     lines,
+    parquet,
     retinaface,
     visdrone,
     voc,
@@ -54,9 +56,11 @@ FORMATS: tuple[tuple[str, Format], ...] = (
     ("cvat", cvat),
     ("label-studio", label_studio),
     ("labelme", labelme),
+    ("imagefolder", imagefolder),
     ("csv", csv_boxes),
     ("dota", dota),
     ("visdrone", visdrone),
+    ("parquet", parquet),
     ("yolo", yolo),
 )
 FORMAT_NAMES = sorted({name for name, _ in FORMATS})

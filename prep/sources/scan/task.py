@@ -9,7 +9,7 @@ from prep.catalog import ImageTable, SourceImage, content_digest
 from prep.causes import LEFT_OUT
 from prep.errors import NotFoundError, PrepError
 from prep.images import ImageInfo, UnreadableImageError, ValueSpan, probe
-from prep.locations import ImageLocation, read_image
+from prep.locations import ImageLocation, read_image, shared_read
 from prep.sources.annotations import Annotation, Category, ImageEntry, LabelParser, LabelSchema
 from prep.sources.discover.packed import PackedEntries
 from prep.sources.formats.row_traits import Trait
@@ -60,7 +60,8 @@ class ScanTaskResult:
 def run_scan_task(task: ScanTask) -> ScanTaskResult:
     """Proves that each image decodes, parses its labels and fits them to it."""
     entries, root = task.entries.unpack(), task.store.child(task.folder[1:])
-    if is_remote(task.store.url):
+    # Rows that share one read are taken in order, or that read would be made again and again.
+    if is_remote(task.store.url) and not shared_read(entries[0].member):
         with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
             fetched = list(pool.map(lambda entry: _fetch(task, root, entry), entries))
     else:

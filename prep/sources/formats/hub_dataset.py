@@ -1,0 +1,197 @@
+"""What the rows of a Hugging Face dataset leave unsaid: their classes, and what a bbox means."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import yaml
+
+from prep.errors import PrepError
+from prep.images import UnreadableImageError, probe
+from prep.locations import ImageLocation, read_image
+from prep.sources.annotations import ImageEntry, Subset
+from prep.sources.discover.names import find_names
+from prep.sources.discover.source import Source
+from prep.sources.formats.hub_rows import CLASS_KEYS, Conventions, HubRow, corners, is_named
+from prep.sources.options import BOX_FORMATS, checked_kpt_shape
+from prep.sources.paths import child
+from prep.sources.problems import LabelError
+from prep.sources.text import class_name
+
+_IMAGES_SAMPLED = 100
+_SLACK = 0.02  # of a side, by which a box may leave its image and still fit
+_MOST_MISFITS = 0.05  # of the boxes, for a reading to fit
+_SLOPPY_MISFITS = 0.2
+_MEANINGS = {
+    "xywh": "x, y, width, height",
+    "xyxy": "x1, y1, x2, y2",
+    "cxcywh": "centre x, centre y, width, height",
+}
+
+
+class HubTable(NamedTuple):
+    """The images of one file, whose labels are `HubRow`s."""
+
+    split: str
+    file: str
+    entries: list[ImageEntry]
+    names: tuple[str, ...] | None = None
+
+
+class _Box(NamedTuple):
+    bbox: list[float]
+    area: Any
+    size: tuple[int, int]
+
+
+def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
+    """One subset for each table, all read by the same conventions."""
+    entries = [entry for table in tables for entry in table.entries]
+    has_names, points = False, 0
+    for entry in (entry for image in entries for entry in _row(image).objects()):
+        has_names = has_names or is_named(entry["category"])
+        if isinstance(entry.get("keypoints"), list):
+            points = max(points, len(entry["keypoints"]) // 3)
+    first = tables[0].file
+    origin = f"The keypoints' shape in {source.tree.locate(first)}"
+    conventions = _conventions(source, first, list(_sample(source, entries)))
+    names = next((table.names for table in tables if table.names), None) or _card_names(source)
+    names = names or find_names(source, (posixpath.dirname(table.file) for table in tables))
+    return [
+        Subset(
+            split=table.split,
+            entries=[
+                image._replace(labels=_row(image)._replace(conventions=conventions))
+                for image in table.entries
+            ],
+            names=table.names or names,
+            named_in_labels=has_names,
+            kpt_shape=checked_kpt_shape((points, 3), origin) if points else None,
+        )
+        for table in tables
+    ]
+
+
+def class_label_names(feature: Any, name: Any = None, depth: int = 0) -> tuple[str, ...] | None:
+    """The names of the objects' `ClassLabel`, in features as JSON or a dataset card has them."""
+    if depth > 12 or not isinstance(feature, dict | list):
+        return None
+    if isinstance(feature, list):
+        parts = [(name, item) for item in feature[:100]]
+    else:
+        name, names = feature.get("name", name), feature.get("names")
+        if name in CLASS_KEYS and isinstance(names, dict):  # by their numbers, as text
+            names = [names.get(str(n), names.get(n, n)) for n in range(len(names))]
+        if name in CLASS_KEYS and isinstance(names, list) and names:
+            return tuple(class_name(str(one)) for one in names if not isinstance(one, list | dict))
+        parts = [(key if key in CLASS_KEYS else name, value) for key, value in feature.items()]
+    # A whole image may have a `label` too.
+    parts.sort(key=lambda part: part[0] in CLASS_KEYS or _name_of(part[1]) in CLASS_KEYS)
+    return next(filter(None, (class_label_names(v, k, depth + 1) for k, v in parts)), None)
+
+
+def _name_of(feature: Any) -> Any:
+    return feature.get("name") if isinstance(feature, dict) else None
+
+
+class _NoAliases(yaml.BaseLoader):
+    """Reads every value as text, and refuses aliases, by which a small card would unfold hugely."""
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):
+            raise yaml.YAMLError
+        return super().compose_node(parent, index)
+
+
+def _card_names(source: Source) -> tuple[str, ...] | None:
+    """From the YAML at the top of the dataset's README.md."""
+    card = source.tree.file_at(child(source.home, "README.md"))
+    if not card or not (front := re.match(r"---\s(.*?)\n---", source.tree.head(card), re.DOTALL)):
+        return None
+    source.tree.use(card)
+    try:
+        return class_label_names(yaml.load(front[1], _NoAliases))
+    except (yaml.YAMLError, RecursionError):
+        source.report("class-names", "its YAML cannot be read for the classes' names", card)
+        return None
+
+
+def _row(entry: ImageEntry) -> HubRow:
+    assert isinstance(entry.labels, HubRow)
+    return entry.labels
+
+
+def _sample(source: Source, entries: list[ImageEntry]) -> Iterator[_Box]:
+    """The boxes of the first images that have some, which lie in few row groups."""
+    left = _IMAGES_SAMPLED
+    for image in entries:
+        if (objects := _row(image).objects()) and (size := _size(source, image)):
+            for entry in objects:
+                try:
+                    yield _Box(list(corners(entry["bbox"], "xyxy")), entry.get("area"), size)
+                except LabelError:
+                    continue
+            if not (left := left - 1):
+                return
+
+
+def _size(source: Source, image: ImageEntry) -> tuple[int, int] | None:
+    if size := _row(image).size:
+        return size
+    try:
+        info = probe(read_image(source.tree.store, ImageLocation(0, image.file[1:], image.member)))
+    except UnreadableImageError:
+        return None
+    return info.size(info.orientation)
+
+
+def _conventions(source: Source, file: str, boxes: list[_Box]) -> Conventions:
+    """The Hub's documentation says x, y, width, height in pixels, and many datasets differ."""
+    values = [value for box in boxes for value in box.bbox]
+    normalised = all(value <= 1.5 for value in values) and any(value % 1 for value in values)
+    if source.options.box_format or not boxes:
+        return Conventions(source.options.box_format or "xywh", normalised)
+    misfits = {
+        kind: sum(not _fits(box, kind, normalised) for box in boxes) / len(boxes)
+        for kind in BOX_FORMATS
+    }
+    fitting = [kind for kind in BOX_FORMATS if misfits[kind] <= _MOST_MISFITS]
+    by_area = [
+        kind for kind in fitting if 2 * sum(_has_its_area(b, kind) for b in boxes) > len(boxes)
+    ]
+    fitting = by_area or fitting
+    if normalised:
+        chosen = fitting[0] if len(fitting) == 1 else None
+    elif "xywh" in fitting or ("xyxy" not in fitting and misfits["xywh"] <= _SLOPPY_MISFITS):
+        chosen = "xywh"
+    else:
+        is_plain = "xyxy" in fitting and (bool(by_area) or misfits["xywh"] > _SLOPPY_MISFITS)
+        chosen = "xyxy" if is_plain else None
+    if not chosen:
+        raise PrepError(
+            f"{source.tree.locate(file)} does not say what the numbers of a bbox mean, as in "
+            f"{boxes[0].bbox}, and its images do not settle it.",
+            "Give --box-format xywh, xyxy or cxcywh, and look at `prep preview`.",
+        )
+    if normalised or chosen != "xywh" or "xyxy" in fitting:
+        message = f"each bbox is read as {_MEANINGS[chosen]}{' in fractions' * normalised}"
+        if chosen == "xywh" and "xyxy" in fitting:
+            message += "; corners would fit too, and --box-format xyxy says so"
+        source.report("box-format", message, file)
+    return Conventions(chosen, normalised)
+
+
+def _fits(box: _Box, kind: str, normalised: bool) -> bool:
+    x1, y1, x2, y2 = corners(box.bbox, kind)
+    sides: Sequence[int] = (1, 1) if normalised else box.size
+    return all(
+        -_SLACK * side <= low < high <= (1 + _SLACK) * side
+        for low, high, side in zip((x1, y1), (x2, y2), sides, strict=True)
+    )
+
+
+def _has_its_area(box: _Box, kind: str) -> bool:
+    x1, y1, x2, y2 = corners(box.bbox, kind)
+    area = (x2 - x1) * (y2 - y1)
+    return isinstance(box.area, int | float) and 0.98 * area <= box.area <= 1.02 * area

@@ -1,0 +1,135 @@
+"""The rows of a Hugging Face detection dataset: an image, and its `objects`."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from prep.sources.annotations import Annotation, Category, LabelSchema, finite_numbers, stated_size
+from prep.sources.formats.coco_objects import coco_object
+from prep.sources.problems import LabelError, quoted
+from prep.sources.text import class_name
+
+BOX_KEYS = ("bbox", "bboxes", "box", "boxes")
+CLASS_KEYS = (
+    *("category", "categories", "label", "labels", "category_id", "category_ids"),
+    *("class", "classes", "class_id", "class_labels", "category_name", "name"),
+)
+_COCO_KEYS = {
+    "area": "area",
+    "iscrowd": "iscrowd",
+    "is_crowd": "iscrowd",
+    "segmentation": "segmentation",
+    "keypoints": "keypoints",
+}
+
+
+class Conventions(NamedTuple):
+    """What a source's rows leave unsaid."""
+
+    box_format: str = "xywh"
+    normalised: bool = False
+
+
+class HubRow(NamedTuple):
+    """One image's labels."""
+
+    file: str
+    line: int  # in a Parquet file, its row
+    size: tuple[int, int] | None
+    packed: bytes  # its objects; the pickle goes no further than this scan's workers
+    conventions: Conventions = Conventions()
+
+    @staticmethod
+    def of(file: str, line: int, row: dict[str, Any]) -> "HubRow":
+        try:
+            objects: list[dict[str, Any]] | str = list(_objects(row))
+        except LabelError as error:
+            objects = error.message
+        return HubRow(
+            file, line, stated_size(row.get("width"), row.get("height")), pickle.dumps(objects)
+        )
+
+    def objects(self) -> list[dict[str, Any]]:
+        """As COCO's annotations, with a `category`. There are none if the row is malformed."""
+        objects = pickle.loads(self.packed)
+        return [] if isinstance(objects, str) else list(objects)
+
+    def parse(self, schema: LabelSchema) -> Annotation:
+        annotation = Annotation(self.file, normalised=self.conventions.normalised)
+        annotation.size = None if annotation.normalised else self.size
+        if isinstance(objects := pickle.loads(self.packed), str):
+            annotation.report("malformed-label", objects, self.line)
+            return annotation
+        for entry in objects:
+            try:
+                x1, y1, x2, y2 = corners(entry["bbox"], self.conventions.box_format)
+                entry["bbox"] = [x1, y1, x2 - x1, y2 - y1]
+                raw, flaw = coco_object(entry, _category(entry["category"], schema))
+            except LabelError as error:
+                annotation.report(error.cause, error.message, self.line)
+                continue
+            annotation.objects.append(raw._replace(line=self.line))
+            if flaw:
+                annotation.report("bad-polygon", flaw, self.line)
+        return annotation
+
+
+def corners(bbox: Any, box_format: str) -> Sequence[float]:
+    """A box's x1, y1, x2, y2."""
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise LabelError("malformed-label", f"the bbox {quoted(bbox)} is not four numbers")
+    a, b, c, d = finite_numbers(bbox)
+    if box_format == "cxcywh":
+        return a - c / 2, b - d / 2, a + c / 2, b + d / 2
+    return (a, b, c, d) if box_format == "xyxy" else (a, b, a + c, b + d)
+
+
+def _objects(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """`objects` is a list for each field, or a record for each object. The lists may be columns."""
+    holders = (value for value in (row.get("objects"), *row.values(), row) if _has_boxes(value))
+    holder = next(holders, None)
+    stated = (row[key] for key in ("objects", "annotations") if key in row)
+    if holder is None and next(stated, "absent"):  # an empty one is a background
+        raise LabelError("malformed-label", "the row has no `objects` with a `bbox`")
+    for record in _records(holder) if isinstance(holder, dict) else holder or ():
+        record = record if isinstance(record, dict) else {}
+        entry = {ours: record[theirs] for theirs, ours in _COCO_KEYS.items() if theirs in record}
+        if isinstance(points := entry.get("keypoints"), list):
+            entry["keypoints"] = [v for p in points for v in (p if isinstance(p, list) else [p])]
+        yield entry | {"bbox": _first(record, BOX_KEYS), "category": _first(record, CLASS_KEYS)}
+
+
+def _has_boxes(value: Any) -> bool:
+    record = value[0] if isinstance(value, list) and value else value
+    return isinstance(record, dict) and any(key in record for key in BOX_KEYS)
+
+
+def _first(record: dict[str, Any], keys: Sequence[str]) -> Any:
+    return next((record[key] for key in keys if key in record), None)
+
+
+def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
+    boxes, classes = _first(columns, BOX_KEYS), _first(columns, CLASS_KEYS)
+    if not boxes and not (isinstance(classes, list) and classes):
+        return []
+    if not isinstance(boxes, list) or (boxes and not isinstance(boxes[0], list)):
+        return [columns]  # one object, with no lists round its fields
+    if not isinstance(classes, list):
+        return [{"bbox": box, "category": classes} for box in boxes]
+    if len(classes) != len(boxes):
+        message = f"the row has {len(boxes)} boxes and {len(classes)} categories"
+        raise LabelError("malformed-label", message)
+    lists = {k: v for k, v in columns.items() if isinstance(v, list) and len(v) == len(boxes)}
+    return [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
+
+
+def is_named(category: Any) -> bool:
+    return isinstance(category, str) and not category.strip().isdecimal()
+
+
+def _category(value: Any, schema: LabelSchema) -> Category:
+    if is_named(value) and (name := class_name(value)):
+        return name
+    if value is None or is_named(value):
+        raise LabelError("malformed-label", "an object has no category")
+    return schema.class_number(str(value))

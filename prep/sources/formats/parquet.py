@@ -1,0 +1,167 @@
+"""Parquet as the Hugging Face Hub keeps it: a row for each image, with its bytes and `objects`."""
+
+import contextlib
+import json
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import xxhash
+
+from prep.errors import PrepError
+from prep.sources.annotations import ImageEntry, Subset
+from prep.sources.discover.source import Source
+from prep.sources.formats.hub_dataset import HubTable, class_label_names, hub_subsets
+from prep.sources.formats.hub_rows import BOX_KEYS, HubRow
+from prep.sources.formats.imagefolder import named_entries
+from prep.sources.formats.label_files import files_ending
+from prep.sources.limits import MAX_ROW_GROUP_BYTES
+from prep.sources.paths import is_image, portable
+from prep.sources.problems import quoted
+from prep.store.parquet import open_parquet
+
+TITLE = "Hugging Face Parquet"
+
+_DEPTH = 3
+_TAIL_BYTES = 1 << 16
+
+
+def recognises(source: Source) -> bool:
+    return source.path.lower().endswith(".parquet")
+
+
+def find(source: Source) -> list[str]:
+    listings = dict(source.tree.walk(source.path, _DEPTH))
+    files = [file for folder in listings for file in files_ending(source, folder, ".parquet")]
+    if source.options.format or not any(listing.has_images for listing in listings.values()):
+        return files
+    return [file for file in files if _mentions_boxes(source, file)]  # not embeddings or scores
+
+
+def read(source: Source, files: list[str]) -> list[Subset]:
+    splits = source.by_split({file: file for file in files})
+    _require_one_configuration(source, splits["train"])
+    tables = [_table(source, split, file) for split, group in splits.items() for file in group]
+    return hub_subsets(source, tables)
+
+
+def _mentions_boxes(source: Source, file: str) -> bool:
+    """Whether the file's end, which names its columns, has the word. This needs no pyarrow."""
+    store, entry = source.tree.store, source.tree.store.stat(file[1:])
+    start = max(entry.size - _TAIL_BYTES, 0) if entry else 0
+    return b"box" in bytes(store.read_range(file[1:], start, _TAIL_BYTES))
+
+
+def _require_one_configuration(source: Source, files: list[str]) -> None:
+    """Configurations, such as `full` and `mini`, have a folder each and tend to share images."""
+    firsts = [file for file in files if re.search(r"train-0+-of-\d+[^/]*$|/train/0+\.\w+$", file)]
+    if len({posixpath.dirname(file) for file in firsts}) > 1:
+        raise PrepError(
+            f"{source.tree.locate(source.home)} holds several configurations, among them those of "
+            f"{source.show(firsts[0])} and {source.show(firsts[1])}.",
+            "Give --src the folder of the one to use, or each of them to merge them.",
+        )
+
+
+def _table(source: Source, split: str, file: str) -> HubTable:
+    version = source.tree.use(file)
+    with open_parquet(source.tree.store, file[1:]) as parquet:
+        leaves = [parquet.schema.column(n) for n in range(len(parquet.schema))]
+        # Bytes that are not text are pictures or masks, which the driver never reads.
+        blobs = [leaf.path for leaf in leaves if _holds_bytes(leaf)]
+        others = [leaf.path for leaf in leaves if leaf.path not in blobs]
+        image = _image_column(source, file, blobs, others)
+        _check_sizes(source, file, parquet.metadata)
+        groups = _row_groups(parquet, others)
+        if image and not _is_all_null(parquet.metadata, image):
+            entries = list(_embedded(file, version, image, groups))
+        else:
+            rows = (_with_file_name(row, image) for group in groups for row in group)
+            entries = named_entries(source, file, enumerate(rows, 1))
+        return HubTable(split, file, entries, _names(parquet.schema_arrow.metadata))
+
+
+def _holds_bytes(leaf: Any) -> bool:
+    return bool(leaf.physical_type == "BYTE_ARRAY" and leaf.logical_type.type == "NONE")
+
+
+def _image_column(source: Source, file: str, blobs: list[str], others: list[str]) -> str | None:
+    """The column of the images' bytes; None where a `file_name` column names their files."""
+    columns = list(dict.fromkeys(path.partition(".")[0] for path in (*blobs, *others)))
+    plain = [path for path in blobs if re.fullmatch(r"[^.]+(\.bytes)?", path)]
+    image = min(
+        plain, key=lambda path: path.partition(".")[0] not in ("image", "img"), default=None
+    )
+    has_boxes = any(part in BOX_KEYS for path in others for part in path.split("."))
+    if not has_boxes or not (image or "file_name" in columns):
+        raise PrepError(
+            f"{source.tree.locate(file)} has no {'image' if has_boxes else '`bbox`'} "
+            f"among its columns, {quoted(columns)}.",
+            "Give a detection dataset, whose rows have an image and `objects` with a `bbox`.",
+        )
+    for path in blobs:
+        if path != image:
+            source.report("unread-annotation", f"the column {quoted(path)} is not read", file)
+    return image
+
+
+def _chunks(metadata: Any) -> Iterator[list[Any]]:
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        yield [group.column(n) for n in range(group.num_columns)]
+
+
+def _check_sizes(source: Source, file: str, metadata: Any) -> None:
+    for chunks in _chunks(metadata):
+        if sum(chunk.total_uncompressed_size for chunk in chunks) > MAX_ROW_GROUP_BYTES:
+            raise PrepError(
+                f"A row group of {source.tree.locate(file)} is past the limit of "
+                f"{MAX_ROW_GROUP_BYTES:,} bytes.",
+                "Write it again with row_group_size=100, as the Hub does.",
+            )
+
+
+def _is_all_null(metadata: Any, column: str) -> bool:
+    """An image feature may hold only the paths of its files."""
+    ours = (c for chunks in _chunks(metadata) for c in chunks if c.path_in_schema == column)
+    return all(
+        chunk.is_stats_set and chunk.statistics.null_count == chunk.num_values for chunk in ours
+    )
+
+
+def _row_groups(parquet: Any, columns: list[str]) -> Iterator[list[dict[str, Any]]]:
+    for group in range(parquet.num_row_groups):
+        yield parquet.read_row_group(group, columns, use_threads=False).to_pylist()
+
+
+def _with_file_name(row: dict[str, Any], image: str | None) -> dict[str, Any]:
+    feature = row.get(image.partition(".")[0]) if image else None
+    path = feature.get("path") if isinstance(feature, dict) else None
+    return row | {"file_name": path} if path else row
+
+
+def _embedded(
+    file: str, version: int, column: str, groups: Iterator[list[dict[str, Any]]]
+) -> Iterator[ImageEntry]:
+    """Each image is named by its file, and then by the name that it once had, or else its row."""
+    count, taken = 0, set()
+    for group, rows in enumerate(groups):
+        for place, row in enumerate(rows):
+            given = str(_with_file_name(row, column).get("file_name")).replace("\\", "/")
+            name = portable(posixpath.basename(given))
+            name = name if is_image(name) and name not in taken else f"{count:06d}"
+            taken.add(name)
+            yield ImageEntry(
+                f"{file}/{name}",
+                xxhash.xxh3_64_intdigest(str(count).encode(), seed=version),
+                HubRow.of(file, count + 1, row),
+                file,
+                ("parquet", column, group, version, place),
+            )
+            count += 1
+
+
+def _names(metadata: dict[bytes, bytes] | None) -> tuple[str, ...] | None:
+    with contextlib.suppress(ValueError, RecursionError):
+        return class_label_names(json.loads((metadata or {}).get(b"huggingface", b"{}")))
+    return None
