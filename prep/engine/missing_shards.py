@@ -21,12 +21,12 @@ from prep.shards.manifest import Manifest
 from prep.status.heartbeat_thread import HeartbeatThread
 from prep.store import Store, is_remote
 
+# Objects that a crop leaves out, which shards count as "outside", are no loss.
 _REASONS = {
     "too_small": "too small",
     "too_thin": "too thin",
     "mostly_cut": "mostly cut off",
     "over_limit": "over the box limit",
-    "outside": "outside the picture",
 }
 
 
@@ -129,8 +129,7 @@ def _write(
                 listener.advance(samples)
             inventory.record_whole_epochs()
     inner_pack.remove_spent_parts(store, manifest, catalog)
-    if dropped:
-        counts = (f"{dropped[key]:,} {text}" for key, text in _REASONS.items() if dropped[key])
-        listener.note(f"Objects dropped from these samples: {', '.join(counts)}.")
+    if counts := [f"{dropped[key]:,} {text}" for key, text in _REASONS.items() if dropped[key]]:
+        listener.note(f"The box filter dropped from these samples: {', '.join(counts)}.")
     if not is_remote(store.url):  # looks again, as a worker may have been killed in mid-write
         ShardInventory(store, manifest).remove_drafts()

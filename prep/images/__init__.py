@@ -57,7 +57,8 @@ def probe(data: bytes, *, legacy: bool = False) -> ImageInfo:
         load_rgb(image)  # first, since Pillow turns a TIFF as it loads it, and drops the tag
         return ImageInfo(*image.size, exif_orientation(image))
     orientation = exif_orientation(open_image(data)) if data.startswith(b"\x89PNG") else 1
-    return ImageInfo(values.shape[1], values.shape[0], orientation, span=depth.value_span(values))
+    span = depth.value_span(values, data)
+    return ImageInfo(values.shape[1], values.shape[0], orientation, span=span)
 
 
 def _probe_jpeg(data: bytes, legacy: bool) -> ImageInfo:
@@ -124,7 +125,7 @@ def _decode_other(data: bytes, pixel_range: PixelRange | None) -> Pixels:
         try:
             return load_rgb(open_image(data))
         except UnreadableImageError:
-            pixel_range = 0, 65535  # a TIFF that only OpenCV reads
+            pixel_range = 0, 65535  # a TIFF that Pillow does not read
     values = depth.deep_values(data)
     return load_rgb(open_image(data)) if values is None else depth.to_rgb(values, pixel_range)
 

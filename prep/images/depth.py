@@ -1,21 +1,21 @@
 """Images of more than 8 bits a channel: reads their values, and maps a range of them to 8 bits."""
 
-import io
+import re
 import warnings
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
-from PIL import TiffImagePlugin
 
-from prep.images.pillow import MAX_PIXELS, Pixels, UnreadableImageError, open_image, too_large
+from prep.images import tiff
+from prep.images.pillow import Pixels, UnreadableImageError, open_image
 
 PixelRange = tuple[float, float]  # the values that become black and white
 
-_TIFF = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_TIFF_WIDTH, _TIFF_HEIGHT, _TIFF_BITS, _TIFF_COLOURS = 256, 257, 258, 262
-_NO_DATA = 1e30  # float rasters mark missing values with the largest number that there is
+_DEEP_PPM = re.compile(rb"P6\s+\d+\s+\d+\s+65535\s")
+# Rasters mark missing pixels with one of these, or with the largest number that there is.
+_NO_DATA, _LARGEST = -9999, 1e30
 _OUTLIERS = 1e-4  # the share of values at each end that may be hot or dead pixels
 
 
@@ -29,7 +29,9 @@ class ValueSpan(NamedTuple):
 
 def deep_values(data: bytes) -> NDArray[Any] | None:
     """A deep image's values, H×W or H×W×3 RGB. None for an image of 8 bits."""
-    if _is_deep_colour(data):  # Pillow drops the lower bits of these, or refuses them
+    if header := tiff.deep_header(data):
+        return tiff.deep_values(data, header)
+    if _is_deep_colour(data):  # Pillow drops the lower bits of these
         try:
             values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
         except cv2.error:
@@ -46,9 +48,16 @@ def deep_values(data: bytes) -> NDArray[Any] | None:
         raise UnreadableImageError(f"is truncated or damaged ({error})") from error
 
 
-def value_span(values: NDArray[Any]) -> ValueSpan:
-    is_float = values.dtype.kind == "f"
-    flat = values[np.abs(values) < _NO_DATA] if is_float else values.flatten()
+def value_span(values: NDArray[Any], data: bytes) -> ValueSpan:
+    """The span of the values that were read from a file, without those that mark missing pixels."""
+    is_float, header = values.dtype.kind == "f", tiff.deep_header(data)
+    is_real = values != _NO_DATA
+    with np.errstate(all="ignore"):
+        if is_float:
+            is_real &= np.abs(values) < _LARGEST
+        if header and header.no_data is not None:
+            is_real &= values != header.no_data
+    flat = values[is_real]
     if not flat.size:
         return ValueSpan(0, 0, is_float)
     skipped = min(max(int(flat.size * _OUTLIERS), 6), (flat.size - 1) // 2)
@@ -67,22 +76,6 @@ def to_rgb(values: NDArray[Any], pixel_range: PixelRange) -> Pixels:
 
 
 def _is_deep_colour(data: bytes) -> bool:
-    """Whether the header is that of a deep image that Pillow may not read in full."""
-    if data.startswith(b"\x89PNG"):
-        return data[24:25] == b"\x10" and data[25:26] != b"\0" and bool(open_image(data))
-    if not data.startswith(_TIFF):
-        return False
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if b"+" in data[:4] else 8])
-            file = io.BytesIO(data)
-            file.seek(tags.next)
-            tags.load(file)
-            bits, pixels = tags[_TIFF_BITS], int(tags[_TIFF_WIDTH]) * int(tags[_TIFF_HEIGHT])
-            is_rgb = tags.get(_TIFF_COLOURS) == 2
-            is_deep = bool(max(bits) > 32 or (is_rgb and max(bits) > 8))
-    except Exception:  # Pillow will name the damage
-        return False
-    if pixels > MAX_PIXELS:
-        raise too_large()
-    return is_deep
+    """Whether the header is that of a PNG or PPM with several channels of 16 bits."""
+    is_png = data.startswith(b"\x89PNG") and data[24:25] == b"\x10" and data[25:26] != b"\0"
+    return bool((is_png or _DEEP_PPM.match(data)) and open_image(data))

@@ -28,6 +28,8 @@ def open_image(data: bytes) -> Image.Image:
     """Reads a file's header, and refuses one that is too large before any pixel is decoded."""
     if not data:
         raise UnreadableImageError("is empty")
+    if data.startswith(b"version https://git-lfs"):
+        raise UnreadableImageError("is a Git LFS pointer; fetch it with `git lfs pull`")
     Image.init()
     try:
         with warnings.catch_warnings(action="ignore"):

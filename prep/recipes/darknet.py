@@ -9,6 +9,7 @@ import numpy as np
 from prep.errors import PrepError
 from prep.labels import Labels, boxes
 from prep.recipes import geometry
+from prep.recipes.box_filter import BoxFilter
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import Batching, Recipe, Warn
 from prep.recipes.settings import Settings, setting
@@ -33,6 +34,16 @@ class DarknetSettings(DarknetFamilySettings):
     zoom_max: float = setting(2.0, "The greatest zoom.", 0.01, 10)
     max: int = setting(30, "The most objects in a sample.", 1, 1_000_000)
     random: bool = setting(True, "Have the loader vary the size every ten batches.")
+
+    def box_filter(self) -> BoxFilter:
+        return BoxFilter(
+            width=self.width,
+            height=self.height,
+            zoom=(self.zoom_min, self.zoom_max),
+            least_side=_LEAST_SIDE * self.width,
+            most_objects=self.max,
+            objects_setting="max",
+        )
 
 
 def build_settings(given: Mapping[str, Any], warn: Warn) -> DarknetSettings:

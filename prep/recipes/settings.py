@@ -8,6 +8,7 @@ from dataclasses import Field, dataclass, field, fields
 from typing import Any, TypeVar
 
 from prep.errors import PrepError
+from prep.recipes.box_filter import BoxFilter
 
 T = TypeVar("T")
 
@@ -29,6 +30,10 @@ class Settings:
     width: int = setting(608, "A sample's width in pixels.", 1, LARGEST_SIDE)
     height: int = setting(608, "A sample's height in pixels.", 1, LARGEST_SIDE)
     single_cls: bool = setting(False, "Make every class 0.")
+
+    def box_filter(self) -> BoxFilter:
+        """The boxes that these settings drop from samples."""
+        return BoxFilter(width=self.width, height=self.height)
 
 
 def suggestion(key: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 from prep.errors import PrepError
 from prep.labels import Floats, Labels, boxes
 from prep.recipes import darknet, geometry
+from prep.recipes.box_filter import BoxFilter
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import Batching, Recipe, Warn, closing_schedule
 from prep.recipes.settings import setting
@@ -28,6 +29,16 @@ class Yolov4Settings(darknet.DarknetFamilySettings):
     close_mosaic: int = setting(0, "How many of the last epochs mix nothing.", 0, 1_000_000)
     boxes: int = setting(60, "The most objects in a sample.", 1, 1_000_000)
     random: bool = setting(False, "Have the loader vary the size every ten batches.")
+
+    def box_filter(self) -> BoxFilter:
+        return BoxFilter(
+            width=self.width,
+            height=self.height,
+            stretches=not self.letter_box,
+            least_side=1,
+            most_objects=self.boxes,
+            objects_setting="boxes",
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,6 +12,7 @@ from prep.catalog import Catalog, SourceImage
 from prep.errors import PrepError
 from prep.labels import Labels
 from prep.recipes import geometry
+from prep.recipes.box_filter import loss_warnings
 from prep.recipes.context import SampleContext, hashed_seed
 from prep.recipes.recipe import Batching, Recipe, SourceFacts, Warn
 from prep.recipes.resolve import adapt_to_source
@@ -203,6 +204,8 @@ def build_spec(
         can_mirror=not catalog.kpt_shape or catalog.flip_idx is not None,
     )
     settings = adapt_to_source(recipe, settings, source, warn)
+    for warning in loss_warnings(settings.box_filter(), catalog.train, catalog.names):
+        warn(warning)
     # A pool's decoded images then take the same memory at any size.
     share = min(_SIDE_OF_THAT_SHARD / working_side(recipe, settings), 1) ** 2
     return SampleSpec(

@@ -170,3 +170,39 @@ def test_a_class_with_only_ignore_regions_is_noted(tmp_path):
     text = voc(voc_object(), voc_object("dog", before="<difficult>1</difficult>"))
     found = read(write(tmp_path, {"a.jpg": None, "a.xml": text}))
     assert "dog only as 1 ignore region" in found.problem("only-ignored")["message"]
+
+
+@pytest.mark.parametrize(
+    "objects",
+    [
+        voc_object(before="<keypoints><x1>90</x1><y1>50</y1></keypoints>"),
+        voc_object() + voc_object().replace("object", "item"),
+        voc_object(before=voc_object("face")),
+    ],
+)
+def test_a_voc_shape_that_is_not_read_is_reported(tmp_path, objects):
+    found = read(write(tmp_path, {"a.jpg": None, "a.xml": voc(objects)}))
+    assert (found.boxes, found.causes) == ([BOX], ["unread-annotation"])
+
+
+@pytest.mark.parametrize(
+    "points",
+    [
+        "<x1>80</x1><y1>40</y1><x2>120</x2><y2>40</y2><x3>80</x3><y3>60</y3>",
+        "".join(f"<pt><x>{x}</x><y>{y}</y></pt>" for x, y in [(80, 40), (120, 40), (80, 60)]),
+    ],
+)
+def test_a_voc_polygon_gives_its_box(tmp_path, points):
+    text = voc(f"<object><name>cat</name><polygon>{points}</polygon></object>")
+    found = read(write(tmp_path, {"a.jpg": None, "a.xml": text}))
+    assert (found.boxes, len(found.labels.polygons[0][0]), found.causes) == ([BOX], 3, [])
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf16_with_a_byte_order_mark_is_read(tmp_path, layout, encoding):
+    for path in write(tmp_path, LAYOUTS[layout]).rglob("*.*"):
+        if path.suffix != ".jpg":
+            path.write_bytes(f"\ufeff{path.read_text()}".encode(encoding))
+    found = read(tmp_path)
+    assert (found.boxes, found.causes) == ([BOX], [])

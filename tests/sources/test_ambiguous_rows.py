@@ -47,6 +47,12 @@ def test_polygons_that_all_end_on_the_bottom_edge_stay_whole(frames):
     assert (found.boxes, found.causes) == ([[60, 40, 140, 100]] * 3, [])
 
 
+@pytest.mark.parametrize("fields", [(1, 2, 30), (-1, -1, -1), (0.91, 0.85, 0.99)])
+def test_an_id_or_a_confidence_may_come_before_the_box(frames, fields):
+    found = frames(*(f"0 {field} {SHAPE}" for field in fields))
+    assert (found.boxes, found.causes) == ([BOX] * 3, ["confidence"] * 3)
+
+
 def test_a_last_field_that_cannot_be_a_confidence_is_not_called_one(frames):
     assert "angle" in frames(f"0 {SHAPE} 37.5").problem("confidence")["message"]
 

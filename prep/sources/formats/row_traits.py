@@ -50,7 +50,9 @@ def with_extra_fields(schema: LabelSchema, traits: Counter[Trait]) -> LabelSchem
     is_tracked = (_total(traits, "later track") > 0 and 2 * tracks >= rows) or (
         traits["track", _TRACKED_BOX] == rows >= 2
     )
-    return schema._replace(has_track_ids=is_tracked)
+    boxes, first, last = (traits[n, _ONE_EXTRA_FIELD] for n in ("box", "box first", "box last"))
+    is_box_last = first < _MOST * boxes and last >= _NEARLY_ALL * boxes
+    return schema._replace(has_track_ids=is_tracked, has_field_before_box=is_box_last)
 
 
 def likely_keypoints(traits: Counter[Trait]) -> int | None:

@@ -23,6 +23,10 @@ from prep.sources.text import class_name
 from prep.text import decode_text
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+# What labelling tools add to VOC.
+_OTHER_SHAPES = frozenset(
+    ("point", "points", "keypoint", "keypoints", "landmarks", "lm", "line", "polyline", "segm")
+)
 _MOST_RADIANS = 6.3  # a whole turn, rounded up
 # ElementTree writes this spelling when asked, and then cannot read it.
 _PYTHONS_UTF8 = re.compile(rb"""^([^>]*encoding=["'])utf8""", re.IGNORECASE)
@@ -81,10 +85,23 @@ def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
             annotation.objects += _objects(element, line, schema, annotation)
         except LabelError as error:
             annotation.report(error.cause, error.message, line)
-    for element in set(root.iter("object")).difference(objects):
-        if element.find("name") is not None:
-            annotation.pass_over("an <object> inside another element", builder.lines[element])
+    _report_unread_shapes(root, objects, builder.lines, annotation)
     return annotation
+
+
+def _report_unread_shapes(
+    root: Element, objects: list[Element], lines: dict[Element, int], annotation: Annotation
+) -> None:
+    """Reports the shapes that are of another kind, or lie outside the objects that were read."""
+    boxes = [box for element in objects for box in element.findall("bndbox")]
+    if len(everywhere := list(root.iter("bndbox"))) > len(boxes):
+        boxes += (box for part in root.iter("part") for box in part.iter("bndbox"))
+        for box in set(everywhere).difference(boxes):
+            annotation.pass_over("a <bndbox> outside the top level's <object>s", lines[box])
+    for element in (root, *objects):
+        for shape in element:
+            if shape.tag in _OTHER_SHAPES and (len(shape) or (shape.text or "").strip()):
+                annotation.pass_over(f"<{shape.tag}>", lines[shape])
 
 
 def _objects(

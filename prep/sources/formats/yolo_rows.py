@@ -118,7 +118,10 @@ def _drop_extra_fields(
     may_be_tracked = schema.has_track_ids or (
         points > 0 and len(values) == 6 + points * depth and not schema.legacy
     )
-    if len(values) in (5, 5 + points * depth):
+    if len(values) == 5 and schema.has_field_before_box:
+        annotation.report("confidence", "the second field is taken for an id or a confidence", line)
+        del values[0]
+    elif len(values) in (5, 5 + points * depth):
         last = values.pop()
         if 0 <= last <= 1:
             message = "the last field is taken for a confidence"

@@ -70,9 +70,10 @@ class ScanCache:
             wanted = np.array(versions, np.uint64)
             rows = self.rows[self._versions.searchsorted(wanted).clip(max=len(self.rows) - 1)]
             for row in rows[rows["version"] == wanted].tolist():
-                version, *facts, low, high, is_float, digest = row
+                version, width, height, orientation, no_end, lost, low, high, is_float, digest = row
                 span = None if math.isnan(low) else ValueSpan(low, high, is_float)
-                known[version] = ImageInfo(*(*facts, span)), digest.decode()
+                info = ImageInfo(width, height, orientation, no_end, lost, span)
+                known[version] = info, digest.decode()
         return known
 
     @cached_property
