@@ -1,4 +1,4 @@
-"""Ultralytics' own trainer and validator, fed from shards. Needs the `ultralytics` extra."""
+"""Ultralytics' own models, trainer and validator, fed from shards. Needs the `ultralytics` extra."""
 
 from importlib.util import find_spec
 
@@ -11,7 +11,8 @@ if find_spec("ultralytics") is None:
     )
 
 with explaining_opencv():
+    from prep.integrations.ultralytics.models import RTDETR, YOLO
     from prep.integrations.ultralytics.trainer import ShardTrainer
     from prep.integrations.ultralytics.validator import ShardValidator
 
-__all__ = ["ShardTrainer", "ShardValidator"]
+__all__ = ["RTDETR", "YOLO", "ShardTrainer", "ShardValidator"]

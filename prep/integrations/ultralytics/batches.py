@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.functional import interpolate
 
 from prep.integrations.ultralytics.masks import Masks, Outline, paint_masks
 from prep.loader.batch import Batch, as_yolov5
@@ -19,6 +20,7 @@ class BatchConverter:
     task: str
     stride: int
     square: int | None = None  # the one side that the model takes, as an exported one may
+    stretches: bool = False  # val images fill that square, as RT-DETR's do
     classes: list[int] | None = None  # the only ones to keep
     merges_classes: bool = False
     mask_ratio: int = 4
@@ -60,6 +62,8 @@ class BatchConverter:
         )
 
     def _fitted(self, batch: Batch) -> Batch:
+        if self.stretches and self.square:
+            return _stretched(batch, self.square)
         height, width = batch.images.shape[2:]
         across, down = (self.square or side + -side % self.stride for side in (width, height))
         return batch if (across, down) == (width, height) else _reframed(batch, across, down)
@@ -97,6 +101,29 @@ def _reframed(batch: Batch, width: int, height: int) -> Batch:
         keypoints=keypoints,
         polygons=[[part * scale + shift for part in parts] for parts in batch.polygons or []],
         pads=None if batch.pads is None else batch.pads + batch.pads.new_tensor([left, top]),
+    )
+
+
+def _stretched(batch: Batch, side: int) -> Batch:
+    """Val images without their padding, each stretched to a square. Only boxes follow."""
+    if batch.source_sizes is None or batch.scales is None or batch.pads is None:
+        return batch
+    sizes = (batch.source_sizes * batch.scales).round()
+    windows = torch.cat([batch.pads, batch.pads + sizes], 1).long().tolist()
+    images = [
+        interpolate(image[None, :, top:bottom, left:right].float(), side, mode="bilinear")
+        for image, (left, top, right, bottom) in zip(batch.images, windows, strict=True)
+    ]
+    targets, owners = batch.targets.clone(), batch.targets[:, 0].long()
+    targets[:, 2:] *= targets.new_tensor(batch.images.shape[:1:-1]).repeat(2)
+    targets[:, 2:4] -= batch.pads[owners]
+    targets[:, 2:] /= sizes[owners].repeat(1, 2)
+    return replace(
+        batch,
+        images=torch.cat(images).round_().byte(),
+        targets=targets,
+        scales=side / batch.source_sizes,
+        pads=torch.zeros_like(batch.pads),
     )
 
 

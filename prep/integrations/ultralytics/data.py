@@ -1,19 +1,28 @@
-"""A stored dataset, in the terms of Ultralytics' dataset YAML and its `Dataset`."""
+"""The dataset that a run reads, in the terms of Ultralytics' dataset YAML and its `Dataset`."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from ultralytics.data.utils import get_split_fraction
+from ultralytics.utils import LOGGER, TQDM
+from ultralytics.utils.checks import check_imgsz
 
 from prep.catalog import Catalog
 from prep.errors import PrepError
+from prep.events import Listener
+from prep.integrations.pack_cache import CachedPack, PackRequest, cached_pack
+from prep.integrations.ultralytics.source import Source, is_source, locate_source, require_val_split
+from prep.loader.layout import STRIDE
 from prep.loader.waiting import await_manifest
 from prep.shards.layout import Split
 from prep.shards.reader import require_planned
 from prep.shards.stored_catalog import read_catalog
 from prep.store import open_store
+
+TIMEOUT = 600.0
 
 
 @dataclass(frozen=True)
@@ -27,23 +36,29 @@ class LabelsDataset:
         return len(self.im_files)
 
 
-class ShardData:
-    """The dataset that Ultralytics' arguments name, checked against their task."""
+@dataclass(frozen=True)
+class Origin:
+    """Where a run's shards are. The ranks that Ultralytics starts get it, and search no more."""
 
-    def __init__(self, args: Any, timeout: float) -> None:
-        url = os.fspath(args.data or "")
-        if not url or url.endswith((".yaml", ".yml")):
-            raise PrepError(
-                f"data is {url or None!r}, which is not a dataset of shards.",
-                "Give the folder or URL that `prep run --out` wrote.",
-            )
-        if args.split != "val":
-            raise PrepError(f"Shards are scored on val, not on {args.split!r}.", "Leave split out.")
-        self.store, self.timeout = open_store(url), timeout
-        self.manifest = await_manifest(self.store, timeout)
-        require_planned(self.store, self.manifest, "val", 0)
+    url: str
+    source: Source | None = None  # if they are its pack in the cache
+
+
+class ShardData:
+    """The dataset that Ultralytics' arguments name, checked against their task.
+
+    A source is packed first; `for_training=False` spares packing its train split.
+    """
+
+    def __init__(
+        self, args: Any, timeout: float, origin: Origin | None = None, *, for_training: bool = True
+    ) -> None:
+        self.timeout, self._args, self._for_training = timeout, args, for_training
+        self._cached: CachedPack | None = None
+        self._open(origin or self._find(args))
         self._require_labels(args.task)
-        self.merges_classes = bool(args.single_cls or self.manifest.settings.get("single_cls"))
+        is_merged = not self.manifest.pack and self.manifest.settings.get("single_cls")
+        self.merges_classes = bool(args.single_cls or is_merged)
         self.names = ["item"] if args.single_cls else self.manifest.names
         self.classes = None if args.classes is None else np.ravel(args.classes).tolist()
         if self.classes is not None and len(self.manifest.names) == 1:
@@ -53,18 +68,54 @@ class ShardData:
     def url(self) -> str:
         return self.store.url
 
+    @property
+    def name(self) -> str:
+        """What a run's arguments keep as `data`: a source, and not its pack, which may go."""
+        return self.origin.source.name if self.origin.source else self.url
+
+    @property
+    def side(self) -> int:
+        return max(self.manifest.width, self.manifest.height)
+
+    def require_val(self) -> None:
+        try:
+            require_planned(self.store, self.manifest, "val", 0)
+        except PrepError as error:
+            raise PrepError(
+                f"{self.name} has no val split.",
+                "Add one, or make one with `prep run --val-fraction`. "
+                "To train without scores, pass val=False.",
+            ) from error
+
+    def require_size(self, imgsz: Any) -> int:
+        """The side that `imgsz` asks for. A source is packed again if it needs more pixels."""
+        side = _side(imgsz)
+        if side > self.side and self.origin.source:
+            self._open(self._packed(self.origin.source, side))
+        if side > self.side or (side < self.side and not self.manifest.pack):
+            raise PrepError(
+                f"imgsz is {imgsz}, but {self.url} was made at {self.side}.",
+                f"Pass imgsz={self.side} (a .pt model brings the size that it was trained at), "
+                f"or make other shards with `prep run --imgsz {side}`.",
+            )
+        return side
+
+    def release(self) -> None:
+        """Lets the cache delete the pack once its source changes."""
+        if self._cached:
+            self._cached.release()
+
     def description(self) -> dict[str, Any]:
         """What a dataset YAML would give."""
-        described = {
-            "train": self.url,
-            "val": self.url,
+        described = dict.fromkeys(("train", "val", self._args.split), self.url) | {
             "names": dict(enumerate(self.names)),
             "nc": len(self.names),
             "channels": 3,
             "kpt_shape": self.manifest.kpt_shape,
             "flip_idx": self.manifest.flip_idx,
         }
-        return {key: value for key, value in described.items() if value is not None}
+        extras = self.origin.source.extras if self.origin.source else {}
+        return {key: value for key, value in described.items() if value is not None} | extras
 
     def labels_dataset(self, split: Split) -> LabelsDataset:
         images = self._catalog.train if split == "train" else self._catalog.val
@@ -95,6 +146,34 @@ class ShardData:
     def _catalog(self) -> Catalog:
         return read_catalog(self.store, self.manifest)
 
+    def _find(self, args: Any) -> Origin:
+        if not (data := os.fspath(args.data or "")):
+            raise PrepError("data is missing.", "Give a source, or what `prep run` wrote.")
+        if is_source(data):
+            return self._packed(locate_source(data, args.split), _side(args.imgsz))
+        require_val_split(args.split)
+        if any(get_split_fraction(args.fraction, split) != 1 for split in ("train", "val")):
+            raise PrepError(
+                f"fraction={args.fraction} cannot take effect: {data} is read whole.",
+                "Leave it out, or give the source as data.",
+            )
+        return Origin(data)
+
+    def _packed(self, source: Source, side: int) -> Origin:
+        fraction, split = self._args.fraction, self._args.split
+        train, val = (get_split_fraction(fraction, each) for each in ("train", split))
+        request = PackRequest(source=source.location, side=side, train=train, val=val)
+        self.release()
+        if self._for_training:
+            self._cached = cached_pack(request, _LogListener())
+        else:  # a pack needs one train image
+            self._cached = cached_pack(replace(request, train=1), _LogListener(), request)
+        return Origin(self._cached.url, source)
+
+    def _open(self, origin: Origin) -> None:
+        self.origin, self.store = origin, open_store(origin.url)
+        self.manifest = await_manifest(self.store, self.timeout)
+
     def _require_labels(self, task: str) -> None:
         if task == "segment" and not self.manifest.has_polygons:
             lacking = "polygons"
@@ -103,13 +182,43 @@ class ShardData:
         else:
             return
         raise PrepError(
-            f"A {task} model needs {lacking}, and {self.url} has none.",
+            f"A {task} model needs {lacking}, and {self.name} has none.",
             "Use a detection model, or make the shards from a source that has them.",
         )
 
     def _require_only_class(self) -> None:
         if self.classes != [0]:
             raise PrepError(
-                f"classes is {self.classes}, but {self.url} has only class 0.",
+                f"classes is {self.classes}, but {self.name} has only class 0.",
                 "Leave classes out, or make the shards without single_cls.",
             )
+
+
+def _side(imgsz: Any) -> int:
+    """The longer side, rounded up to the stride as Ultralytics does."""
+    sides = check_imgsz(imgsz, stride=1, min_dim=2)
+    return int(-(-max(sides) // STRIDE) * STRIDE)
+
+
+class _LogListener(Listener):
+    """Shows the packing in Ultralytics' own log and progress bar."""
+
+    _bar: Any = None
+
+    def note(self, message: str) -> None:
+        LOGGER.info(f"prep: {message}")
+
+    def warn(self, message: str) -> None:
+        LOGGER.warning(f"prep: {message}")
+
+    def begin(self, activity: str, total: int, unit: str, done: int = 0) -> None:
+        self.end()
+        self._bar = TQDM(desc=f"prep: {activity}", total=total, initial=done)
+
+    def advance(self, count: int) -> None:
+        self._bar.update(count)
+
+    def end(self) -> None:
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None

@@ -1,14 +1,17 @@
 """A `ShardLoader` with the parts of a torch `DataLoader` that Ultralytics uses."""
 
+import os
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
+import psutil
 import torch
 
 from prep.integrations.reporting import ReportingLoader
-from prep.integrations.ultralytics.arguments import deferred_strengths
+from prep.integrations.ultralytics.arguments import loader_settings
 from prep.integrations.ultralytics.batches import BatchConverter
-from prep.integrations.ultralytics.data import ShardData
+from prep.integrations.ultralytics.data import LabelsDataset, ShardData
 from prep.loader import Batch, ShardLoader
 from prep.loader.ranks import default_threads
 from prep.loader.steps import Schedule
@@ -39,14 +42,18 @@ class ShardDataLoader:
         device: torch.device,
         stride: int,
         square: int | None = None,
+        stretch: bool = False,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
-        self.batch_size = batch_size
-        self.num_workers = max(1, min(args.workers, default_threads()))
+        self.data, self.batch_size = data, batch_size
+        workers = min(args.workers, default_threads())
+        self.num_workers = max(workers, 1)
         self.dataset = data.labels_dataset(split)
         training = split == "train"
-        self.loader = ShardLoader(
+        self._settings = partial(loader_settings, args, data.manifest, split, stretch=stretch)
+        self._open = partial(
+            ShardLoader,
             data.url,
             batch_size,
             split=split,
@@ -54,16 +61,18 @@ class ShardDataLoader:
             rank=rank,
             world_size=world_size,
             threads=self.num_workers,
+            workers=workers,
             timeout=data.timeout,
-            epochs=args.epochs if training else None,
             seed=args.seed,
-            augment=deferred_strengths(args, data.manifest) if training else None,
+            **_cache_options(args),
         )
+        self.loader = self._open(epochs=args.epochs if training else None, augment=self._settings())
         self._batches: Iterable[Batch] = self.loader
         self._convert = BatchConverter(
             task=args.task,
             stride=stride,
-            square=square,
+            square=args.imgsz if stretch and not training else square,
+            stretches=stretch,
             classes=data.classes,
             merges_classes=data.merges_classes,
             mask_ratio=args.mask_ratio,
@@ -93,6 +102,12 @@ class ShardDataLoader:
             if batch.keys:  # a val split may have fewer images than there are ranks
                 yield self._convert(batch)
 
+    def set_length(self, epochs: int) -> None:
+        """Follows a training under `time`, whose length Ultralytics estimates after each epoch."""
+        if epochs != self.loader.epochs:
+            self.loader.close()
+            self._batches = self.loader = self._open(epochs=epochs, augment=self._settings())
+
     def report_through(self, reporting: ReportingLoader) -> None:
         """Takes over a training's report. Ultralytics replaces its loader when memory runs out."""
         reporting.loader, self._batches = self.loader, reporting
@@ -102,3 +117,23 @@ class ShardDataLoader:
 
     def close(self) -> None:
         self.loader.close()
+
+
+class NoBatches(list[dict[str, Any]]):
+    """Stands in for the val loader of a dataset that has no val split."""
+
+    dataset = LabelsDataset([], [])
+
+    def __init__(self, data: ShardData) -> None:
+        self.data = data
+
+    def close(self) -> None:
+        pass
+
+
+def _cache_options(args: Any) -> dict[str, Any]:
+    """With `cache="ram"`, a pack is kept decoded if it fits this rank's share of half the memory."""
+    if args.cache not in (True, "ram"):
+        return {}
+    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    return {"cache_bytes": psutil.virtual_memory().available // (2 * ranks)}

@@ -1,18 +1,47 @@
 """Combines our trainer or validator with Ultralytics' class for the model's task."""
 
+import os
 from collections.abc import Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
+
+from ultralytics.models.rtdetr.train import RTDETRTrainer
+from ultralytics.models.rtdetr.val import RTDETRValidator
+from ultralytics.models.yolo import detect, pose, segment
+from ultralytics.nn.backends.base import BaseBackend
+from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 
 from prep.errors import PrepError
 
 T = TypeVar("T")
 
+# Ultralytics' classes for each task that shards can serve.
+TASKS: dict[str, dict[str, type]] = {
+    "detect": {"trainer": detect.DetectionTrainer, "validator": detect.DetectionValidator},
+    "segment": {"trainer": segment.SegmentationTrainer, "validator": segment.SegmentationValidator},
+    "pose": {"trainer": pose.PoseTrainer, "validator": pose.PoseValidator},
+}
+_RTDETR: dict[str, type] = {"trainer": RTDETRTrainer, "validator": RTDETRValidator}
 
-def for_task(own: type[T], task: str, theirs: Mapping[str, type]) -> type[T]:
-    """A new subclass of `own`, with Ultralytics' class for the task behind it."""
-    if task not in theirs:
+
+def for_task(own: type[T], role: str, arguments: Mapping[str, Any]) -> type[T]:
+    """A new subclass of `own`, with Ultralytics' trainer or validator for the model behind it."""
+    task = arguments.get("task", "detect")
+    if task not in TASKS:
         raise PrepError(
             f"Shards cannot serve a model whose task is {task}.",
-            f"Use a model for one of: {', '.join(theirs)}.",
+            f"Use a model for one of: {', '.join(TASKS)}.",
         )
-    return type(own.__name__, (own, theirs[task]), {"__module__": own.__module__})
+    is_rtdetr = task == "detect" and "RTDETR" in _head(str(arguments.get("model") or ""))
+    theirs = (_RTDETR if is_rtdetr else TASKS[task])[role]
+    return type(own.__name__, (own, theirs), {"__module__": own.__module__})
+
+
+def _head(model: str) -> str:
+    """The name of a model's last layer, which alone tells RT-DETR from other detectors."""
+    if model.lower().endswith((".yaml", ".yml")):
+        return str(yaml_model_load(model)["head"][-1][2])
+    if not os.path.exists(model):
+        return "RTDETR" if "rtdetr" in os.path.basename(model).lower() else ""
+    if model.lower().endswith(".pt"):
+        return str(load_checkpoint(model)[0].yaml["head"][-1][2])
+    return str(BaseBackend.read_metadata(model).get("head", ""))

@@ -5,20 +5,18 @@ import secrets
 from copy import copy
 from typing import Any, ClassVar, Self
 
+from ultralytics.models.rtdetr.train import RTDETRTrainer
 from ultralytics.models.yolo.detect import DetectionTrainer
-from ultralytics.models.yolo.pose import PoseTrainer
-from ultralytics.models.yolo.segment import SegmentationTrainer
 from ultralytics.utils import DEFAULT_CFG, DEFAULT_CFG_DICT, LOGGER, RANK
 
 from prep.errors import PrepError
 from prep.integrations.reporting import ReportingLoader
 from prep.integrations.ultralytics import arguments
-from prep.integrations.ultralytics.data import ShardData
-from prep.integrations.ultralytics.dataloader import ShardDataLoader
+from prep.integrations.ultralytics.data import TIMEOUT, Origin, ShardData
+from prep.integrations.ultralytics.dataloader import NoBatches, ShardDataLoader
 from prep.integrations.ultralytics.tasks import for_task
-from prep.integrations.ultralytics.validator import TIMEOUT, ShardValidator
+from prep.integrations.ultralytics.validator import ShardValidator
 
-_TRAINERS = {"detect": DetectionTrainer, "segment": SegmentationTrainer, "pose": PoseTrainer}
 # Checkpoints carry the report's name as plain text on the model, so they load without prep.
 _NAME_ATTRIBUTE = "prep_report_name"
 
@@ -33,12 +31,12 @@ class ShardTrainer(DetectionTrainer):
     timeout: ClassVar[float] = TIMEOUT  # seconds to wait for a shard that is not written yet
 
     # Each training has a class of its own, which Ultralytics pickles for the ranks that it starts.
-    # They get all arguments as if the user had set them, so they must not judge them again.
-    _is_reconciled: ClassVar[bool] = False
+    # They get all arguments as if the user had set them, so they must not judge them again. This
+    # is set once the launcher has.
+    _origin: ClassVar[Origin | None] = None
 
     def __new__(cls, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None) -> Self:
-        task = (overrides or {}).get("task", "detect")
-        return super().__new__(cls if cls._is_reconciled else for_task(cls, task, _TRAINERS))
+        return super().__new__(cls if cls._origin else for_task(cls, "trainer", overrides or {}))
 
     def __init__(
         self, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None
@@ -55,11 +53,14 @@ class ShardTrainer(DetectionTrainer):
         """Opens the dataset and reconciles the arguments, before Ultralytics makes the run."""
         super().check_resume(overrides)  # type: ignore[no-untyped-call]
         args = self.args
-        self._shards = shards = ShardData(args, self.timeout)
-        args.data = shards.url
-        if self._is_reconciled:
-            args.rect = shards.manifest.rect  # the launcher has turned it off, which shards ignore
+        self._shards = shards = ShardData(args, self.timeout, self._origin)
+        args.data = shards.name
+        if self._origin:
+            if not shards.manifest.pack:  # the launcher has turned it off, which these ignore
+                args.rect = shards.manifest.rect
             return
+        if args.val:
+            shards.require_val()
         chosen = {*overrides}
         if not self.resume:
             chosen |= {key for key in vars(args) if vars(args)[key] != DEFAULT_CFG_DICT.get(key)}
@@ -68,9 +69,9 @@ class ShardTrainer(DetectionTrainer):
         else:
             chosen |= {"epochs", "imgsz"}
         arguments.reconcile(args, chosen, shards, replay=self._replay or bool(self.resume))
-        type(self)._is_reconciled = True
+        type(self)._origin = shards.origin
         if RANK <= 0:
-            self._announce()
+            self._announce(chosen)
 
     def get_dataset(self) -> dict[str, Any]:
         return self._shards.description()
@@ -82,13 +83,16 @@ class ShardTrainer(DetectionTrainer):
         self, dataset_path: str, batch_size: int = 16, rank: int = 0, mode: str = "train"
     ) -> Any:
         """A split's loader. `rank` counts within one machine; -1 reads the whole split."""
-        manifest = self._shards.manifest
-        if self.args.imgsz != max(manifest.width, manifest.height):
+        shards, imgsz = self._shards, self.args.imgsz  # by now a multiple of the model's stride
+        if imgsz > shards.side and not shards.origin.source:
             raise PrepError(
-                f"The model needs sides that are multiples of {self.stride}, "
-                f"and {self._shards.url} was made at {manifest.width}×{manifest.height}.",
-                f"Make other shards with `prep run --imgsz {self.args.imgsz}`.",
+                f"The model needs sides that are multiples of {self.stride}, and {shards.url} "
+                f"was made at {shards.manifest.width}×{shards.manifest.height}.",
+                f"Make other shards with `prep run --imgsz {imgsz}`.",
             )
+        shards.require_size(imgsz)
+        if mode != "train" and not shards.manifest.val_samples:
+            return NoBatches(shards)
         shared = rank >= 0 and RANK >= 0
         loader = ShardDataLoader(
             self._shards,
@@ -97,6 +101,7 @@ class ShardTrainer(DetectionTrainer):
             batch_size,
             device=self.device,
             stride=self.stride,
+            stretch=isinstance(self, RTDETRTrainer),
             rank=RANK if shared else 0,
             world_size=self.world_size if shared else 1,
         )
@@ -105,6 +110,12 @@ class ShardTrainer(DetectionTrainer):
 
     def get_validator(self) -> Any:
         return ShardValidator(self.test_loader, self.save_dir, copy(self.args), self.callbacks)
+
+    def validate(self) -> Any:
+        """Ultralytics scores the last epoch even with `val=False`, if there is anything to score."""
+        if isinstance(self.test_loader, NoBatches):
+            return self.metrics, None
+        return super().validate()  # type: ignore[no-untyped-call]
 
     def train(self) -> None:
         finished = False
@@ -116,6 +127,7 @@ class ShardTrainer(DetectionTrainer):
                 loader.close()
             if self._reporting:
                 self._reporting.stop(finished=finished)
+            self._shards.release()
 
     def resume_training(self, ckpt: Any) -> None:
         """Starts reporting. Ultralytics ends every set-up here, resumed or not."""
@@ -137,6 +149,7 @@ class ShardTrainer(DetectionTrainer):
         # Not a callback of ours, since callbacks are pickled for the ranks.
         if event == "on_train_epoch_start":
             self.train_loader.sampler.set_epoch(self.epoch)
+            self.train_loader.set_length(max(self.epochs, self.epoch + 1))
             if self._reporting:
                 self.train_loader.report_through(self._reporting)
         super().run_callbacks(event)
@@ -151,12 +164,19 @@ class ShardTrainer(DetectionTrainer):
             self._reporting.checkpoint_saved(self.epoch + 1)
         return saved
 
-    def _announce(self) -> None:
+    def _announce(self, chosen: set[str]) -> None:
         args, manifest = self.args, self._shards.manifest
-        replayed = ", replayed" if args.epochs > manifest.epochs else ""
-        LOGGER.info(
-            f"prep: training for {args.epochs} epochs from {manifest.epochs} stored{replayed}; "
-            f"{manifest.settings.get('recipe')} recipe, close_mosaic={args.close_mosaic}"
-        )
+        if not manifest.pack:
+            replayed = ", replayed" if args.epochs > manifest.epochs else ""
+            LOGGER.info(
+                f"prep: training for {args.epochs} epochs from {manifest.epochs} stored{replayed}; "
+                f"{manifest.settings.get('recipe')} recipe, close_mosaic={args.close_mosaic}"
+            )
+        if overruled := arguments.overruled_settings(chosen, manifest):
+            pairs = ", ".join(f"{key}={value}" for key, value in overruled.items())
+            LOGGER.warning(
+                f"The pack was made with {pairs}, but Ultralytics' defaults apply here. "
+                "Pass those values to train() to use them."
+            )
         if args.task == "segment" and (count := self._shards.objects_without_polygons()):
             LOGGER.warning(f"{count} objects have no polygon, so their boxes stand in as masks.")
