@@ -10,6 +10,7 @@ import yaml
 
 import prep
 from tests.support import require
+from tests.ultralytics.generated import write_outlined, write_pose
 
 SIDE = 64
 HEADS = {
@@ -37,19 +38,17 @@ def cheap_collections():
     gc.unfreeze()
 
 
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
 @pytest.fixture(scope="session")
-def sources(real_data, tmp_path_factory):
-    """Writable copies of real YOLO datasets, by task, as the paths of their YAML files."""
-    folder = tmp_path_factory.mktemp("sources")
-    for name in ("coco16-seg", "coco8-pose"):
-        for file in filter(Path.is_file, real_data(name).rglob("*")):
-            copy = folder / name / file.relative_to(real_data(name))
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, copy)
-    outlined = folder / "coco16-seg/data.yaml"
-    names = [f"thing {number}" for number in range(80)]
-    outlined.write_text(yaml.safe_dump({"train": "images", "val": "images", "names": names}))
-    return {"detect": outlined, "segment": outlined, "pose": folder / "coco8-pose/data.yaml"}
+def sources(tmp_path_factory):
+    """Generated YOLO datasets, by task, as the paths of their YAML files."""
+    outlined = write_outlined(tmp_path_factory.mktemp("outlined"))
+    pose = write_pose(tmp_path_factory.mktemp("pose"))
+    return {"detect": outlined, "segment": outlined, "pose": pose}
 
 
 @pytest.fixture(scope="session")

@@ -24,7 +24,7 @@ def url(make_shards):
         ({"time": 1.0}, "time cannot be used with shards"),
         ({"split": "test"}, "scored on val, not on 'test'"),
         ({"replay": "no"}, "replay cannot be 'no'"),
-        ({"data": "coco8.yaml"}, "'coco8.yaml', which is not a dataset of shards"),
+        ({"data": "mistyped.yaml"}, "mistyped.yaml cannot be read"),
     ],
 )
 def test_an_argument_that_cannot_take_effect_is_refused_before_a_run_is_made(
@@ -63,9 +63,24 @@ def test_other_tasks_are_refused(url):
         ShardTrainer(overrides={"task": "obb", "data": url})
 
 
-def test_a_dataset_without_val_is_refused(train, real_data, tmp_path):
-    import prep
+def test_a_dataset_without_val_trains_only_with_val_off(train, make_shards):
+    url = make_shards("pose", val_fraction=0)
+    with pytest.raises(PrepError, match=r"has no val split.*val=False"):
+        train(data=url)
+    train(data=url, val=False, plots=True)
+    assert list(train.epochs) == [0, 1]
+    assert train.model.trainer.best.exists()
 
-    made = prep.run(real_data("coco16-seg"), tmp_path / "out", epochs=1, imgsz=64, workers=0)
-    with pytest.raises(PrepError, match="has no val split"):
-        train(data=made.url)
+
+@pytest.mark.parametrize("recipe", ["yolov5", "ultralytics"])
+@pytest.mark.parametrize("changes", [{}, {"rect": True, "imgsz": 50, "scale": (0.5, 1.2)}])
+def test_shards_accept_the_arguments_that_they_were_made_from(
+    train, make_shards, tmp_path, recipe, changes
+):
+    from ultralytics.utils import DEFAULT_CFG_DICT, YAML
+
+    saved = DEFAULT_CFG_DICT | {"epochs": 2, "imgsz": 64, "degrees": 5.0} | changes
+    YAML.save(tmp_path / "args.yaml", saved)
+    url = make_shards(recipe=recipe, hyp=tmp_path / "args.yaml", imgsz=None)
+    train(data=url, cfg=str(tmp_path / "args.yaml"), val=False)
+    assert list(train.epochs) == [0, 1]

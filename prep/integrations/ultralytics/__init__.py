@@ -1,4 +1,4 @@
-"""Ultralytics' own models, trainer and validator, fed from shards. Needs the `ultralytics` extra."""
+"""Ultralytics, fed from shards. Needs the `ultralytics` extra."""
 
 from importlib.util import find_spec
 

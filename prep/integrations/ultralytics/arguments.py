@@ -111,7 +111,7 @@ def _is_satisfied(key: str, value: Any, manifest: Manifest) -> bool:
     if key == "close_mosaic":  # it closes no more epochs than there are, and only what mixes
         return min(value, manifest.epochs) == stored[key] or not any(map(stored.get, _MIXING))
     # Ultralytics too turns these off, whatever their values.
-    if key in _MIXING and manifest.rect:
+    if key in ("mosaic", "mixup", "cutmix") and manifest.rect:
         return True
     if key in ("fliplr", "flipud") and manifest.kpt_shape and manifest.flip_idx is None:
         return True

@@ -132,7 +132,7 @@ class NoBatches(list[dict[str, Any]]):
 
 
 def _cache_options(args: Any) -> dict[str, Any]:
-    """With `cache="ram"`, a pack is kept decoded if it fits this rank's share of half the memory."""
+    """With `cache="ram"`, a pack is kept decoded if all ranks' copies fit half the memory."""
     if args.cache not in (True, "ram"):
         return {}
     ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -24,7 +24,7 @@ from prep.store import is_remote, open_store
 
 
 class _FromShards(Model):
-    """Puts prep's trainer and validator in place. Other tasks, such as classify, stay as they are."""
+    """Puts prep's trainer and validator in place. Tasks such as classify stay as they are."""
 
     @property
     def task_map(self) -> dict[str, dict[str, Any]]:
@@ -65,7 +65,7 @@ class _FromShards(Model):
         return data if isinstance(data, str) and (is_remote(data) or os.path.exists(data)) else None
 
     def _fitting_size(self, data: Any) -> dict[str, int]:
-        """The checkpoint's size is only a default, so it gives way to shards that cannot have it."""
+        """The checkpoint's size is only a default, so it gives way to what shards can give."""
         if self.task not in TASKS or not isinstance(data, str | os.PathLike):
             return {}
         if is_source(os.fspath(data)):

@@ -112,7 +112,7 @@ class ShardTrainer(DetectionTrainer):
         return ShardValidator(self.test_loader, self.save_dir, copy(self.args), self.callbacks)
 
     def validate(self) -> Any:
-        """Ultralytics scores the last epoch even with `val=False`, if there is anything to score."""
+        """Ultralytics scores the last epoch even with `val=False`, so it needs a val split."""
         if isinstance(self.test_loader, NoBatches):
             return self.metrics, None
         return super().validate()  # type: ignore[no-untyped-call]
