@@ -12,7 +12,7 @@ Recipe = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="yolov5, yolov4 or darknet.",
+        help="yolov5, ultralytics, yolov4 or darknet.",
         show_default="yolov5, or what a .cfg is for",
         rich_help_panel=_PANEL,
     ),

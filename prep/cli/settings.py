@@ -17,7 +17,9 @@ _WIDEST_VALUE = 24  # a saved pipeline is pages long
 def settings(
     recipe: Annotated[
         str | None,
-        typer.Argument(metavar="RECIPE", help="yolov5, yolov4 or darknet.", show_default="yolov5"),
+        typer.Argument(
+            metavar="RECIPE", help="yolov5, ultralytics, yolov4 or darknet.", show_default="yolov5"
+        ),
     ] = None,
     hyp: job.Hyp = None,
 ) -> None:

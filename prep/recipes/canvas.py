@@ -9,7 +9,7 @@ from prep.recipes import geometry
 from prep.recipes.context import SampleContext
 from prep.scene import Tile
 
-_MOST_COVERED_BY_A_PASTE = 0.30
+MOST_COVERED_BY_A_PASTE = 0.30
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +29,10 @@ class Canvas:
     pieces: tuple[Placed, ...]
     labels: Labels  # not yet clipped
 
+    @property
+    def mirror(self) -> Floats:
+        return geometry.mirror(self.width, self.height, across=True)
+
     def tiles(self, view: Floats) -> tuple[Tile, ...]:
         tiles: tuple[Tile, ...] = ()
         for piece in self.pieces:
@@ -39,25 +43,27 @@ class Canvas:
         return tiles
 
 
-def letterbox(context: SampleContext, image: int, side: int, *, padded: bool) -> Canvas:
-    w, h = geometry.fitted_size(context.pool[image], side, side)
+def letterbox(
+    context: SampleContext, image: int, side: int, *, padded: bool, stretch: bool = False
+) -> Canvas:
+    w, h = _size(context, image, side, stretch)
     width, height = (side, side) if padded else (w, h)
     return _lay_out(
         context, width, height, [image], [((width - w) // 2, (height - h) // 2)], [(w, h)]
     )
 
 
-def mosaic4(context: SampleContext, image: int, side: int) -> Canvas:
+def mosaic4(context: SampleContext, image: int, side: int, *, stretch: bool = False) -> Canvas:
     x = int(context.uniform("centre x", side / 2, 3 * side / 2))
     y = int(context.uniform("centre y", side / 2, 3 * side / 2))
-    images, sizes = _with_partners(context, image, 3, side)
+    images, sizes = _with_partners(context, image, 3, side, stretch)
     (w0, h0), (_, h1), (w2, _), _ = sizes
     corners = [(x - w0, y - h0), (x, y - h1), (x - w2, y), (x, y)]
     return _lay_out(context, 2 * side, 2 * side, images, corners, sizes)
 
 
-def mosaic9(context: SampleContext, image: int, side: int) -> Canvas:
-    images, sizes = _with_partners(context, image, 8, side)
+def mosaic9(context: SampleContext, image: int, side: int, *, stretch: bool = False) -> Canvas:
+    images, sizes = _with_partners(context, image, 8, side, stretch)
     w, h = zip(*sizes, strict=True)
     around_the_first = [
         (0, 0),
@@ -82,33 +88,44 @@ def copy_paste(context: SampleContext, canvas: Canvas, share: float) -> Canvas:
     chosen = context.shuffled(outlined.tolist())[: round(share * len(outlined))]
     if not chosen:
         return canvas
-    whole = (0, 0, canvas.width, canvas.height)
-    mirror = geometry.mirror(canvas.width, canvas.height, across=True)
-    owners = [
-        piece for piece in canvas.pieces for _ in range(len(context.pool[piece.image].labels))
-    ]
-    originals = canvas.labels.clipped(whole)
-    copies = originals.take(np.array(chosen)).mapped(mirror, context.flip_idx)
-    taken = originals.boxes[boxes.areas(originals.boxes) > 0]
-    pieces, accepted = list(canvas.pieces), []
+    originals = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
+    copies = originals.take(np.array(chosen)).mapped(canvas.mirror, context.flip_idx)
+    taken, accepted = originals.boxes[boxes.areas(originals.boxes) > 0], []
     for row, polygon in enumerate(copies.polygons or ()):
         box: Box = tuple(copies.boxes[row])
         covered = boxes.areas(boxes.clipped(taken, box))
-        if polygon and (covered < _MOST_COVERED_BY_A_PASTE * boxes.areas(taken)).all():
-            owner = owners[chosen[row]]
-            pieces.append(Placed(owner.image, mirror @ owner.matrix, box, polygon))
+        if polygon and (covered < MOST_COVERED_BY_A_PASTE * boxes.areas(taken)).all():
             taken = np.concatenate([taken, [box]])
             accepted.append(row)
     context.draws.append(("objects pasted", len(accepted)))
-    labels = Labels.join([originals, copies.take(np.array(accepted, np.int64))])
-    return Canvas(canvas.width, canvas.height, tuple(pieces), labels)
+    pasted = copies.take(np.array(accepted, np.int64))
+    return with_copies(context, canvas, originals, pasted, [chosen[row] for row in accepted])
+
+
+def with_copies(
+    context: SampleContext, canvas: Canvas, originals: Labels, copies: Labels, rows: list[int]
+) -> Canvas:
+    """Paints `copies`, the mirror images of these rows of the canvas's clipped labels."""
+    owners = [
+        piece for piece in canvas.pieces for _ in range(len(context.pool[piece.image].labels))
+    ]
+    pasted = tuple(
+        Placed(owners[row].image, canvas.mirror @ owners[row].matrix, tuple(box), polygon)
+        for row, box, polygon in zip(rows, copies.boxes, copies.polygons or (), strict=True)
+    )
+    labels = Labels.join([originals, copies])
+    return Canvas(canvas.width, canvas.height, canvas.pieces + pasted, labels)
 
 
 def _with_partners(
-    context: SampleContext, image: int, count: int, side: int
+    context: SampleContext, image: int, count: int, side: int, stretch: bool
 ) -> tuple[list[int], list[tuple[int, int]]]:
     images = context.shuffled([image, *(context.partner() for _ in range(count))])
-    return images, [geometry.fitted_size(context.pool[each], side, side) for each in images]
+    return images, [_size(context, each, side, stretch) for each in images]
+
+
+def _size(context: SampleContext, image: int, side: int, stretch: bool) -> tuple[int, int]:
+    return (side, side) if stretch else geometry.fitted_size(context.pool[image], side, side)
 
 
 def _lay_out(

@@ -100,8 +100,9 @@ def yaml_settings(
             warn(f"{place}: {key!r} is not a setting, and is passed over. Did you mean {meant}?")
     if values.get("augmentations"):
         warn(f"{place}: `augmentations` is passed over. Give them as --set albumentations=FILE.")
-    if values.get("copy_paste") and values.get("copy_paste_mode", "flip") != "flip":
-        warn(f"{place}: copy_paste_mode is passed over; objects are pasted by flipping.")
+    mode = "flip" if "copy_paste_mode" in known else values.get("copy_paste_mode", "flip")
+    if values.get("copy_paste") and mode != "flip":
+        warn(f"{place}: copy_paste_mode is passed over; only --recipe ultralytics applies it.")
     settings = {key: value for key, value in values.items() if key in known}
     for key, value in settings.items():
         if isinstance(value, str) and (digits := re.fullmatch(r"(-?\d+),(\d+)", value)):

@@ -4,7 +4,6 @@ It has YOLOv5's steps. Here mixup and copy-paste also apply without a mosaic, hu
 copy-paste takes a share of the objects that fit, where YOLOv5 tries a share of all.
 """
 
-# ruff: noqa: RUF009  (`setting` returns a dataclass field)
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -30,7 +29,9 @@ from prep.scene import Blend, Scene, Step, Tile
 class UltralyticsSettings(Yolov5Settings):
     close_mosaic: int = setting(10, "How many of the last epochs mix nothing.", 0, 1_000_000)
     copy_paste: float = setting(0.0, "The share pasted, of the outlined objects that hide little.")
-    copy_paste_mode: str = setting("flip", "Paste mirror images (flip), or another sample's (mixup).")
+    copy_paste_mode: str = setting(
+        "flip", "Paste mirror images (flip), or another sample's (mixup)."
+    )
     mixup: float = setting(0.0, "Probability of blending a sample with a second one.")
     hue_shift: bool = setting(True, "Add to the hue; YOLOv5 multiplies it.")
     stretch: bool = setting(False, "Stretch every image to a square, as for RT-DETR.")

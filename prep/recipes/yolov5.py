@@ -1,7 +1,7 @@
 """YOLOv5's training augmentation, with the additions that Ultralytics made later."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from prep.recipes.yolov5_settings import Yolov5Settings
 from prep.scene import Blend, Colour, Inset, Region, Scene, Step, SwapRedAndBlue, UserPipeline
 
 FILL = 114
+
+Flips = tuple[bool, bool]  # upside down, and left to right
 
 
 def sampler(settings: Yolov5Settings) -> samplers.Sampler:
@@ -48,9 +50,9 @@ def compose(settings: Yolov5Settings, context: SampleContext) -> tuple[Scene, La
         steps.append(Blend(other, context.beta("mixup weight", 32)))
         labels = Labels.join([labels, others])
     if context.stage == 0 and context.chance("cutmix", settings.cutmix):
-        inset, labels = _cutmix(settings, context, labels, flips)
+        inset, labels = cutmix(settings, context, labels, lambda: _donor(settings, context, flips))
         steps += inset
-    steps += _pixel_steps(settings, context)
+    steps += pixel_steps(settings, context)
     return Scene(scene.width, scene.height, FILL, scene.tiles, tuple(steps)), labels
 
 
@@ -59,7 +61,7 @@ def _warped(
     context: SampleContext,
     image: int,
     is_mosaic: bool,
-    flips: tuple[bool, bool],
+    flips: Flips,
 ) -> tuple[Scene, Labels]:
     side = settings.width
     if is_mosaic:
@@ -73,8 +75,25 @@ def _warped(
     else:
         canvas = canvases.letterbox(context, image, side, padded=not settings.rect)
         width, height = canvas.width, canvas.height
-    warp, zoom = _draw_warp(settings, context, canvas, width, height)
-    view = geometry.mirror(width, height, down=flips[0], across=flips[1]) @ warp
+    return warp(settings, context, canvas, (width, height), flips)
+
+
+def _donor(settings: Yolov5Settings, context: SampleContext, flips: Flips) -> tuple[Scene, Labels]:
+    is_mosaic = context.chance("donor mosaic", settings.mosaic)
+    return _warped(settings, context, context.partner(), is_mosaic, flips)
+
+
+def warp(
+    settings: Yolov5Settings,
+    context: SampleContext,
+    canvas: Canvas,
+    size: tuple[int, int],
+    flips: Flips,
+) -> tuple[Scene, Labels]:
+    """A random view of a canvas at this width and height, and the labels that survive it."""
+    width, height = size
+    matrix, zoom = _draw_warp(settings, context, canvas, width, height)
+    view = geometry.mirror(width, height, down=flips[0], across=flips[1]) @ matrix
     before = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
     after = before.mapped(view, context.flip_idx).clipped((0, 0, width, height))
     labels = _filtered(settings, context, after, boxes.areas(before.boxes) * zoom**2)
@@ -120,8 +139,11 @@ def _filtered(
     )
 
 
-def _cutmix(
-    settings: Yolov5Settings, context: SampleContext, labels: Labels, flips: tuple[bool, bool]
+def cutmix(
+    settings: Yolov5Settings,
+    context: SampleContext,
+    labels: Labels,
+    draw_donor: Callable[[], tuple[Scene, Labels]],
 ) -> tuple[list[Step], Labels]:
     """Pastes a rectangle of another sample where it hides no object, if it brings one."""
     regions = [_draw_rectangle(context, settings.width) for _ in range(3)]
@@ -129,8 +151,7 @@ def _cutmix(
     if not free:
         return [], labels
     drawn_before = len(context.sources)
-    is_mosaic = context.chance("donor mosaic", settings.mosaic)
-    donor, whole = _warped(settings, context, context.partner(), is_mosaic, flips)
+    donor, whole = draw_donor()
     inside = whole.clipped(free[0])
     brought = _filtered(settings, context, inside, boxes.areas(whole.boxes))
     if brought.ignore.all():
@@ -145,7 +166,7 @@ def _draw_rectangle(context: SampleContext, side: int) -> Region:
     return max(x - half, 0), max(y - half, 0), min(x + half, side), min(y + half, side)
 
 
-def _pixel_steps(settings: Yolov5Settings, context: SampleContext) -> Iterator[Step]:
+def pixel_steps(settings: Yolov5Settings, context: SampleContext) -> Iterator[Step]:
     yield from draw_effects(settings, context)
     if settings.albumentations:
         yield UserPipeline(settings.albumentations, context.seed())

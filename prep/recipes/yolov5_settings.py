@@ -4,7 +4,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 from prep.errors import PrepError
 from prep.recipes.effects import EFFECTS
@@ -64,11 +64,25 @@ class Yolov5Settings(Settings):
     class_weights: Any = setting(None, "Your own weights for that: 1,1,5 or cat:5,dog:2.")
 
 
+S = TypeVar("S", bound=Yolov5Settings)
+
+
 def build_settings(given: Mapping[str, Any], warn: Warn) -> Yolov5Settings:
-    settings = Yolov5Settings(**given)
+    mixing = ("mosaic", "mixup", "cutmix", "copy_paste")
+    settings = reconciled(Yolov5Settings(**given), given, warn, off_under_rect=mixing)
+    lost = [key for key in ("mixup", "copy_paste") if given.get(key)]
+    if lost and not (settings.mosaic or settings.rect):
+        warn(f"{' and '.join(lost)} will do nothing: YOLOv5 applies it only to mosaics.")
+    return settings
+
+
+def reconciled(
+    settings: S, given: Mapping[str, Any], warn: Warn, *, off_under_rect: Sequence[str]
+) -> S:
+    """Applies the rules between settings, of which `given` are the user's own."""
     if settings.width != settings.height:
         raise PrepError(
-            f"The yolov5 recipe makes squares, not {settings.width}×{settings.height}.",
+            f"This recipe makes squares, not {settings.width}×{settings.height}.",
             "Give --imgsz, and --set rect=true for samples of each image's own aspect.",
         )
     if settings.class_weights is not None:
@@ -77,12 +91,11 @@ def build_settings(given: Mapping[str, Any], warn: Warn) -> Yolov5Settings:
         warn("rect is off, because image_weights draws images out of aspect order.")
         settings = replace(settings, rect=False)
     if settings.rect:
-        off: dict[str, Any] = dict.fromkeys(("mosaic", "mixup", "cutmix", "copy_paste"), 0.0)
+        off: dict[str, Any] = dict.fromkeys(off_under_rect, 0.0)
         if lost := [key for key in off if given.get(key)]:
             warn(f"rect samples hold one image each, so these are off: {', '.join(lost)}.")
-        settings = replace(settings, **off, close_mosaic=0)
-    elif not settings.mosaic and (lost := [k for k in ("mixup", "copy_paste") if given.get(k)]):
-        warn(f"{' and '.join(lost)} will do nothing: YOLOv5 applies it only to mosaics.")
+        settings = replace(settings, **off)
+        settings = settings if settings.copy_paste else replace(settings, close_mosaic=0)
     if settings.albumentations:  # it takes the place of the effects that are on by default
         settings = replace(settings, **{name: given.get(name, 0.0) for name in EFFECTS})
     return settings
