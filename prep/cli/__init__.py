@@ -27,7 +27,7 @@ _OWN_COMMANDS = (
     "release",
 )
 # The commands whose first parameter may be given bare, or after this flag.
-_INPUT_FLAGS = {"run": "--src", "check": "--src", "train": "--data"}
+_INPUT_FLAGS = {"run": "--src", "check": "--src", "train": "--data", "val": "--data"}
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,11 +1,12 @@
 """The main job: from a source to a whole dataset."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from prep import sources
+from prep.catalog import Catalog
 from prep.dataset import Dataset
 from prep.engine import catalogs, estimate
 from prep.engine.claim import claim_output, manifest_to_claim, stored_manifest
@@ -58,6 +59,7 @@ def run(
     exif: str | None = None,
     strict: bool = False,
     _listener: Listener | None = None,
+    _subset: Callable[[Catalog], Catalog] | None = None,
 ) -> Dataset:
     """Precomputes `epochs` augmented epochs of `src` into `out`, keeping what is already there.
 
@@ -115,6 +117,9 @@ def run(
             loaded = catalogs.load_current(store, stored, discovery, executor, listener)
         for line in sources.summary(loaded.report):
             listener.note(line)
+        if _subset and not loaded.is_stored:  # for Ultralytics' `fraction`
+            part = _subset(loaded.catalog)
+            loaded = replace(loaded, catalog=part, catalog_id=part.digest())
         spec = build_spec(
             recipe,
             resolved,

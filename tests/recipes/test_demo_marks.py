@@ -12,6 +12,7 @@ CASES = {
     "yolov5": {"flipud": 0.5, "degrees": 30, "shear": 5, "perspective": 0.0003, "scale": 0.3},
     "yolov4": {},
     "darknet": {"zoom_min": 0.7, "zoom_max": 1.5},
+    "ultralytics": {"close_mosaic": 0, "copy_paste": 1, "copy_paste_mode": "mixup", "degrees": 20},
 }
 SAMPLES = 64
 
@@ -19,7 +20,9 @@ SAMPLES = 64
 @pytest.fixture(scope="module", params=[*CASES, "yolov5 with pastes"])
 def samples(request, tmp_path_factory):
     recipe, out = request.param.split()[0], tmp_path_factory.mktemp("marks")
-    values = NO_COLOUR_CHANGE[recipe] | (CASES.get(request.param) or {})
+    values = NO_COLOUR_CHANGE.get(recipe, NO_COLOUR_CHANGE["yolov5"]) | (
+        CASES.get(request.param) or {}
+    )
     if request.param not in CASES:
         values |= {"copy_paste": 0.5, "scale": 0.3}
     prep.run("demo", out, epochs=1, recipe=recipe, settings=values, workers=0, shard_size=SAMPLES)
