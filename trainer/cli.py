@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from prep.cli.job_options import parse_pairs
 from prep.errors import PrepError
 from trainer.options import Hyperparameters, Precision, TrainOptions
 
@@ -20,9 +21,11 @@ MaxDet = Annotated[int, typer.Option(min=1, help="Detections kept in an image.")
 _CONFIDENCE, _IOU, _MAX_DET = 0.3, 0.5, 300
 
 
-def _setting(text: str, default: object, **limits: Any) -> Any:
+def _setting(text: str, default: object, *flags: str, **limits: Any) -> Any:
     """An option that a resume takes from the checkpoint unless it is given."""
-    return typer.Option(help=text, show_default=str(default), rich_help_panel="Settings", **limits)
+    return typer.Option(
+        *flags, help=text, show_default=str(default), rich_help_panel="Settings", **limits
+    )
 
 
 def train(
@@ -39,7 +42,7 @@ def train(
         Literal["n", "s", "m"] | None, _setting("Its size.", Hyperparameters.model)
     ] = None,
     epochs: Annotated[
-        int | None, _setting("More than are stored are replayed.", "all that are stored", min=1)
+        int | None, _setting("More than are stored are replayed.", "the dataset's", min=1)
     ] = None,
     batch_size: Annotated[
         int | None,
@@ -60,15 +63,27 @@ def train(
     augment: Annotated[
         list[str] | None,
         _setting(
-            "The strength of a step that `prep run --defer` left out; repeatable.",
-            "the run's",
+            "Any setting of a pack's recipe, or the strength of a deferred step; repeatable.",
+            "the dataset's",
+            "--set",
+            "--augment",
             metavar="KEY=VALUE",
         ),
+    ] = None,
+    hyp: Annotated[
+        str | None,
+        _setting("For a pack: a file of settings, or a preset.", "the pack's", metavar="FILE"),
+    ] = None,
+    recipe: Annotated[
+        str | None, _setting("For a pack: another recipe.", "the pack's", metavar="NAME")
+    ] = None,
+    imgsz: Annotated[
+        int | None, _setting("For a pack: a smaller side, in pixels.", "the pack's", min=1)
     ] = None,
     seed: Annotated[
         int | None,
         _setting(
-            "For the first weights, replayed orders and deferred steps.",
+            "For the first weights, and all that the loader draws.",
             Hyperparameters.seed,
             min=0,
             max=2**64 - 1,
@@ -95,6 +110,10 @@ def train(
     timeout: Annotated[
         float, typer.Option(min=0, help="Seconds to wait for a shard that is not written yet.")
     ] = TrainOptions.timeout,
+    workers: Annotated[
+        int | None,
+        typer.Option(min=0, help="Processes for a pack's samples.", show_default="one a core"),
+    ] = None,
     name: Annotated[
         str | None, typer.Option(help="What the dataset's status calls this training.")
     ] = None,
@@ -111,7 +130,7 @@ def train(
         "weight_decay": weight_decay,
         "warmup_steps": warmup_steps,
         "multi_scale": multi_scale,
-        "augment": dict(map(_strength, augment)) if augment else None,
+        "augment": parse_pairs(augment) or None,
         "seed": seed,
         "max_det": max_det,
     }
@@ -119,6 +138,9 @@ def train(
         data=data,
         out=out,
         settings={key: value for key, value in settings.items() if value is not None},
+        hyp=hyp,
+        recipe=recipe,
+        imgsz=imgsz,
         resume=resume,
         weights=weights,
         name=name,
@@ -129,6 +151,7 @@ def train(
         val_every=val_every,
         checkpoint_seconds=checkpoint_seconds,
         timeout=timeout,
+        workers=workers,
     )
     launch(options, nproc)
 
@@ -189,16 +212,6 @@ def export(
     from trainer.export import Suppression, export_onnx
 
     export_onnx(weights, out, Suppression(confidence=conf, iou=iou, limit=max_det) if nms else None)
-
-
-def _strength(pair: str) -> tuple[str, float]:
-    key, _, text = (part.strip() for part in pair.partition("="))
-    try:
-        return key, float({"true": "1", "false": "0"}.get(text.lower(), text))
-    except ValueError:
-        raise PrepError(
-            f"--augment {pair} gives no number.", "Write it as in --augment hsv_s=0.4."
-        ) from None
 
 
 def _require_extra(extra: str = "train") -> None:

@@ -249,6 +249,7 @@ class _Training:
             rank=self.ranks.rank,
             world_size=self.ranks.size,
             timeout=self.options.timeout,
+            workers=self.options.workers,
             epochs=self.setup.settings.epochs,
             seed=self.setup.settings.seed,
             augment=self.setup.settings.augment,

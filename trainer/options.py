@@ -18,7 +18,7 @@ class Hyperparameters:
     weight_decay: float = 0.02
     warmup_steps: int = 1000
     multi_scale: bool = False
-    augment: dict[str, float] = field(default_factory=dict)  # strengths of deferred steps
+    augment: dict[str, Any] = field(default_factory=dict)  # for the loader: what was deferred
     seed: int = 0
     max_det: int = 100
 
@@ -30,6 +30,9 @@ class TrainOptions:
     data: str
     out: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)  # only those that the user gave
+    hyp: str | None = None  # these three join `settings["augment"]`, and need a pack
+    recipe: str | None = None
+    imgsz: int | None = None
     resume: bool = False
     weights: str | None = None
     name: str | None = None
@@ -40,3 +43,4 @@ class TrainOptions:
     val_every: int = 1
     checkpoint_seconds: float = 600.0
     timeout: float = 600.0
+    workers: int | None = None

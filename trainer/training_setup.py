@@ -13,6 +13,7 @@ from prep.events import Listener
 from prep.loader.waiting import await_manifest
 from prep.shards.manifest import Manifest
 from prep.store import Store, open_store
+from trainer.augmentation import chosen_augment, training_view
 from trainer.checkpoint import LAST, METRICS, Checkpoint, parse_checkpoint, read_checkpoint
 from trainer.network import STRIDES, Detector
 from trainer.options import Hyperparameters, TrainOptions
@@ -45,13 +46,16 @@ def resolve_setup(options: TrainOptions, listener: Listener) -> TrainingSetup:
     if out.stat(LAST) is None:
         if options.resume:
             listener.note(f"There is no {out.locate(LAST)} yet: starting from the beginning.")
-        setup = _fresh_setup(options, manifest, out)
+        setup = _fresh_setup(options, manifest, out, listener)
     elif options.resume:
         setup = _resumed_setup(options, manifest, out, listener)
     else:
         raise PrepError(
             f"{out.url} already holds a training.", "Go on with --resume, or give another --out."
         )
+    settings = setup.settings
+    view = training_view(options.data, manifest, settings.augment, settings.epochs)
+    setup = replace(setup, manifest=view)
     _check(setup, data, listener)
     return setup
 
@@ -99,13 +103,16 @@ def _last_part(store: Store) -> str:
     return store.url.replace("\\", "/").rstrip("/").rpartition("/")[2]
 
 
-def _fresh_setup(options: TrainOptions, manifest: Manifest, out: Store) -> TrainingSetup:
+def _fresh_setup(
+    options: TrainOptions, manifest: Manifest, out: Store, listener: Listener
+) -> TrainingSetup:
     start = read_checkpoint(options.weights) if options.weights else None
     settings = Hyperparameters(
-        epochs=manifest.epochs, model=start.model if start else Hyperparameters.model
+        epochs=manifest.training_epochs, model=start.model if start else Hyperparameters.model
     )
     name = options.name or _earlier_name(out) or _new_name(out)
     settings = replace(settings, **options.settings)
+    settings = replace(settings, augment=chosen_augment(options, manifest, {}, listener.warn))
     return TrainingSetup(manifest=manifest, settings=settings, out=out.url, name=name, start=start)
 
 
@@ -138,13 +145,20 @@ def _resumed_setup(
         EpochProgress(**training["position"]),
     )
     settings = replace(before, **options.settings)
-    settings = replace(settings, augment=before.augment | settings.augment)
+    augment = chosen_augment(options, manifest, before.augment, listener.warn)
+    settings = replace(settings, augment=augment)
     _check_changes(before, settings, progress, manifest, place)
     for key, value in asdict(settings).items():
-        if value != getattr(before, key):
+        if key != "augment" and value != getattr(before, key):
             listener.note(
                 f"--{key.replace('_', '-')} was {getattr(before, key)}, and is now {value}."
             )
+    earlier = manifest.settings | before.augment
+    for key, value in augment.items():
+        if value != earlier.get(key):
+            listener.note(f"{key} was {earlier.get(key)}, and is now {value}.")
+    if progress.loader:  # the changes are now named, so the loader need not refuse them
+        progress.loader.pop("settings", None)
     if options.name not in (None, training["name"]):
         listener.note(f"This training keeps its name, {training['name']}.")
     if progress.epoch < settings.epochs:
@@ -200,13 +214,29 @@ def _check(setup: TrainingSetup, data: Store, listener: Listener) -> None:
             f"The checkpoint is of size {setup.start.model}, and --model is {settings.model}.",
             "Leave --model out.",
         )
+    if setup.learner and setup.start and setup.start.names != manifest.names:
+        raise PrepError(
+            "A resume cannot change single_cls.", "Leave it out, or start anew with another --out."
+        )
     # Batch norm needs two cells on the coarsest grid, and --multi-scale halves the size.
     least = (4 if settings.multi_scale else 2) * STRIDES[-1]
     if max(manifest.width, manifest.height) < least:
         raise PrepError(
             f"Samples of {manifest.width}×{manifest.height} are too small for the detector.",
-            f"Make the dataset with an --imgsz of {least} or more.",
+            f"{'Train' if manifest.pack else 'Make the dataset'} with an --imgsz of {least} or more.",
         )
+    if not manifest.pack:
+        _note_replay(settings, manifest, data, listener)
+    if not manifest.val_samples:
+        listener.warn(
+            f"{data.url} has no val split, so the only score will be of training samples, at the "
+            "end. Make it with --val or --val-fraction for a real one."
+        )
+
+
+def _note_replay(
+    settings: Hyperparameters, manifest: Manifest, data: Store, listener: Listener
+) -> None:
     if settings.epochs > manifest.epochs:
         pixels = "fresh deferred steps" if manifest.deferred else "the same pixels"
         listener.note(
@@ -218,9 +248,4 @@ def _check(setup: TrainingSetup, data: Store, listener: Listener) -> None:
         listener.warn(
             f"A training ends on the dataset's {closing} epochs without mosaic, so one of "
             f"{settings.epochs} will see no mosaic."
-        )
-    if not manifest.val_samples:
-        listener.warn(
-            f"{data.url} has no val split, so the only score will be of training samples, at the "
-            "end. Make it with --val or --val-fraction for a real one."
         )

@@ -12,6 +12,7 @@ from prep.errors import PrepError
 from prep.loader import ShardLoader
 from prep.shards.manifest import Manifest, read_manifest
 from prep.store import open_store
+from trainer.augmentation import training_view
 from trainer.checkpoint import Checkpoint, read_checkpoint
 from trainer.display import SCORE_TITLES
 from trainer.evaluation import detect, image_results
@@ -25,9 +26,12 @@ def validate(
     """The scores, as a training's metrics.json holds them."""
     checkpoint, place, listener = read_checkpoint(weights), choose_device(device), ConsoleListener()
     manifest = read_manifest(open_store(data))
-    _require_same_labels(checkpoint, manifest, data)
+    augment = _as_trained(checkpoint, manifest)
+    _require_same_labels(checkpoint, training_view(data, manifest, augment, 1), data)
     model, results = checkpoint.detector().to(place).eval(), list[ImageResult]()
-    with ShardLoader(data, batch_size, split="val", device=place, rank=0, world_size=1) as loader:
+    with ShardLoader(
+        data, batch_size, split="val", device=place, rank=0, world_size=1, augment=augment
+    ) as loader:
         listener.begin("Scoring", manifest.val_samples, "images")
         for batch in loader:
             results += image_results(batch, detect(model, batch, limit))
@@ -46,6 +50,18 @@ def print_scores(scores: dict[str, Any], *, as_json: bool) -> None:
         figures = ("-" if row.get(key) is None else f"{row[key]:.3f}" for key in keys)
         table.add_row(printable(row["name"]), *figures)
     Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _as_trained(checkpoint: Checkpoint, manifest: Manifest) -> dict[str, Any]:
+    """For a pack, the settings that give val the size, fit and classes of the training."""
+    if not manifest.pack:
+        return {}
+    width, height = min(checkpoint.width, manifest.width), min(checkpoint.height, manifest.height)
+    is_merged = checkpoint.names == manifest.as_one_class().names
+    settings: dict[str, Any] = {"width": width, "height": height, "single_cls": is_merged}
+    if width == height:  # the one recipe that has either fit, and never needs more pixels
+        settings |= {"recipe": "ultralytics", "stretch": checkpoint.fit == "stretch", "rect": False}
+    return settings
 
 
 def _require_same_labels(checkpoint: Checkpoint, manifest: Manifest, data: str) -> None:

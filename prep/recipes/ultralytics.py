@@ -18,7 +18,7 @@ from prep.recipes import canvas as canvases
 from prep.recipes import geometry, yolov5, yolov5_settings
 from prep.recipes.canvas import MOST_COVERED_BY_A_PASTE, Canvas
 from prep.recipes.context import SampleContext
-from prep.recipes.recipe import Batching, Warn, closing_schedule
+from prep.recipes.recipe import Batching, Recipe, Warn, closing_schedule
 from prep.recipes.settings import setting
 from prep.recipes.yolov5 import Flips
 from prep.recipes.yolov5_settings import Yolov5Settings
@@ -150,12 +150,17 @@ def _distance_outside(context: SampleContext, tile: Tile, point: Floats) -> floa
     return float(max(abs(x / image.width - 0.5), abs(y / image.height - 0.5)) - 0.5)
 
 
-RECIPE = replace(
-    yolov5.RECIPE,
+RECIPE = Recipe(
     settings=UltralyticsSettings,
     build_settings=build_settings,
     compose=compose,
+    reflections=yolov5.RECIPE.reflections,
     most_partners=most_partners,
+    adapt_to_source=yolov5_settings.adapt_to_source,
+    sampler=yolov5.sampler,
     batching=lambda settings: Batching(rect=settings.rect, stretch=settings.stretch),
     schedule=schedule,
+    schedule_keys=("close_mosaic",),
+    deferrable=yolov5_settings.DEFERRABLE,
+    presets=yolov5_settings.PRESETS,
 )

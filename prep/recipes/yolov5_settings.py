@@ -101,7 +101,7 @@ def reconciled(
     return settings
 
 
-def adapt_to_source(settings: Yolov5Settings, source: SourceFacts, warn: Warn) -> Yolov5Settings:
+def adapt_to_source(settings: S, source: SourceFacts, warn: Warn) -> S:
     if settings.copy_paste and not source.has_polygons:
         warn("copy_paste will do nothing, because the source has no polygons.")
     if settings.class_weights is None:

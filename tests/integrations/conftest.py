@@ -18,7 +18,7 @@ def numbered(tmp_path):
     return str(tmp_path / "data")
 
 
-@pytest.fixture(scope="session", params=["stored"])
+@pytest.fixture(scope="session", params=["stored", "pack"])
 def blocks(request, tmp_path_factory):
     """Red and blue blocks at 64 px, as stored epochs and as a pack."""
     folder = tmp_path_factory.mktemp("blocks")

@@ -43,6 +43,15 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
+@pytest.fixture
+def log(caplog, monkeypatch):
+    """What Ultralytics logs."""
+    from ultralytics.utils import LOGGER
+
+    monkeypatch.setattr(LOGGER, "handlers", [caplog.handler])
+    return caplog
+
+
 @pytest.fixture(scope="session")
 def sources(tmp_path_factory):
     """Generated YOLO datasets, by task, as the paths of their YAML files."""

@@ -72,6 +72,7 @@ def test_a_dataset_without_val_trains_only_with_val_off(train, make_shards):
     assert train.model.trainer.best.exists()
 
 
+@pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("recipe", ["yolov5", "ultralytics"])
 @pytest.mark.parametrize("changes", [{}, {"rect": True, "imgsz": 50, "scale": (0.5, 1.2)}])
 def test_shards_accept_the_arguments_that_they_were_made_from(

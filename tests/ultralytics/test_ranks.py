@@ -10,13 +10,12 @@ from prep.store import open_store
 from tests.trainer.builders import TORCHRUN
 
 
-def test_two_ranks_share_every_epoch_and_the_val_split(
-    make_shards, small_model, tmp_path, monkeypatch
+def test_two_ranks_share_every_epoch_and_the_val_split_of_a_source(
+    sources, small_model, tmp_path, monkeypatch
 ):
-    from ultralytics import YOLO
     from ultralytics.utils.dist import generate_ddp_command
 
-    from prep.integrations.ultralytics import ShardTrainer
+    from prep.integrations.ultralytics import YOLO, ShardTrainer
 
     class OnCpu(ShardTrainer):
         def __init__(self, **arguments):
@@ -56,12 +55,12 @@ def test_two_ranks_share_every_epoch_and_the_val_split(
         return [*TORCHRUN, *arguments], file
 
     monkeypatch.setattr("ultralytics.engine.trainer.generate_ddp_command", on_loopback)
-    url = make_shards("segment", epochs=1)
     metrics = YOLO(small_model("segment")).train(
-        data=url,
+        data=sources["segment"],
         trainer=OnCpu,
         epochs=2,
-        replay=True,
+        imgsz=64,
+        close_mosaic=1,
         batch=6,
         device="cpu",
         plots=False,
@@ -76,5 +75,6 @@ def test_two_ranks_share_every_epoch_and_the_val_split(
     assert first["weights"] == second["weights"]
     assert first["objects"] == 72
     assert metrics["val/seg_loss"] > 0
-    (report,) = read_trainer_reports(open_store(url))
+    (manifest,) = (tmp_path / "cache").rglob("manifest.json")
+    (report,) = read_trainer_reports(open_store(manifest.parent))
     assert (report.state, report.world_size, report.samples) == ("finished", 2, 16)

@@ -63,9 +63,15 @@ class ShardDataModule(LightningDataModule):
         timeout = self._options.get("timeout", 600.0)
         return await_manifest(open_store(self.url), float("inf") if timeout is None else timeout)
 
-    @property
+    @cached_property
     def names(self) -> list[str]:
-        return self.manifest.names
+        manifest = self.manifest
+        if manifest.pack:  # `single_cls` may be set for this training
+            with ShardLoader(
+                self.url, 1, rank=0, world_size=1, augment=self._options.get("augment")
+            ) as loader:
+                manifest = loader.manifest
+        return manifest.names
 
     @property
     def num_classes(self) -> int:

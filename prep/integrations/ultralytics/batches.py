@@ -104,16 +104,23 @@ def _reframed(batch: Batch, width: int, height: int) -> Batch:
     )
 
 
-def _stretched(batch: Batch, side: int) -> Batch:
-    """Val images without their padding, each stretched to a square. Only boxes follow."""
-    if batch.source_sizes is None or batch.scales is None or batch.pads is None:
-        return batch
-    sizes = (batch.source_sizes * batch.scales).round()
-    windows = torch.cat([batch.pads, batch.pads + sizes], 1).long().tolist()
-    images = [
-        interpolate(image[None, :, top:bottom, left:right].float(), side, mode="bilinear")
+def unpadded_images(batch: Batch) -> list[torch.Tensor]:
+    """Each image of a val batch without its padding, 3×h×w."""
+    assert batch.source_sizes is not None and batch.scales is not None and batch.pads is not None
+    ends = batch.pads + (batch.source_sizes * batch.scales).round()
+    windows = torch.cat([batch.pads, ends], 1).long().tolist()
+    return [
+        image[:, top:bottom, left:right]
         for image, (left, top, right, bottom) in zip(batch.images, windows, strict=True)
     ]
+
+
+def _stretched(batch: Batch, side: int) -> Batch:
+    """Val images without their padding, each stretched to a square. Only boxes follow."""
+    assert batch.source_sizes is not None and batch.pads is not None
+    unpadded = unpadded_images(batch)
+    sizes = batch.targets.new_tensor([image.shape[:0:-1] for image in unpadded])
+    images = [interpolate(image[None].float(), side, mode="bilinear") for image in unpadded]
     targets, owners = batch.targets.clone(), batch.targets[:, 0].long()
     targets[:, 2:] *= targets.new_tensor(batch.images.shape[:1:-1]).repeat(2)
     targets[:, 2:4] -= batch.pads[owners]

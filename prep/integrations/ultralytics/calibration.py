@@ -12,6 +12,7 @@ from ultralytics.data.augment import LetterBox
 from ultralytics.data.utils import get_split_fraction
 from ultralytics.utils import LOGGER
 
+from prep.integrations.ultralytics.batches import unpadded_images
 from prep.integrations.ultralytics.data import TIMEOUT, ShardData
 from prep.loader import ShardLoader
 
@@ -47,8 +48,6 @@ class _ValImages(IterableDataset[dict[str, Any]]):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         with ShardLoader(self._data.url, 1, split="val", rank=0, world_size=1) as loader:
             for batch in islice(loader, self._count):
-                left, top = batch.pads[0].long().tolist()
-                width, height = (batch.source_sizes * batch.scales)[0].round().long().tolist()
-                rgb = batch.images[0, :, top : top + height, left : left + width].permute(1, 2, 0)
+                rgb = unpadded_images(batch)[0].permute(1, 2, 0)
                 fitted = self._letterbox(image=np.ascontiguousarray(rgb.numpy()))
                 yield {"img": torch.from_numpy(fitted).permute(2, 0, 1).contiguous()}

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 from ultralytics.data.utils import get_split_fraction
-from ultralytics.utils import LOGGER, TQDM
+from ultralytics.utils import LOGGER
 from ultralytics.utils.checks import check_imgsz
+from ultralytics.utils.tqdm import TQDM
 
 from prep.catalog import Catalog
 from prep.errors import PrepError

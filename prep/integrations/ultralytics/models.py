@@ -32,7 +32,7 @@ class _FromShards(Model):
         theirs: dict[str, dict[str, Any]] = super().task_map
         return {task: roles | ours if task in TASKS else roles for task, roles in theirs.items()}
 
-    def train(self, trainer: Any = None, **kwargs: Any) -> Any:
+    def train(self, trainer: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
         if not (kwargs.get("resume") or kwargs.get("cfg")):
             kwargs = self._fitting_size(kwargs.get("data")) | kwargs
         with _own_command():  # for a list of datasets
@@ -106,7 +106,7 @@ class YOLO(_FromShards, yolo.YOLO):
 
     def __init__(self, model: Any = "yolo26n.pt", task: Any = None, verbose: bool = False) -> None:
         super().__init__(model, task, verbose)
-        if type(self) is rtdetr.RTDETR:  # it changes its class for such a model
+        if isinstance(self, rtdetr.RTDETR):  # it changes its class for such a model
             self.__class__ = RTDETR
 
 

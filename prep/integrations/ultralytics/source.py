@@ -35,14 +35,14 @@ def is_source(data: str) -> bool:
         return True
     if not is_remote(data) and not os.path.exists(data) and _is_named_dataset(data):
         return True
-    store, (folder, name) = open_store(data), open_file(data)
+    store = open_store(data)
     try:
         read_manifest(store)
     except (NotFoundError, DamagedError):
         pass
     else:
         return False
-    if name and Path(name).suffix and folder.stat(name):
+    if _is_file(store.url):
         return True
     try:
         folders, files = store.children()
@@ -77,6 +77,13 @@ def require_val_split(split: str) -> None:
             f"Shards are scored on val, not on {split!r}.",
             "Leave split out. Only a local dataset YAML can give another.",
         )
+
+
+def _is_file(url: str) -> bool:
+    if is_remote(url) and url.count("/") < 3:  # a bucket or a host
+        return False
+    folder, name = open_file(url)
+    return bool(Path(name).suffix) and folder.stat(name) is not None
 
 
 def _is_named_dataset(data: str) -> bool:

@@ -1,0 +1,69 @@
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import prep
+from prep.events import Listener
+from prep.integrations.pack_cache import PackRequest, cached_pack, packs_folder
+from tests.shapes import write_source
+
+
+class Notes(Listener):
+    def __init__(self):
+        self.packings = 0
+
+    def note(self, message):
+        self.packings += message.startswith("Packing")
+
+
+@pytest.fixture
+def request_for(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return lambda name: PackRequest(source=str(write_source(tmp_path / name, count=4)), side=64)
+
+
+def packs():
+    return {str(file.parent) for file in packs_folder().rglob("manifest.json")}
+
+
+def test_ranks_that_start_together_make_one_pack(request_for):
+    request, notes = request_for("pets"), Notes()
+    with ThreadPoolExecutor(3) as pool:
+        urls = set(pool.map(lambda _: cached_pack(request, notes).url, range(3)))
+    assert (urls, notes.packings) == (packs(), 1)
+
+
+def test_a_changed_source_is_packed_again_and_the_old_pack_goes_once_nobody_reads_it(request_for):
+    request = request_for("pets")
+    old = cached_pack(request, Notes())
+    Path(request.source).with_name("labels").joinpath("train/0.txt").write_text("1 .5 .5 .2 .2\n")
+    new = cached_pack(request, Notes())
+    assert [prep.open(pack.url).manifest.class_counts for pack in (old, new)] == [[2, 2], [1, 3]]
+    old.release()
+    assert cached_pack(request, Notes()).url == new.url
+    assert packs() == {new.url}
+
+
+def test_a_pack_that_lost_files_is_completed(request_for):
+    request = request_for("pets")
+    url = cached_pack(request, Notes()).url
+    shutil.rmtree(Path(url, "val"))
+    assert prep.open(cached_pack(request, Notes()).url).status().state == "complete"
+
+
+def test_the_packs_of_a_source_that_was_not_used_for_a_month_go(request_for):
+    idle, read, recent = (cached_pack(request_for(name), Notes()) for name in "abc")
+    for pack in (idle, recent):
+        pack.release()
+    for pack in (idle, read):
+        os.utime(Path(pack.url).with_name("users"), (0, 0))
+    assert {cached_pack(request_for("d"), Notes()).url, read.url, recent.url} == packs()
+
+
+def test_a_cache_that_cannot_be_written_is_named(request_for, tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(prep.PrepError, match=r"cannot be written.*XDG_CACHE_HOME"):
+        cached_pack(request_for("pets"), Notes())

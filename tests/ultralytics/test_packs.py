@@ -1,0 +1,85 @@
+"""Ultralytics' arguments on a pack."""
+
+import pytest
+import torch
+
+from prep import PrepError
+from prep.loader import ShardLoader
+from prep.status.trainers import read_trainer_reports
+from prep.store import open_store
+
+
+@pytest.fixture(scope="module")
+def pack(make_shards):
+    return make_shards(defer="all", imgsz=96, settings={"degrees": 20})
+
+
+def made_by_the_loader(pack, epochs, **settings):
+    with ShardLoader(pack, 8, epochs=epochs, augment=settings, workers=0) as loader:
+        return [torch.cat([batch.images for batch in loader]) for _ in range(epochs)]
+
+
+def test_arguments_take_effect_with_ultralytics_defaults_and_meanings(train, pack, log):
+    chosen = {"imgsz": 64, "mosaic": 0.5, "mixup": 0.5, "scale": (0.8, 2.0), "close_mosaic": 1}
+    metrics = train(data=pack, **chosen)
+    expected = made_by_the_loader(pack, 2, recipe="ultralytics", degrees=0, **chosen)
+    assert all(torch.equal(train.images(epoch), expected[epoch]) for epoch in (0, 1))
+    assert metrics.nt_per_class.sum() == 72
+    assert next(iter(train.model.trainer.test_loader))["img"].shape[2:] == (96, 96)  # 64, padded
+    assert "made with degrees=20.0, but Ultralytics' defaults apply" in log.text
+
+
+def test_pixel_augmentations_apply_and_spatial_ones_are_refused(train, pack):
+    import albumentations
+
+    with pytest.raises(PrepError, match="HorizontalFlip is not a pixel-level transform"):
+        train(data=pack, augmentations=[albumentations.HorizontalFlip()])
+    with pytest.raises(PrepError, match="imgsz is 128, but"):
+        train(data=pack, imgsz=128)
+    assert not train.project.exists()
+    train(data=pack, epochs=1, val=False, augmentations=[albumentations.ToGray(p=1)])
+    assert torch.equal(train.images(0)[:, 0], train.images(0)[:, 2])
+
+
+def test_a_training_under_a_time_limit_runs_past_its_first_length(train, pack):
+    def stop_in_the_third(trainer):
+        trainer.stop = trainer.epoch == 2
+
+    train(data=pack, epochs=1, time=9.0, callbacks={"on_fit_epoch_end": stop_in_the_third})
+    assert [len(set(train.paths(epoch))) for epoch in train.epochs] == [16] * 3
+
+
+def test_rt_detr_trains_and_is_scored_on_stretched_images(train, make_shards, sources, tmp_path):
+    from ultralytics.cfg import get_cfg
+    from ultralytics.data.utils import check_det_dataset
+    from ultralytics.models.rtdetr.val import RTDETRDataset
+
+    from prep.integrations.ultralytics import RTDETR, YOLO
+
+    (tmp_path / "small.yaml").write_text(
+        f"nc: 80\nbackbone: {[[-1, 1, 'Conv', [8, 3, 2]]] * 5}\n"
+        "head: [[[2, 3, 4], 1, RTDETRDecoder, [nc, 32, 20, 2, 2, 1, 32]]]\n"
+    )
+    stored, model = make_shards(epochs=1, imgsz=96), YOLO(tmp_path / "small.yaml")
+    assert type(model) is RTDETR
+    assert train(tmp_path / "small.yaml", data=stored).nt_per_class.sum() == 72
+    assert [report.state for report in read_trainer_reports(open_store(stored))] == ["finished"]
+
+    seen = []
+    model.add_callback("on_train_start", lambda trainer: seen.extend(trainer.train_loader))
+    still = dict.fromkeys(
+        ("mosaic", "scale", "translate", "fliplr", "hsv_h", "hsv_s", "hsv_v"), 0.0
+    )
+    places = {"data": sources["detect"], "project": str(tmp_path), "plots": False}
+    model.train(epochs=1, imgsz=96, augmentations=[], **still, **places)
+    model.add_callback("on_val_start", lambda validator: seen.extend(validator.dataloader))
+    assert model.val(**places).nt_per_class.sum() == 72
+    data = check_det_dataset(sources["detect"])
+    theirs = RTDETRDataset(data["val"], imgsz=96, augment=False, hyp=get_cfg(), data=data)
+    assert len(seen) == 2
+    for batch in seen:
+        for image, path in enumerate(batch["im_file"]):
+            expected = theirs[int(path[-7:-4])]
+            assert (batch["img"][image].float() - expected["img"]).abs().mean() < 6
+            boxes = batch["bboxes"][batch["batch_idx"] == image]
+            torch.testing.assert_close(boxes, expected["bboxes"], atol=0.005, rtol=0)
