@@ -231,10 +231,12 @@ def test_samples_are_distributed_as_the_original_loaders(real_data, tmp_path, na
     (tmp_path / "source/data.yaml").write_text("train: train.txt\nnc: 80\n")
     options = {"recipe": case.recipe, "imgsz": case.imgsz, "defer": "all", "workers": 0}
     url = prep.run(tmp_path / "source/data.yaml", tmp_path / "pack", **options).url
+    # Without mosaic few boxes touch an edge, and their share varies by 2.5% over `EPOCHS`.
+    epochs = EPOCHS * (2 if name == "no_mosaic" else 1)
     with loader_for(url, 16, augment=case.settings, random_size=False) as loader:
         ours = measure(
             (image.permute(1, 2, 0).numpy(), corners_of(batch, number) / case.imgsz)
-            for _ in range(EPOCHS)
+            for _ in range(epochs)
             for batch in loader
             for number, image in enumerate(batch.images)
         )

@@ -1,0 +1,125 @@
+"""Reads a pack as a source: its stored catalog, with each image found in the pack's own tars."""
+
+import contextlib
+from dataclasses import dataclass, fields, replace
+from functools import partial
+
+from prep.catalog import Catalog, ImageTable, content_digest
+from prep.engine.catalogs import LoadedCatalog
+from prep.engine.executor import Executor
+from prep.errors import NotFoundError, PrepError
+from prep.events import Listener
+from prep.locations import Member
+from prep.shards.index import read_index
+from prep.shards.layout import ShardId, Split
+from prep.shards.manifest import Manifest, read_manifest
+from prep.shards.reader import read_samples
+from prep.shards.sample import BLOCK
+from prep.shards.stored_catalog import read_catalog, read_report
+from prep.sources import SourceOptions
+from prep.store import Store, is_remote, open_store
+
+# These change nothing that a pack's catalog holds.
+_HARMLESS_OPTIONS = ("sources", "allow_empty", "strict", "box_filter")
+
+_Found = tuple[str, Member, str]  # an image's tar, its bytes there, and their digest
+
+
+@dataclass(frozen=True)
+class SourcePack:
+    store: Store
+    manifest: Manifest
+
+    def load(self, out: Store, executor: Executor, listener: Listener) -> LoadedCatalog:
+        """Reads the pack once, to check it and to find its images."""
+        if f"{out.url}/".startswith(f"{self.store.url}/"):
+            raise PrepError(
+                f"The output, {out.url}, is inside the source {self.store.url}.",
+                "prep never writes into a source: give an --out elsewhere.",
+            )
+        listener.note(f"Reading the pack {self.store.url}.")
+        if not is_remote(self.store.url):
+            executor.require_shared([self.store.url])
+        found: dict[Split, dict[str, _Found]] = {"train": {}, "val": {}}
+        listener.begin("Scanning", self.manifest.total_samples, "images")
+        with contextlib.ExitStack() as cleanup:
+            cleanup.callback(listener.end)
+            work = partial(_find_images, self.store, self.manifest)
+            for split, images in executor.map(work, self.manifest.shards()):
+                found[split] |= images
+                listener.advance(len(images))
+        catalog = self._catalog(found)
+        report = read_report(self.store, self.manifest)
+        return LoadedCatalog(catalog, catalog.digest(), report, is_stored=False)
+
+    def _catalog(self, found: dict[Split, dict[str, _Found]]) -> Catalog:
+        catalog = read_catalog(self.store, self.manifest)
+        return replace(
+            catalog,
+            roots=(self.store.url,),
+            train=_relocated(catalog.train, found["train"]),
+            val=_relocated(catalog.val, found["val"]),
+        )
+
+
+def find_pack(options: SourceOptions) -> SourcePack | None:
+    """The pack that the options name, if they name one."""
+    packs = [pack for source in options.sources if (pack := _open_pack(source))]
+    if not packs:
+        return None
+    plain = SourceOptions(sources=options.sources)
+    given = [
+        f"--{item.name.replace('_', '-')}"
+        for item in fields(options)
+        if item.name not in _HARMLESS_OPTIONS
+        and getattr(options, item.name) != getattr(plain, item.name)
+    ]
+    if given := given + ["another --src"] * (len(options.sources) > 1):
+        raise PrepError(
+            f"{packs[0].store.url} is a pack, whose labels are already read, so it cannot take "
+            f"{', '.join(given)}.",
+            "Give that to the run that makes the pack.",
+        )
+    return packs[0]
+
+
+def _open_pack(source: str) -> SourcePack | None:
+    try:
+        store = open_store(source)
+        manifest = read_manifest(store)
+    except PrepError:  # the scan will say what is wrong with any other source
+        return None
+    return SourcePack(store, manifest) if manifest.pack else None
+
+
+def _find_images(
+    store: Store, manifest: Manifest, shard: ShardId
+) -> tuple[Split, dict[str, _Found]]:
+    positions = manifest.partition(shard.split).positions(shard.number)
+    try:
+        samples = read_samples(store, manifest, shard.split, 0, positions)
+    except NotFoundError as error:
+        raise PrepError(f"The pack is not whole: {error.cause}", error.fix) from error
+    entries = read_index(store, manifest, shard).samples
+    return shard.split, {
+        sample.annotation()["sources"][0]: (
+            shard.tar,
+            ("bytes", entry.offset + BLOCK, len(sample.image)),
+            content_digest(bytes(sample.image)),
+        )
+        for sample, entry in zip(samples, entries, strict=True)
+    }
+
+
+def _relocated(table: ImageTable, found: dict[str, _Found]) -> ImageTable:
+    """Sizes and labels stay those of the originals, for which smaller pixels can stand in."""
+    places = [found[path] for path in table.paths]
+    rows = table.rows.copy()
+    rows["root"], rows["orientation"], rows["digest"] = 0, 1, [place[2] for place in places]
+    return replace(
+        table,
+        keys=[place[0] for place in places],
+        members=[place[1] for place in places],
+        pixel_ranges=[None] * len(table),
+        rows=rows,
+    )
