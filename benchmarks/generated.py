@@ -21,7 +21,7 @@ def distinct_photos(count: int) -> Path:
             photo = photos[number % len(photos)]
             label = coco128 / "labels" / photo.parent.name / f"{photo.stem}.txt"
             rows = label.read_text() if label.exists() else ""
-            _place(folder, number, rows).write_bytes(_marked(photo.read_bytes(), number))
+            _place(folder, number, rows).write_bytes(marked(photo.read_bytes(), number))
         (folder / "ready").touch()
     return folder
 
@@ -64,5 +64,6 @@ def _place(folder: Path, number: int, rows: str) -> Path:
     return images / f"{number:012d}.jpg"
 
 
-def _marked(jpeg: bytes, number: int) -> bytes:
+def marked(jpeg: bytes, number: int) -> bytes:
+    """The same picture with a comment, which makes its bytes its own."""
     return jpeg[:2] + b"\xff\xfe\x00\x0a" + number.to_bytes(8) + jpeg[2:]

@@ -21,7 +21,8 @@ settings.load_profile("seeded")
 S3_KEYS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret123"}
 
 
-def pytest_configure():
+def pytest_configure(config):
+    config.addinivalue_line("markers", "cuda: needs a CUDA GPU")
     # Nothing here may reach a developer's own cloud account, or any outside address.
     for name in [
         name for name in os.environ if name.startswith(("AWS_", "AZUR", "GOOGLE_", "RAY_"))
@@ -39,6 +40,14 @@ def pytest_configure():
     )
     if "PREP_DATA_DIR" in os.environ:
         os.environ["PREP_DATA_DIR"] = os.path.abspath(os.environ["PREP_DATA_DIR"])
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
 
 
 @pytest.fixture(scope="session")

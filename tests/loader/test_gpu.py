@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 from types import SimpleNamespace
 from unittest import mock
 
@@ -13,8 +14,8 @@ from prep.loader import ShardLoader, gpu, transfer
 from prep.loader.cpu import CpuPainter
 from prep.loader.pipeline import Pipeline
 from tests.loader.datasets import ALL_DEFERRED, LABELLED, build, marked_sample, shade
+from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
 
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding:DeprecationWarning")
 
 CASES = [
@@ -100,6 +101,21 @@ def test_the_stream_is_drained_around_a_decode_and_all_memory_is_handed_over(
     assert recorded == {(tensor.untyped_storage().data_ptr(), "caller's") for tensor in tensors}
 
 
+def test_a_packs_batches_for_a_gpu_are_in_pinned_memory(tmp_path, monkeypatch):
+    pack, pinned = make_pack(tmp_path), []
+    expected = samples_of(epochs_of(loader_for(pack, 4), 1))
+
+    def pinned_bytes(shape, _):
+        pinned.append(torch.empty(shape, dtype=torch.uint8))
+        return pinned[-1]
+
+    monkeypatch.setattr("prep.loader.batch_memory.pinned_bytes", pinned_bytes)
+    monkeypatch.setattr("prep.loader.pipeline.gpu_in_use", lambda device: device)
+    batches = epochs_of(loader_for(pack, 4, epochs=1), 1)
+    assert [batch.images.data_ptr() for batch in batches] == [each.data_ptr() for each in pinned]
+    assert samples_of(batches) == expected
+
+
 def no_decoder(monkeypatch):
     monkeypatch.setattr(gpu, "_decode", mock.Mock(side_effect=RuntimeError("no nvJPEG")))
 
@@ -150,7 +166,7 @@ def test_val_loaders_that_come_and_go_never_get_the_train_loaders_streams(tmp_pa
     assert streams == [{0, 1}] + [{2, 3}] * 4
 
 
-@needs_gpu
+@pytest.mark.cuda
 @pytest.mark.parametrize(("fields", "options"), [*CASES, ({"image_format": "png"}, {})])
 def test_the_gpu_gives_the_cpus_batches(tmp_path, caplog, fields, options):
     build(tmp_path, marked_sample, **LABELLED | fields)
@@ -162,7 +178,7 @@ def test_the_gpu_gives_the_cpus_batches(tmp_path, caplog, fields, options):
     assert_alike(batches, expected, lambda difference: difference.abs().mean() < 2)
 
 
-@needs_gpu
+@pytest.mark.cuda
 def test_decoding_leaves_batches_alone_that_a_busy_gpu_has_yet_to_read(tmp_path):
     build(tmp_path, width=640, height=640, train_samples=256, shard_size=128)
     load, means = torch.rand(8192, 8192, device="cuda"), []
@@ -173,8 +189,21 @@ def test_decoding_leaves_batches_alone_that_a_busy_gpu_has_yet_to_read(tmp_path)
     assert torch.cat(means).tolist() == pytest.approx(expected, abs=1.5)
 
 
-@needs_gpu
+@pytest.mark.cuda
 def test_cpu_batches_are_pinned_once_cuda_is_in_use(tmp_path):
     build(tmp_path)
     torch.zeros(1, device="cuda")
     assert all(batch.images.is_pinned() for batch in ShardLoader(tmp_path, 4))
+
+
+@pytest.mark.cuda
+def test_a_packs_batches_reach_a_busy_gpu_unchanged(tmp_path):
+    pack, load = make_pack(tmp_path, count=64, imgsz=320), torch.rand(8192, 8192, device="cuda")
+    copies = []
+    with loader_for(pack, 8, workers=2, device="cuda") as loader:
+        for batch in loader:
+            load @ load  # the copy below is still queued when the batch is freed
+            copies.append(replace(batch, images=batch.images.clone()))
+    assert all(batch.images.is_cuda and batch.targets.is_cuda for batch in copies)
+    expected = epochs_of(loader_for(pack, 8), 1)
+    assert samples_of(batch.to("cpu") for batch in copies) == samples_of(expected)

@@ -1,0 +1,1 @@
+"""Whether prep keeps a GPU busy: `python -m benchmarks.gpu`."""
