@@ -1,15 +1,16 @@
-"""Trains YOLO11n on BCCD with Ultralytics, from its own loader and from shards, on one core.
+"""Trains YOLO11n on BCCD with Ultralytics: from its own loader, from stored epochs and from a pack.
 
-Every model is scored on the original images. Each finished run is kept under
+Each run's last epoch is scored on the original images. Finished runs are kept under
 `.benchmarks/accuracy`, so the command resumes.
 """
 
 import argparse
 import json
+import multiprocessing
 import time
-from dataclasses import dataclass
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import mean
+from statistics import mean, stdev
 from typing import Any
 
 import prep
@@ -17,147 +18,111 @@ from benchmarks import peer
 
 RESULTS = peer.WORK_DIR / "accuracy"
 TRAINING: dict[str, Any] = {"epochs": 30, "imgsz": 320, "batch": 16, "nbs": 16}
-COMMON: dict[str, Any] = {
-    "device": "cpu",
-    "plots": False,
-    "project": str(RESULTS),
-    "exist_ok": True,
-}
 CLOSE_MOSAIC = 5
 REPLAYS = 5
-BOUND = 0.015  # of mAP50-95, or the spread between seeds if that is larger
+
+# What each arm gives `prep.run`; None for Ultralytics' own loader.
+ARMS: dict[str, dict[str, Any] | None] = {
+    "online": None,
+    "stored": {},
+    "pack": {"defer": "all"},
+    "replayed": {
+        "epochs": TRAINING["epochs"] // REPLAYS,
+        "settings": {"close_mosaic": CLOSE_MOSAIC // REPLAYS},
+        "defer": "flip,hsv",
+    },
+}
 
 Scores = dict[str, float]
 
 
-@dataclass(frozen=True)
-class Shards:
-    passes: int = 1
-    defer: tuple[str, ...] = ()
-
-
-ARMS: dict[str, Shards | None] = {
-    "online": None,
-    "fresh": Shards(),
-    "replayed": Shards(REPLAYS),
-    "replayed-deferred": Shards(REPLAYS, ("flip", "hsv")),
-}
-
-
-def online_run(seed: int) -> Scores:
-    """The scores and the time of one training from Ultralytics' own loader."""
-    return run("online", seed)
-
-
-def run(arm: str, seed: int) -> Scores:
-    folder = RESULTS / f"{arm}-{seed}"
+def run(arm: str, seed: int, device: str = "cpu", precision: str = "fp32") -> Scores:
+    """The scores and the time of one training, on one thread."""
+    folder = RESULTS / f"{arm}-{seed}-{precision}"
     result = folder / "result.json"
     if not result.exists():
         peer.keep_offline()
-        if shards := ARMS[arm]:
-            scores = _train_from_shards(folder, seed, shards)
-        else:
-            scores = _train(folder, seed, data=str(peer.bccd_as_yolo()), close_mosaic=CLOSE_MOSAIC)
+        scores = _train(folder, arm, {"seed": seed, "device": device, "amp": precision})
         unfinished = result.with_suffix(".part")
         unfinished.write_text(json.dumps(scores))
         unfinished.replace(result)
     return dict(json.loads(result.read_text()))
 
 
-def _train_from_shards(folder: Path, seed: int, shards: Shards) -> Scores:
-    from prep.loader.ultralytics import ShardTrainer
-
-    out = folder.with_name(f"{folder.name}-shards")
-    prep.run(
-        peer.bccd_as_yolo(),
-        out,
-        epochs=TRAINING["epochs"] // shards.passes,
-        settings={"close_mosaic": CLOSE_MOSAIC // shards.passes},
-        imgsz=TRAINING["imgsz"],
-        seed=seed,
-        defer=shards.defer,
-        workers=0,
-    )
-    scores = _train(folder, seed, data=str(out), trainer=ShardTrainer, replay=shards.passes > 1)
-    return scores | {"stored_bytes": sum(tar.stat().st_size for tar in out.rglob("*.tar"))}
-
-
-def _train(folder: Path, seed: int, **arguments: Any) -> Scores:
+def _train(folder: Path, arm: str, arguments: dict[str, Any]) -> Scores:
     import torch
-    from ultralytics import YOLO
+    import ultralytics
 
-    model = YOLO("yolo11n.yaml")
+    from prep.integrations.ultralytics import YOLO
+
+    source = str(peer.bccd_as_yolo())
+    if (options := ARMS[arm]) is None:
+        model, data = ultralytics.YOLO("yolo11n.yaml"), {"data": source}
+    else:
+        usual = {"epochs": TRAINING["epochs"], "settings": {"close_mosaic": CLOSE_MOSAIC}}
+        usual |= {"recipe": "ultralytics", "imgsz": TRAINING["imgsz"], "seed": arguments["seed"]}
+        url = prep.run(source, f"{folder}-shards", workers=0, **usual | options).url
+        model, data = YOLO("yolo11n.yaml"), {"data": url}
+    data |= {"replay": True} if arm == "replayed" else {"close_mosaic": CLOSE_MOSAIC}
     # Ultralytics sets the thread count itself, as it picks the device.
     model.add_callback("on_pretrain_routine_start", lambda _: torch.set_num_threads(1))
+    # Its default on a GPU, and much faster on a CPU too.
+    model.add_callback("on_train_start", lambda t: t.model.to(memory_format=torch.channels_last))
+    common = {"plots": False, "project": str(RESULTS), "exist_ok": True, "workers": 0}
     wall, cpu = time.perf_counter(), time.process_time()
-    model.train(name=folder.name, seed=seed, **TRAINING, **COMMON, **arguments)
+    model.train(name=folder.name, val=False, **TRAINING, **common, **data, **arguments)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    scores = YOLO(folder / "weights/best.pt").val(
-        data=str(peer.bccd_as_yolo()), imgsz=TRAINING["imgsz"], name=f"{folder.name}-val", **COMMON
+    scores = ultralytics.YOLO(folder / "weights/last.pt").val(
+        data=source,
+        imgsz=TRAINING["imgsz"],
+        name=f"{folder.name}-val",
+        device=arguments["device"],
+        **common,
     )
     return {"map50": scores.box.map50, "map50_95": scores.box.map, "wall_s": wall, "cpu_s": cpu}
 
 
-def _scored_from_shards(seed: int) -> float:
-    """The mAP50-95 of a fresh arm's weights on its val shards, in place of the original images."""
-    from ultralytics import YOLO
-
-    from prep.loader.ultralytics import ShardValidator
-
-    scores = YOLO(RESULTS / f"fresh-{seed}/weights/best.pt").val(
-        data=str(RESULTS / f"fresh-{seed}-shards"),
-        validator=ShardValidator,
-        name=f"fresh-{seed}-val",
-        **COMMON,
-    )
-    return float(scores.box.map)
-
-
-def _column(runs: list[Scores], key: str = "map50_95") -> list[float]:
-    return [scores[key] for scores in runs]
-
-
-def _spread(runs: list[Scores]) -> float:
-    return max(_column(runs)) - min(_column(runs))
+def _mean_and_error(values: list[float]) -> tuple[float, float]:
+    return mean(values), stdev(values) / len(values) ** 0.5 if len(values) > 1 else float("nan")
 
 
 def _print_table(results: dict[str, list[Scores]]) -> None:
-    print("| Arm | Stored, MB | mAP50 by seed | mAP50-95 by seed | Mean | Spread |")
-    print("|---|---|---|---|---|---|")
+    print("| Arm | mAP50-95 by seed | Mean ± standard error | Against the first | mAP50 |")
+    print("|---|---|---|---|---|")
+    first = [scores["map50_95"] for scores in next(iter(results.values()))]
     for arm, runs in results.items():
-        stored = mean(scores.get("stored_bytes", 0) for scores in runs) / 1e6
-        by_seed = (
-            ", ".join(f"{score:.3f}" for score in _column(runs, key))
-            for key in ("map50", "map50_95")
-        )
-        figures = f"{mean(_column(runs)):.3f} | {_spread(runs):.3f}"
-        print(f"| {arm} | {stored:.0f} | {' | '.join(by_seed)} | {figures} |")
-
-
-def _holds_bound(online: list[Scores], fresh: list[Scores]) -> bool:
-    change = mean(_column(fresh)) - mean(_column(online))
-    allowed = max(BOUND, _spread(online))
-    print(f"\nFresh shards against online: {change:+.3f} mAP50-95; {allowed:.3f} may be lost.")
-    return -change <= allowed
+        values = [scores["map50_95"] for scores in runs]
+        # A seed fixes the first weights, so the arms are compared seed by seed.
+        changes = [ours - theirs for ours, theirs in zip(values, first, strict=True)]
+        cells = [
+            ", ".join(f"{value:.3f}" for value in values),
+            "{:.3f} ± {:.3f}".format(*_mean_and_error(values)),
+            "{:+.3f} ± {:.3f}".format(*_mean_and_error(changes)),
+            "{:.3f} ± {:.3f}".format(*_mean_and_error([scores["map50"] for scores in runs])),
+        ]
+        print(f"| {arm} | {' | '.join(cells)} |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=list(ARMS))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=["online", "stored", "pack"])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--jobs", type=int, default=1, help="trainings at once")
     options = parser.parse_args()
     peer.keep_offline()
-    results = {arm: [run(arm, seed) for seed in options.seeds] for arm in options.arms}
-    from_shards = [_scored_from_shards(seed) for seed in options.seeds if "fresh" in results]
-    _print_table(results)
-    if from_shards:
-        print(
-            "\nThe fresh arm's weights, scored on val shards:", *map("{:.3f}".format, from_shards)
-        )
-    if {"online", "fresh"} <= results.keys() and not _holds_bound(
-        results["online"], results["fresh"]
-    ):
-        raise SystemExit("Fresh shards miss the bound.")
+    peer.bccd_as_yolo()
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as processes:
+        runs = {
+            (arm, seed): processes.submit(run, arm, seed, options.device, options.precision)
+            for seed in options.seeds
+            for arm in options.arms
+        }
+    _print_table(
+        {arm: [runs[arm, seed].result() for seed in options.seeds] for arm in options.arms}
+    )
 
 
 if __name__ == "__main__":

@@ -20,6 +20,7 @@ BCCD_TARGETS = {"map50": 0.80, "map50_95": 0.48}
 # Faces tilt, so their mean shape alone scores an OKS mAP50-95 of about 0.54.
 DEMO_TARGETS = {"map50": 0.90, "oks_map50": 0.90, "oks_map50_95": 0.60}
 DEMO_EPOCHS = 20
+PACK_MARGIN = 0.02
 
 
 def timed(command: str, **flags: object) -> tuple[float, float]:
@@ -36,14 +37,14 @@ def timed(command: str, **flags: object) -> tuple[float, float]:
     return cpu, time.perf_counter() - started
 
 
-def trained(name: str, source: object, epochs: int, seed: int) -> dict[str, Any]:
+def trained(name: str, source: object, epochs: int, seed: int, **flags: object) -> dict[str, Any]:
     """The last epoch's scores, with default settings, and the time from source to scores."""
     folder = peer.WORK_DIR / "training" / f"{name}-{seed}"
     shutil.rmtree(folder, ignore_errors=True)
     data, out, study = folder / "shards", folder / "run", accuracy.TRAINING
     recipe = {"imgsz": study["imgsz"], "set": f"close_mosaic={accuracy.CLOSE_MOSAIC}"}
     times = [
-        timed("run", src=source, out=data, epochs=epochs, seed=seed, workers=0, **recipe),
+        timed("run", src=source, out=data, epochs=epochs, seed=seed, workers=0, **recipe, **flags),
         timed("train", data=data, out=out, batch_size=study["batch"], seed=seed, device="cpu"),
     ]
     cpu, wall = map(sum, zip(*times, strict=True))
@@ -63,11 +64,21 @@ def misses(name: str, result: dict[str, Any], targets: dict[str, float]) -> list
 def bccd(seed: int) -> list[str]:
     ours = trained("bccd", peer.real_dataset("bccd"), accuracy.TRAINING["epochs"], seed)
     show(f"BCCD, prep train, seed {seed}", ours)
-    theirs = accuracy.online_run(0)
+    theirs = accuracy.run("online", 0)
     show("BCCD, YOLO11n, seed 0", theirs)
     ratio = ours["cpu_s"] / theirs["cpu_s"]
     print(f"prep train takes {ratio:.2f} of the CPU time of YOLO11n")
     return misses("BCCD", ours, BCCD_TARGETS) + ["BCCD is slower than YOLO11n"] * (ratio > 1)
+
+
+def pack(seed: int) -> list[str]:
+    """BCCD from a pack, beside the same training from stored epochs."""
+    source, epochs = peer.real_dataset("bccd"), accuracy.TRAINING["epochs"]
+    packed = trained("bccd-pack", source, epochs, seed, defer="all")
+    show(f"BCCD from a pack, seed {seed}", packed)
+    stored = trained("bccd", source, epochs, seed)
+    show(f"BCCD from stored epochs, seed {seed}", stored)
+    return misses("the pack's", packed, {"map50_95": stored["map50_95"] - PACK_MARGIN})
 
 
 def demo(seed: int) -> list[str]:
@@ -77,7 +88,7 @@ def demo(seed: int) -> list[str]:
 
 
 def main() -> None:
-    parts = {"bccd": bccd, "demo": demo}
+    parts = {"bccd": bccd, "pack": pack, "demo": demo}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", choices=parts)
