@@ -6,6 +6,7 @@ Any input must give a `PrepError`, or labels that lie within their image, and no
 """
 
 import contextlib
+import functools
 import json
 import sys
 import tempfile
@@ -20,12 +21,18 @@ import prep.images  # noqa: F401
 from prep.errors import PrepError
 from prep.events import Listener
 
-with atheris.instrument_imports(include=["prep.sources"]):
+with atheris.instrument_imports(include=["prep.sources", "prep.store"]):
     from prep.sources import SourceOptions, discover_sources
     from prep.sources.annotations import LabelSchema
+    from prep.sources.formats.dota import parse_dota
+    from prep.sources.formats.keypoint_names import KeypointLayout
+    from prep.sources.formats.labelme_shapes import parse_labelme
+    from prep.sources.formats.visdrone import parse_visdrone
     from prep.sources.formats.voc_xml import parse_xml
     from prep.sources.formats.yolo_rows import parse_rows
     from prep.sources.scan.repair import fit_labels
+    from prep.store import open_readable
+    from tests.fuzz import exports
     from tests.sources.support import HEIGHT, ROW, WIDTH, coco, pairs, voc, voc_object, write
 
 SHAPE = {"segmentation": [[1, 2, 30, 4, 5, 60]], "keypoints": [9, 9, 2], "iscrowd": 0}
@@ -70,6 +77,23 @@ def dataset_file(name, format):
     return target
 
 
+def archive(data, folder):
+    (folder / "in.zip").write_bytes(data)
+    store = open_readable(str(folder / "in.zip"))
+    for entry in store.walk():
+        assert ".." not in entry.key.split("/")
+        assert not entry.key.startswith("/")
+        whole = store.read(entry.key)
+        assert (len(whole), store.read_range(entry.key, 2, 5)) == (entry.size, whole[2:7])
+
+
+def hub_card(data, folder):
+    (folder / "README.md").write_bytes(data)
+    dataset_file("in.jsonl", None)(exports.IMAGEFOLDER.encode(), folder)
+
+
+NOSE = KeypointLayout({("", "nose"): 0}, joins_loose=True)
+
 # Each with a sound example to start from.
 TARGETS = {
     "rows": (label_file(parse_rows), ROW + "cat 0.1 0.1 0.3 0.1 0.2 0.4\n1,0.5,0.5,0.2,0.2,0.9"),
@@ -84,6 +108,18 @@ TARGETS = {
     "retinaface": (dataset_file("in", "retinaface"), f"# a.jpg\n{FACE}\n# b.jpg\n1 2 30 40"),
     "yaml": (dataset_file("in.yaml", None), "path: x\ntrain: [images]\nval: list\nnames: {0: a}"),
     "coco": (dataset_file("in.json", None), json.dumps(coco([SHAPE]))),
+    "coco-masks": (dataset_file("in.json", "coco"), exports.COCO_MASKS),
+    "cvat": (dataset_file("in.xml", "cvat"), exports.CVAT),
+    "label-studio": (dataset_file("in.json", "label-studio"), exports.LABEL_STUDIO),
+    "labelme": (label_file(functools.partial(parse_labelme, NOSE), (1, 3)), exports.LABELME),
+    "csv": (dataset_file("in.csv", None), exports.CSV),
+    "dota": (label_file(parse_dota), "gsd:0.5\n100 10 130 40 110 60 80 30 small vehicle 1"),
+    "visdrone": (label_file(parse_visdrone), "80,40,40,20,1,4,0,0,\n1,1,9,9,0,0,0,0"),
+    "imagefolder": (dataset_file("in.jsonl", None), exports.IMAGEFOLDER),
+    "imagefolder-csv": (dataset_file("metadata.csv", "imagefolder"), exports.IMAGEFOLDER_CSV),
+    "hub-card": (hub_card, exports.HUB_CARD),
+    "parquet": (dataset_file("in.parquet", None), exports.parquet()),
+    "zip": (archive, exports.archive()),
 }
 
 
@@ -110,7 +146,12 @@ def main():
         with contextlib.suppress(PrepError):
             target(data, folder)
 
-    flags = [f"-dict={top}/words", f"-artifact_prefix={top}/", "-max_len=600", "-timeout=20"]
+    flags = [
+        f"-dict={top}/words",
+        f"-artifact_prefix={top}/",
+        f"-max_len={len(example) + 600}",
+        "-timeout=20",
+    ]
     atheris.Setup([sys.argv[0], *flags, *sys.argv[2:], str(top / "corpus")], run)
     atheris.Fuzz()
 
