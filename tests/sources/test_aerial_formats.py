@@ -38,6 +38,11 @@ def test_visdrone_has_ten_classes_and_ignores_regions_others_and_unscored_boxes(
     assert (found.classes[0], len(found.catalog.names), found.causes) == ("car", 10, [])
 
 
+@pytest.mark.parametrize("row", ["80;40;40;20;1;4;0;0", "8e1\t40\t40\t20\t1.0\t4.0\t0\t0"])
+def test_visdrone_is_recognised_as_a_spreadsheet_saves_it(tmp_path, row):
+    assert read(write(tmp_path, {"images/a.jpg": None, "annotations/a.txt": row})).boxes == [BOX]
+
+
 def test_visdrones_three_folders_are_its_splits(tmp_path):
     for split in ("train", "val", "test-dev"):
         files = {f"images/{split}.jpg": None, f"annotations/{split}.txt": "8,4,4,2,1,10,0,0"}

@@ -113,9 +113,10 @@ def test_the_card_names_the_classes_and_folders_name_the_splits(tmp_path):
     ("name", "content"),
     [
         ("metadata.csv", f'file_name,objects\na.jpg,"{CAT}"\n'),
+        ("metadata.csv", f"File Name;Objects\n a.jpg;{CAT}\n \n"),
         ("metadata.parquet", table([{"file_name": "a.jpg", "objects": CAT}])),
     ],
-    ids=["csv", "parquet"],
+    ids=["csv", "semicolons", "parquet"],
 )
 def test_metadata_may_be_csv_or_parquet(tmp_path, name, content):
     assert read(write(tmp_path, {"a.jpg": None, name: content})).boxes == [BOX]

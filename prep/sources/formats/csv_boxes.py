@@ -1,7 +1,5 @@
 """CSV with a row for each box, as Roboflow, TensorFlow's tutorials and Keras RetinaNet have it."""
 
-import csv
-import io
 import itertools
 import posixpath
 import re
@@ -21,6 +19,7 @@ from prep.sources.annotations import (
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
 from prep.sources.formats.annotation_files import files_fitting, image_folders
+from prep.sources.formats.tables import Row, first_rows, heading, table_rows
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import is_image, split_named
 from prep.sources.problems import LabelError, counted, quoted
@@ -28,7 +27,7 @@ from prep.sources.text import class_name
 
 TITLE = "CSV"
 
-# Each column's headings, best first, in lower case and without spaces or punctuation.
+# Each column's headings, best first.
 _HEADINGS = {
     "image": ("filename", "imagepath", "filepath", "imagename", "image", "file", "path", "imageid"),
     "class": ("class", "classname", "label", "labelname", "category", "name", "classid"),
@@ -43,7 +42,7 @@ _HEADINGS = {
 _CORNERS = ("x1", "y1", "x2", "y2")
 _RETINANET = ("image", *_CORNERS, "class")
 _AUTOML = ("split", "image", "class", "x1", "y1", "", "", "x2", "y2", "", "")  # in fractions
-_TITLE_ROWS = 10
+_AUTOML_SPLIT = re.compile("train(ing)?|validat(e|ion)|test|unassigned", re.IGNORECASE)
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
@@ -51,9 +50,6 @@ class _Layout(NamedTuple):
     delimiter: str
     columns: tuple[str, ...]  # keys of `_HEADINGS`; "" for a column that is not read
     header: list[str] | None = None
-
-
-_Row = tuple[int, list[str]]  # its line and its fields
 
 
 def recognises(source: Source) -> bool:
@@ -101,33 +97,15 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     return subsets
 
 
-def _rows(text: str, delimiter: str) -> Iterator[_Row]:
-    """The rows that are not blank, with their fields trimmed."""
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    for fields in reader:
-        # Files joined end to end leave byte-order marks inside; DOS tools end theirs with Ctrl-Z.
-        if any(trimmed := [field.strip().strip("\ufeff\x1a") for field in fields]):
-            yield reader.line_num, trimmed
-
-
 def _layout(head: str) -> _Layout | None:
     """The columns, by a header in the first rows, or else by the fields of the first box."""
-    for delimiter in ",;\t|":
-        try:
-            rows = [row for _, row in itertools.islice(_rows(head[:8192], delimiter), _TITLE_ROWS)]
-        except csv.Error:
-            continue
-        for row in rows:
-            if columns := _named_columns(row):
-                return _Layout(delimiter, columns, row)
-            if len(row) == 6 and is_image(row[0]) and all(map(_is_number, row[1:5])):
-                return _Layout(delimiter, _RETINANET)
-            is_automl = len(row) in (9, 11) and is_image(row[1])
-            if is_automl and re.fullmatch(
-                "train(ing)?|validat(e|ion)|test|unassigned", row[0], re.I
-            ):
-                return _Layout(delimiter, _AUTOML)
+    for delimiter, row in first_rows(head):
+        if columns := _named_columns(row):
+            return _Layout(delimiter, columns, row)
+        if len(row) == 6 and is_image(row[0]) and all(map(_is_number, row[1:5])):
+            return _Layout(delimiter, _RETINANET)
+        if len(row) in (9, 11) and _AUTOML_SPLIT.fullmatch(row[0]) and is_image(row[1]):
+            return _Layout(delimiter, _AUTOML)
     return None
 
 
@@ -136,11 +114,11 @@ def _is_number(field: str) -> bool:
 
 
 def _named_columns(row: list[str]) -> tuple[str, ...] | None:
-    headings = [re.sub(r"[\W_]", "", field.lower()) for field in row]
+    headings = list(map(heading, row))
     columns = [""] * len(row)
     for column, spellings in _HEADINGS.items():
-        if heading := next(filter(headings.__contains__, spellings), None):
-            columns[headings.index(heading)] = column
+        if found := next(filter(headings.__contains__, spellings), None):
+            columns[headings.index(found)] = column
     # With a third corner, x1 y1 x2 y2 is an edge of a quadrilateral, and no box.
     return tuple(columns) if set(_RETINANET) <= set(columns) and "x3" not in headings else None
 
@@ -154,28 +132,20 @@ def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
             "Name them so in its first row.",
         )
     splits: dict[str, dict[str, _ImageRows]] = defaultdict(dict)
-    rows = _rows(text, layout.delimiter)
-    if layout.header:
-        rows = itertools.dropwhile(lambda row: row[1] != layout.header, rows)
-    try:
-        for line, fields in rows:
-            if fields == layout.header:  # it comes again where files were joined
-                continue
-            values = dict(zip(layout.columns, fields, strict=False))
-            if not (name := values.get("image")):
-                source.report("label-without-image", "the row names no image", file, line)
-                continue
+    for line, fields in table_rows(text, layout.delimiter, place, layout.header):
+        values = dict(zip(layout.columns, fields, strict=False))
+        if name := values.get("image"):
             images = splits[split_named(values.get("split", "")) or ""]
             images.setdefault(name, _ImageRows(file, layout, [])).rows.append((line, fields))
-    except csv.Error as error:
-        raise PrepError(f"{place} is not valid CSV: {error}.", "Export it again.") from None
+        else:
+            source.report("label-without-image", "the row names no image", file, line)
     return splits
 
 
 class _ImageRows(NamedTuple):
     file: str
     layout: _Layout
-    rows: list[_Row]
+    rows: list[Row]
     is_numbered: bool = False  # all the source's classes are numbers
 
     def labels(self) -> Iterator[str]:

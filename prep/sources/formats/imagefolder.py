@@ -1,8 +1,6 @@
 """Hugging Face's imagefolder: images, and a `metadata.jsonl` or `.csv` with a row for each."""
 
 import contextlib
-import csv
-import io
 import json
 import posixpath
 import re
@@ -15,12 +13,13 @@ from prep.sources.discover.source import Source
 from prep.sources.formats.hub_dataset import HubTable, hub_subsets
 from prep.sources.formats.hub_rows import BOX_KEYS, HubRow
 from prep.sources.formats.label_files import by_image_folder
+from prep.sources.formats.tables import first_rows, heading, table_rows
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.text import numbered_lines
 
 TITLE = "a Hugging Face imagefolder"
 
-_BOXES = re.compile(rf"\b({'|'.join(BOX_KEYS)})\b")
+_BOXES = re.compile(rf"\b({'|'.join(BOX_KEYS)})\b", re.IGNORECASE)
 
 
 def recognises(source: Source) -> bool:
@@ -36,7 +35,7 @@ def find(source: Source) -> list[str]:
 
 
 def fits(head: str) -> bool:
-    return "file_name" in head and bool(_BOXES.search(head))
+    return bool(re.search("file.?name", head, re.IGNORECASE)) and bool(_BOXES.search(head))
 
 
 def read(source: Source, files: list[str]) -> list[Subset]:
@@ -80,18 +79,18 @@ def _json_rows(text: str, place: str) -> Iterator[tuple[int, dict[str, Any]]]:
 
 
 def _csv_rows(text: str, place: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    reader = csv.DictReader(io.StringIO(text, newline=""))
-    try:
-        for row in reader:
-            if any(row.values()):
-                yield reader.line_num, {key: _cell(value) for key, value in row.items()}
-    except csv.Error as error:
-        raise PrepError(f"{place} is not valid CSV: {error}.", "Export it again.") from None
+    headers = (row for row in first_rows(text) if "filename" in map(heading, row[1]))
+    if not (found := next(headers, None)):
+        raise PrepError(f"{place} has no file_name column.", "Name it so in the first row.")
+    delimiter, header = found
+    keys = ["file_name" if heading(name) == "filename" else name.lower() for name in header]
+    for line, fields in table_rows(text, delimiter, place, header):
+        yield line, dict(zip(keys, map(_cell, fields), strict=False))
 
 
-def _cell(text: Any) -> Any:
+def _cell(text: str) -> Any:
     """A list or a record in a cell is JSON, or the same as pandas writes it, in single quotes."""
-    if isinstance(text, str) and text.startswith(("[", "{")):
+    if text.startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(text if '"' in text else text.replace("'", '"'))
     return text

@@ -1,5 +1,6 @@
 """VisDrone-DET: a text file for each image, of rows `left,top,width,height,score,class,...`."""
 
+import contextlib
 import re
 
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
@@ -17,7 +18,6 @@ _NAMES = (
     *("truck", "tricycle", "awning-tricycle", "bus", "motor"),
 )
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
-_ROW = re.compile(r"(-?\d+(\.\d*)?,){4}[01],(\d|1[01]),[012],[012],?")
 
 
 def recognises(source: Source) -> bool:
@@ -33,15 +33,21 @@ def read(source: Source, files: list[str]) -> list[Subset]:
 
 
 def fits(head: str) -> bool:
-    return any(_ROW.fullmatch(text.replace(" ", "")) for _, text in numbered_lines(head[:512]))
+    """Whether a first row has a score of 0 or 1, a category, and two grades from 0 to 2."""
+    for _, text in numbered_lines(head[:512]):
+        with contextlib.suppress(LabelError):
+            score, category, *grades = _numbers(text)[4:]
+            if score in (0, 1) and category in range(12) and {*grades} <= {0, 1, 2}:
+                return True
+    return False
 
 
 def parse_visdrone(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     annotation, regions = Annotation(file), list[RawObject]()
     for line, text in numbered_lines(label_text(data, annotation)):
         try:
-            if row := text.rstrip(",; \t"):  # some of the published rows end in a comma
-                raw = _object(row, line)
+            if text.strip(",; \t"):
+                raw = _object(text, line)
                 (annotation.objects if raw.category in range(len(_NAMES)) else regions).append(raw)
         except LabelError as error:
             annotation.report(error.cause, error.message, line)
@@ -49,11 +55,16 @@ def parse_visdrone(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     return annotation
 
 
-def _object(row: str, line: int) -> RawObject:
-    fields = _SEPARATOR.split(row)
+def _numbers(row: str) -> list[float]:
+    # Some of the published rows end in a comma.
+    fields = _SEPARATOR.split(row.replace('"', "").rstrip(",; \t"))
     if len(fields) != 8:
         raise LabelError("malformed-label", f"{quoted(row)} does not have VisDrone's 8 fields")
-    left, top, width, height, score, category, _, _ = finite_numbers(fields)
+    return finite_numbers(fields)
+
+
+def _object(row: str, line: int) -> RawObject:
+    left, top, width, height, score, category, _, _ = _numbers(row)
     if category not in range(12):
-        raise LabelError("unknown-class", f"category {fields[5]} is not one of 0 to 11")
+        raise LabelError("unknown-class", f"category {category:g} is not one of 0 to 11")
     return RawObject(int(category) - 1, (left, top, left + width, top + height), line, score == 0)
