@@ -17,7 +17,7 @@ Weights = Annotated[str, typer.Option(help="A checkpoint of `prep train`: a file
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or a GPU's number.")]
 Confidence = Annotated[float, typer.Option(min=0, max=1, help="The lowest score to keep.")]
 Iou = Annotated[float, typer.Option(min=0, max=1, help="Boxes that overlap more are one object.")]
-MaxDet = Annotated[int, typer.Option(min=1, help="Detections kept in an image.")]
+MaxDet = Annotated[int, typer.Option(min=1, help="Detections kept in an image or a tile.")]
 _CONFIDENCE, _IOU, _MAX_DET = 0.3, 0.5, 300
 
 
@@ -90,7 +90,8 @@ def train(
         ),
     ] = None,
     max_det: Annotated[
-        int | None, _setting("Detections scored in an image.", Hyperparameters.max_det, min=1)
+        int | None,
+        _setting("Detections scored in an image or a tile.", Hyperparameters.max_det, min=1),
     ] = None,
     nproc: Annotated[int, typer.Option(min=1, help="Ranks to start on this machine.")] = 1,
     device: Device = TrainOptions.device,

@@ -60,8 +60,7 @@ class ProgressDisplay(Listener):
     def finished(self, setup: TrainingSetup, history: list[dict[str, Any]]) -> None:
         scores = history[-1]["scores"] or {}
         if text := _described(scores):
-            unit = "frames, whole" if "tiles" in scores else "images"
-            self.note(f"On {scores['images']:,} {scores['split']} {unit}: {text}.")
+            self.note(f"On {scores['images']:,} {scores['split']} {scored_unit(scores)}: {text}.")
         self.note(f"Finished {_epochs(len(history))}. The results are in {setup.out}")
 
     def moved(self, setup: TrainingSetup, progress: EpochProgress) -> None:
@@ -92,6 +91,11 @@ class ProgressDisplay(Listener):
         pace = f"loss {loss}, {_pace(entry['samples_per_second'], entry['waiting_share'])}"
         scores = _described(entry["scores"] or {})
         self.note(f"Epoch {entry['epoch'] + 1}/{epochs}: {pace}" + (scores and f"; {scores}"))
+
+
+def scored_unit(scores: dict[str, Any]) -> str:
+    """What the scores' `images` counts."""
+    return f"frames, merged from {scores['tiles']:,} tiles" if "tiles" in scores else "images"
 
 
 def _described(scores: dict[str, Any]) -> str:

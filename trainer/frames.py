@@ -1,4 +1,4 @@
-"""Scores a dataset of tiles on its whole val frames."""
+"""Scores whole val frames, from the detections in their tiles."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 
 from prep.catalog import ImageTable, SourceImage
+from prep.errors import PrepError
+from prep.events import Listener
 from prep.labels import Labels
 from prep.shards.manifest import Manifest
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store
 from prep.tiling import Window, parse_tile_path
 from trainer.detections import Detections
+from trainer.inference import ImageDetector
 from trainer.merging import merge_tiles
 from trainer.scoring import ImageResult, score
 
@@ -32,11 +35,30 @@ def score_frames(
         tile = None if result.path in uncut else parse_tile_path(result.path)
         frame, window = tile or (result.path, (0, 0, 0, 0))
         by_frame[frame][window] = result.detections
-    merged = [frame_result(frame, merge_tiles(by_frame[frame.path]), names) for frame in frames]
+    merged = [_frame_result(frame, merge_tiles(by_frame[frame.path]), names) for frame in frames]
     return score_whole(merged, names) | {"tiles": len(results)}
 
 
-def frame_result(frame: SourceImage, detections: Detections, names: Sequence[str]) -> ImageResult:
+def detect_in_frames(
+    detector: ImageDetector, frames: ImageTable, roots: Sequence[str], listener: Listener
+) -> tuple[list[ImageResult], int]:
+    """The result of each frame, read from its source; and how many tiles that took."""
+    from prep.samples.image_cache import image_reader  # here, since it loads the compiler
+
+    read, results, tiles = image_reader(roots), [], 0
+    listener.begin("Scoring", len(frames), "frames")
+    for frame in frames:
+        rgb = frame.decode(read(frame))
+        if rgb.shape[:2] != (frame.height, frame.width):  # as in a pack
+            raise PrepError(f"it holds only a shrunk copy of {frame.path}.", "")
+        results.append(_frame_result(frame, detector(rgb), detector.checkpoint.names))
+        tiles += len(detector.windows(frame.width, frame.height))
+        listener.advance(1)
+    listener.end()
+    return results, tiles
+
+
+def _frame_result(frame: SourceImage, detections: Detections, names: Sequence[str]) -> ImageResult:
     """Pairs a frame's labels with its detections."""
     labels, points = frame.labels, detections.keypoints.shape[1]
     objects, ignored = (

@@ -10,7 +10,7 @@ import torch
 
 from prep.images import Pixels
 from prep.loader.layout import FILL, STRIDE
-from prep.tiling import Tiling
+from prep.tiling import Tiling, Window
 from trainer.checkpoint import Checkpoint
 from trainer.detections import Detections, non_max_suppression
 from trainer.merging import merge_tiles
@@ -31,12 +31,19 @@ class ImageDetector:
     def __call__(self, rgb: Pixels) -> Detections:
         if not self.checkpoint.tiling:
             return self._detect([rgb])[0]
-        windows = Tiling.from_json(self.checkpoint.tiling).windows(rgb.shape[1], rgb.shape[0])
+        windows = self.windows(rgb.shape[1], rgb.shape[0])
         found = []
         for first in range(0, len(windows), _TILES_AT_ONCE):
             some = windows[first : first + _TILES_AT_ONCE]
             found += self._detect([rgb[y1:y2, x1:x2] for x1, y1, x2, y2 in some])
         return merge_tiles(dict(zip(windows, found, strict=True)))
+
+    def windows(self, width: int, height: int) -> list[Window]:
+        """The parts of an image that the model is run on."""
+        tiling = self.checkpoint.tiling
+        return (
+            Tiling.from_json(tiling).windows(width, height) if tiling else [(0, 0, width, height)]
+        )
 
     @cached_property
     def _model(self) -> Detector:

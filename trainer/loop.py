@@ -6,19 +6,22 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import torch
 
+from prep.catalog import ImageTable
 from prep.errors import PrepError
 from prep.integrations.reporting import ReportingLoader
 from prep.loader import Batch, ShardLoader
 from prep.shards.layout import Split
+from prep.store import open_store
 from trainer.artifacts import RunArtifacts
 from trainer.checkpoint import LAST
 from trainer.display import ProgressDisplay
 from trainer.evaluation import detect, image_results
+from trainer.frames import read_val_frames, score_frames
 from trainer.hardware import tune_for
 from trainer.learner import DIVERGED, Learner, learning_rate
 from trainer.loss import PARTS
@@ -206,8 +209,17 @@ class _Training:
         if any(self.ranks.all_gather([problem is not None])[0]):
             self._stop_together(problem)
         everyone = list(itertools.chain(*self.ranks.gather(results)))
-        scores = self.ranks.run_on_first(lambda: score(everyone, manifest.names, settings.max_det))
-        return scores | {"split": split}
+        return self.ranks.run_on_first(partial(self._score, everyone)) | {"split": split}
+
+    def _score(self, results: list[ImageResult]) -> dict[str, Any]:
+        names = self.setup.manifest.names
+        if self._val_frames:
+            return score_frames(results, self._val_frames, names)
+        return score(results, names, self.setup.settings.max_det)
+
+    @cached_property
+    def _val_frames(self) -> ImageTable | None:
+        return read_val_frames(open_store(self.options.data), self.setup.manifest)
 
     def _own_results(self, split: Split) -> list[ImageResult]:
         settings, results = self.setup.settings, list[ImageResult]()

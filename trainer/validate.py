@@ -9,13 +9,17 @@ from rich.table import Column, Table
 
 from prep.cli.console import ConsoleListener, printable
 from prep.errors import PrepError
+from prep.events import Listener
 from prep.loader import ShardLoader
 from prep.shards.manifest import Manifest, read_manifest
-from prep.store import open_store
+from prep.shards.stored_catalog import read_catalog
+from prep.store import Store, open_store
 from trainer.augmentation import training_view
 from trainer.checkpoint import Checkpoint, read_checkpoint
-from trainer.display import SCORE_TITLES
-from trainer.evaluation import detect, image_results
+from trainer.display import SCORE_TITLES, scored_unit
+from trainer.evaluation import LOWEST_SCORE, detect, image_results
+from trainer.frames import detect_in_frames, read_val_frames, score_frames, score_whole
+from trainer.inference import ImageDetector
 from trainer.ranks import choose_device
 from trainer.scoring import ImageResult, score
 
@@ -25,18 +29,30 @@ def validate(
 ) -> dict[str, Any]:
     """The scores, as a training's metrics.json holds them."""
     checkpoint, place, listener = read_checkpoint(weights), choose_device(device), ConsoleListener()
-    manifest = read_manifest(open_store(data))
+    manifest = read_manifest(store := open_store(data))
     augment = _as_trained(checkpoint, manifest)
     _require_same_labels(checkpoint, training_view(data, manifest, augment, 1), data)
+    if checkpoint.tiling:
+        suppression = {"confidence": LOWEST_SCORE, "limit": limit}
+        detector = ImageDetector(checkpoint=checkpoint, device=place, suppression=suppression)
+        if scores := _scores_from_source(detector, store, manifest, listener):
+            return scores | {"split": "val"}
+    elif manifest.tiling:
+        listener.warn(
+            f"The weights learnt from whole images, and {data} holds tiles. They are scored tile "
+            "by tile, which is not how `prep predict` runs them."
+        )
     model, results = checkpoint.detector().to(place).eval(), list[ImageResult]()
     with ShardLoader(
         data, batch_size, split="val", device=place, rank=0, world_size=1, augment=augment
     ) as loader:
-        listener.begin("Scoring", manifest.val_samples, "images")
+        listener.begin("Scoring", manifest.val_samples, "tiles" if manifest.tiling else "images")
         for batch in loader:
             results += image_results(batch, detect(model, batch, limit))
             listener.advance(len(batch.keys))
         listener.end()
+    if frames := read_val_frames(store, manifest):
+        return score_frames(results, frames, checkpoint.names) | {"split": "val"}
     return score(results, checkpoint.names, limit) | {"split": "val"}
 
 
@@ -46,10 +62,38 @@ def print_scores(scores: dict[str, Any], *, as_json: bool) -> None:
         return
     keys = [key for key in SCORE_TITLES if key in scores]
     table = Table("Class", *(Column(SCORE_TITLES[key], justify="right") for key in keys), box=None)
-    for row in (scores | {"name": f"all, on {scores['images']:,} images"}, *scores["classes"]):
+    overall = f"all, on {scores['images']:,} {scored_unit(scores)}"
+    for row in (scores | {"name": overall}, *scores["classes"]):
         figures = ("-" if row.get(key) is None else f"{row[key]:.3f}" for key in keys)
         table.add_row(printable(row["name"]), *figures)
     Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _scores_from_source(
+    detector: ImageDetector, store: Store, manifest: Manifest, listener: Listener
+) -> dict[str, Any] | None:
+    """Scores a model of tiles on the source's frames; None if the val shards hold its tiles.
+
+    Any other val sample has been shrunk or cut to a scale that the model never saw.
+    """
+    assert detector.checkpoint.tiling
+    size, names = detector.checkpoint.tiling["size"], detector.checkpoint.names
+    if not manifest.val_samples or (manifest.tiling and manifest.tiling["size"] == size):
+        return None
+    catalog = read_catalog(store, manifest)
+    frames = catalog.val_frames or catalog.val
+    if not manifest.tiling and max(frames.rows["width"].max(), frames.rows["height"].max()) <= size:
+        return None
+    mismatch = f"The weights learnt from tiles of {size} px, which {store.url} does not hold"
+    listener.note(f"{mismatch}, so its val frames are read from the source.")
+    try:
+        results, tiles = detect_in_frames(detector, frames, catalog.roots, listener)
+    except PrepError as error:
+        raise PrepError(
+            f"{mismatch}, and its source cannot give them: {error.cause}",
+            f"Score them on a dataset made with `prep run --tile {size}`.",
+        ) from error
+    return score_whole(results, names) | {"tiles": tiles}
 
 
 def _as_trained(checkpoint: Checkpoint, manifest: Manifest) -> dict[str, Any]:
