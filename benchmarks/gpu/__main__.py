@@ -22,7 +22,7 @@ PARTS = {
     "yolo": "Ultralytics, YOLO11n",
     "detector": "prep train, size n",
 }
-_CUDA_TESTS = "tests/loader/test_gpu.py"
+_CUDA_TESTS = ("tests/loader/test_gpu.py", "tests/trainer/test_learner.py")
 _LONGEST_PART_SECONDS = 270
 
 
@@ -84,7 +84,7 @@ def main() -> None:
         for part in parts:
             print(f"At {time.monotonic() - started:.0f} s: {part}", flush=True)
             if part == "tests":
-                tests = ["pytest", "-q", "-p", "no:cacheprovider", "-m", "cuda", _CUDA_TESTS]
+                tests = ["pytest", "-q", "-p", "no:cacheprovider", "-m", "cuda", *_CUDA_TESTS]
                 succeeded, last = run_part(tests)
                 lines += ["", f"CUDA tests: {last}"]
             else:

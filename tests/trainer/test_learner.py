@@ -13,7 +13,6 @@ from trainer.options import Hyperparameters
 from trainer.ranks import Ranks, join_ranks
 
 CPU = Ranks(torch.device("cpu"))
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
 def gradient(batch, ranks=CPU, **options):
@@ -87,7 +86,7 @@ def test_mixed_precision_gives_nearly_the_same_gradient(precision):
     assert_close(gradient(noise_batch(2), precision=precision), gradient(noise_batch(2)), 0.2)
 
 
-@needs_gpu
+@pytest.mark.cuda
 @pytest.mark.parametrize("options", [{"precision": "fp16"}, {}, {"compile": True}])
 def test_a_gpu_gives_nearly_the_same_gradient(options):
     on_gpu = gradient(noise_batch(5), Ranks(torch.device("cuda", 0)), **options)
