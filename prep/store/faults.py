@@ -11,7 +11,7 @@ from prep.errors import AccessDeniedError, NotFoundError, StoreError
 from prep.store.connection import Connection
 
 _STATUS = re.compile(r"status code: (\d{3})")
-_CODE = re.compile(r"<Code>(\w+)</Code>")
+_CODE = re.compile(r"(?:<Code>|\(code: )(\w+)")  # the second is for one key of a bulk delete
 _RETRY_CODES = ("ConditionalRequestConflict", "OperationAborted", "RequestTimeout", "SlowDown")
 _ODD_KEY = re.compile(r'(?:Path|Error parsing Path) "(.*?)"(?: contained|: Encountered)', re.DOTALL)
 _REFUSED = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
@@ -35,6 +35,8 @@ def may_pass(error: Exception, connection: Connection) -> bool:
     if asks_for_retry(error) or _is_failed_renewal(error, connection):
         return True
     if not isinstance(error, exceptions.GenericError) or _ODD_KEY.search(str(error)):
+        return False
+    if _code_of(error) == "AccessDenied":
         return False
     status = status_of(error)
     return "builder error" not in str(error) and (status is None or status >= 500 or status == 409)
@@ -66,7 +68,7 @@ def explained(
             f"{failed}: the credentials could not be got or renewed ({reason}).",
             "Sign in again, or check the role or process that the profile gets them from.",
         )
-    if isinstance(error, _REFUSED) or status in (401, 403):
+    if isinstance(error, _REFUSED) or status in (401, 403) or code == "AccessDenied":
         return AccessDeniedError(
             f"{failed}: access was refused ({code or f'HTTP {status or 403}'}).",
             f"Check the credentials ({connection.credentials_hint}) and their rights.",
