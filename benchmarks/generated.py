@@ -26,6 +26,19 @@ def distinct_photos(count: int) -> Path:
     return folder
 
 
+def enlarged_photos(folder: Path, count: int, side: int) -> list[Path]:
+    """Writes distinct pictures with a longer side of `side` and random boxes, and lists them."""
+    jpegs, rng = [], random.Random(0)
+    for photo in sorted(peer.real_dataset("coco128").glob("images/*/*.jpg")):
+        pixels = cv2.imread(str(photo))
+        zoom = side / max(pixels.shape)
+        jpegs.append(cv2.imencode(".jpg", cv2.resize(pixels, None, fx=zoom, fy=zoom))[1].tobytes())
+    paths = [_place(folder, n, "".join(_row(rng) for _ in range(7))) for n in range(count)]
+    for number, path in enumerate(paths):
+        path.write_bytes(marked(jpegs[number % len(jpegs)], number))
+    return paths
+
+
 def thumbnails(count: int, boxes: int = 7, side: int = 64) -> Path:
     """Small pictures, as hard links to a few files, with random boxes: COCO has seven an image."""
     folder = peer.WORK_DIR / f"thumbnails-{count}-{boxes}-{side}"

@@ -43,7 +43,10 @@ Imgsz = Annotated[
     ),
 ]
 Seed = Annotated[
-    int, typer.Option(help="The same seed gives the same bytes.", rich_help_panel=_PANEL)
+    int | None,
+    typer.Option(
+        help="The same seed gives the same bytes.", show_default="0", rich_help_panel=_PANEL
+    ),
 ]
 ShardSize = Annotated[
     int | None,

@@ -34,7 +34,7 @@ def preview(
     hyp: job.Hyp = None,
     pairs: job.Set = None,
     imgsz: job.Imgsz = None,
-    seed: job.Seed = 0,
+    seed: job.Seed = None,
     shard_size: job.ShardSize = None,
     *,
     source_flags: SourceFlags,
@@ -72,7 +72,13 @@ def preview(
             warn = ConsoleListener().warn
             augment = augment_from_flags(manifest, recipe, hyp, job.parse_pairs(pairs), imgsz, warn)
             page = from_pack(
-                store, manifest, warn, augment=augment, seed=seed, epoch=epoch or 0, count=count
+                store,
+                manifest,
+                warn,
+                augment=augment,
+                seed=seed or 0,
+                epoch=epoch or 0,
+                count=count,
             )
         elif key:
             from prep.preview.rendered import explain
@@ -93,7 +99,7 @@ def preview(
             hyp=hyp,
             values=job.parse_pairs(pairs),
             imgsz=imgsz,
-            seed=seed,
+            seed=seed or 0,
             shard_size=shard_size,
             split=split,
             epoch=epoch or 0,

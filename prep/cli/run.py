@@ -17,14 +17,22 @@ _WINDOW = "Rolling window"
 @with_source_flags
 def run(
     src: Annotated[
-        list[str],
+        list[str] | None,
         typer.Option(
             "--src",
             metavar="SRC",
             help="demo, coco128, or the path or URL of a dataset's folder or annotation file. "
             "Repeat it to merge sources.",
         ),
-    ],
+    ] = None,
+    like: Annotated[
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Take this dataset's source and settings, under any other flags. With --out, "
+            "make its next version; without, extend it.",
+        ),
+    ] = None,
     epochs: Annotated[
         int | None,
         typer.Option(
@@ -38,27 +46,30 @@ def run(
         typer.Option(
             metavar="URL",
             help="A folder, or an s3://, gs:// or az:// URL.",
-            show_default="shards/<source name>",
+            show_default="shards/<source name>, or --like",
         ),
     ] = None,
     recipe: job.Recipe = None,
     hyp: job.Hyp = None,
     pairs: job.Set = None,
     imgsz: job.Imgsz = None,
-    seed: job.Seed = 0,
+    seed: job.Seed = None,
     workers: job.Workers = None,
     ray_address: job.RayAddress = None,
     shard_size: job.ShardSize = None,
-    quality: Annotated[int, typer.Option(min=1, max=100, help="JPEG quality.")] = 90,
+    quality: Annotated[
+        int | None, typer.Option(min=1, max=100, help="JPEG quality.", show_default="90")
+    ] = None,
     lossless: Annotated[bool, typer.Option("--lossless", help="Store PNG, not JPEG.")] = False,
     defer: Annotated[
-        str,
+        str | None,
         typer.Option(
             metavar="STEPS",
             help="Steps that the loader applies afresh instead: flip, hsv or flip,hsv. "
             "`all` makes a pack, which stores each image once.",
+            show_default="none",
         ),
-    ] = "",
+    ] = None,
     ahead: Annotated[
         int | None,
         typer.Option(
@@ -85,6 +96,9 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Remove the dataset at --out, and start afresh.")
     ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Overwrite even while a run or a trainer is at work.")
+    ] = False,
     frozen: Annotated[
         bool, typer.Option("--frozen", help="Go on with the stored labels, whatever was edited.")
     ] = False,
@@ -97,8 +111,9 @@ def run(
     listener = ConsoleListener()
     try:
         dataset = run_job(
-            src,
+            src or (),
             out,
+            like=like,
             epochs=epochs,
             recipe=recipe,
             hyp=hyp,
@@ -109,13 +124,14 @@ def run(
             ray_address=ray_address,
             shard_size=shard_size,
             quality=quality,
-            lossless=lossless,
+            lossless=lossless or None,
             defer=defer,
             ahead=ahead,
             evict=evict,
             restore=restore,
             dry_run=dry_run,
             overwrite=overwrite,
+            force=force,
             frozen=frozen,
             _listener=listener,
             **source_flags,

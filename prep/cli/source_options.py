@@ -98,9 +98,7 @@ _FLAGS = {
         f"How many of the tiles with no object train keeps ({DEFAULT_KEEP_EMPTY}).",
     ),
     "allow_empty": _Flag(bool, None, "Accept a source with no training box.", default=False),
-    "strict": _Flag(
-        bool, None, "Stop where anything would be repaired or left out.", default=False
-    ),
+    "strict": _Flag(bool | None, None, "Stop where anything would be repaired or left out."),
 }
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from prep import sources
 from prep.catalog import Catalog
 from prep.engine.executor import Executor
-from prep.errors import DamagedError, NotFoundError, PrepError
+from prep.errors import DamagedError, NotFoundError
 from prep.events import Listener
 from prep.shards.layout import LAST_SCAN, SCAN_MEMORY
 from prep.shards.manifest import Manifest
@@ -30,21 +30,6 @@ class LoadedCatalog:
     for_reruns: dict[str, bytes] = field(default_factory=dict)  # files that spare the next scan
 
 
-def load_frozen(
-    store: Store, manifest: Manifest, options: sources.SourceOptions, listener: Listener
-) -> LoadedCatalog:
-    """Loads the stored catalog for `--frozen`, and finds where its images now lie."""
-    roots = tuple(manifest.sources)
-    try:
-        options = legacy_options(store, manifest, options) or options
-        found = sources.discover_sources(options, Listener()).roots
-        roots = found if len(found) == len(roots) else roots
-    except PrepError as error:  # its labels may be in any state now
-        listener.warn(f"{error.cause} Images are read from {', '.join(roots)}, as before.")
-    listener.note("Going on from the stored catalog; the source's labels are not read.")
-    return _stored(store, manifest, roots)
-
-
 def load_current(
     store: Store,
     manifest: Manifest | None,
@@ -56,7 +41,7 @@ def load_current(
     """Loads the stored catalog if the source is unchanged, and scans the source otherwise."""
     if manifest and store.read_if_present(LAST_SCAN) == _last_scan(discovery, manifest.catalog_id):
         with contextlib.suppress(DamagedError, NotFoundError):
-            return _stored(store, manifest, discovery.roots)
+            return load_stored(store, manifest, discovery.roots)
     executor.require_shared([root for root in discovery.roots if not is_remote(root)])
     cache = cache or store.read_if_present(SCAN_MEMORY)
     scan = sources.scan_sources(discovery, listener, map_tasks=executor.map, cache=cache)
@@ -76,7 +61,8 @@ def legacy_options(
     return replace(known, legacy=True) if known == replace(options, allow_empty=False) else None
 
 
-def _stored(store: Store, manifest: Manifest, roots: tuple[str, ...]) -> LoadedCatalog:
+def load_stored(store: Store, manifest: Manifest, roots: tuple[str, ...]) -> LoadedCatalog:
+    """Loads a dataset's own catalog, with its images under `roots`."""
     catalog = read_catalog(store, manifest, roots)
     return LoadedCatalog(catalog, manifest.catalog_id, read_report(store, manifest), is_stored=True)
 

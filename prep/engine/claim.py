@@ -1,5 +1,6 @@
 """Takes over the output for a run: creates, extends, refuses or overwrites what is there."""
 
+import shlex
 import time
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.stored_catalog import read_catalog, write_catalog
 from prep.status.heartbeat import read_heartbeat
+from prep.status.origin import Origin, read_origin, write_origin
 from prep.store import Store
 
 _START_AFRESH = "add --overwrite to start afresh, or choose another --out."
@@ -62,6 +64,15 @@ def claim_output(
     return wanted
 
 
+def record_origin(store: Store, manifest: Manifest, origin: Origin, *, is_new: bool) -> None:
+    """Records what a run was given. A dataset that is continued keeps its date."""
+    before = read_origin(store, manifest)
+    if not is_new:
+        origin = replace(origin, created=before.created or origin.created)
+    if origin != before:
+        write_origin(store, manifest, origin)
+
+
 def manifest_to_claim(store: Store, wanted: Manifest, loaded: LoadedCatalog) -> Manifest:
     """Returns what `claim_output` would, or raises what it would, and writes nothing."""
     stored = stored_manifest(store)
@@ -83,13 +94,16 @@ def _continuing(
     ):
         raise PrepError(
             f"{store.url} was made with other settings: {'; '.join(changes)}.",
-            f"Use the same ones, {_START_AFRESH}",
+            f"Use the same ones, as --like {shlex.quote(store.url)} does; {_START_AFRESH}",
         )
     if stored.catalog_id != wanted.catalog_id:
         changes = differences.in_source(read_catalog(store, stored), scanned.catalog)
+        is_recorded = read_origin(store, stored).source_options is not None
         raise PrepError(
             f"The source has changed since {store.url} was made: {'; '.join(changes)}.",
-            f"Add --frozen to go on with the stored labels, {_START_AFRESH}",
+            f"Make the next version with `prep run --like {shlex.quote(store.url)} --out NEW`"
+            + ("" if is_recorded else " and your --src flags")
+            + "; or add --frozen to go on with the stored labels, or --overwrite to replace them.",
         )
     epochs = _epochs_to_plan(store, stored, wanted.epochs)
     return replace(

@@ -1,9 +1,9 @@
 """Names what differs between a stored dataset and the one that is asked for."""
 
-from collections.abc import Iterator
 from typing import Any
 
-from prep.catalog import Catalog, ImageTable
+from prep.catalog import Catalog
+from prep.engine.comparison import compare_images
 from prep.samples.spec import SampleSpec
 from prep.shards.manifest import Manifest
 
@@ -48,9 +48,19 @@ def in_source(stored: Catalog, scanned: Catalog) -> list[str]:
     was, now = (catalog.train.labels.corners is not None for catalog in (stored, scanned))
     if was != now:
         found.append("boxes " + ("were oriented, and are not" if was else "are now oriented"))
-    for split in ("train", "val"):
-        for what, paths in _in_split(getattr(stored, split), getattr(scanned, split)):
-            if paths:
+    images = compare_images(stored, scanned)
+    repainted = set(images.changed)
+    for what, places in (
+        ("images added", images.added),
+        ("images removed or now left out", images.removed),
+        ("images changed", images.changed),
+        ("images moved in from the other split", [new for _, new in images.moved]),
+        ("images renamed to", [new for _, new in images.renamed]),
+        ("labels changed for", [place for place in images.relabelled if place not in repainted]),
+        ("image ids changed for", images.renumbered),
+    ):
+        for split in ("train", "val"):
+            if paths := [place.path for place in places if place.split == split]:
                 more = f" and {len(paths) - _EXAMPLES:,} more" if len(paths) > _EXAMPLES else ""
                 found.append(f"{split} {what}: {', '.join(paths[:_EXAMPLES])}{more}")
     return found
@@ -60,30 +70,3 @@ def _change(name: str, old: Any, new: Any) -> str:
     if max(len(str(old)), len(str(new))) > 60:
         return f"{name} changed"
     return f"{name} was {old} and is now {new}"
-
-
-def _in_split(old: ImageTable, new: ImageTable) -> Iterator[tuple[str, list[str]]]:
-    old_rows = {path: row for row, path in enumerate(old.paths)}
-    new_paths = set(new.paths)
-    yield "images added", [path for path in new.paths if path not in old_rows]
-    yield "images removed or now left out", [path for path in old.paths if path not in new_paths]
-    pairs = [(old_rows[path], row) for row, path in enumerate(new.paths) if path in old_rows]
-    old, new = old.take([row for row, _ in pairs]), new.take([row for _, row in pairs])
-    columns = ["digest", "orientation"]
-    repainted = (old.rows[columns] != new.rows[columns]).tolist()
-    yield (
-        "images changed",
-        [path for path, is_so in zip(new.paths, repainted, strict=True) if is_so],
-    )
-    relabelled = _differing_rows(old, new, range(len(new)))
-    yield "labels changed for", [new.paths[row] for row in relabelled if not repainted[row]]
-
-
-def _differing_rows(old: ImageTable, new: ImageTable, rows: range) -> Iterator[int]:
-    """Finds the rows that differ by bisection, since a large source usually has few edits."""
-    if rows and old.take(rows).digest() != new.take(rows).digest():
-        if len(rows) == 1:
-            yield rows[0]
-        else:
-            yield from _differing_rows(old, new, rows[: len(rows) // 2])
-            yield from _differing_rows(old, new, rows[len(rows) // 2 :])

@@ -83,6 +83,11 @@ def require_room(
         )
 
 
+def try_samples(spec: SampleSpec, manifest: Manifest, catalog: Catalog) -> None:
+    """Makes a few samples of each split and drops them, so that a fault shows early."""
+    _cost(spec, manifest, catalog, manifest.total_samples)
+
+
 def _free_bytes(store: Store) -> int:
     nearest = store.url
     while not os.path.isdir(nearest):

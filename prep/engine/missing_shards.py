@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 
 from prep.catalog import Catalog
 from prep.engine import estimate, inner_pack, tasks
+from prep.engine.earlier_version import EarlierVersion
 from prep.engine.executor import Executor
 from prep.engine.inventory import ShardInventory
 from prep.engine.rolling import follow_trainers
@@ -38,15 +39,17 @@ def write_missing_shards(
     executor: Executor,
     listener: Listener,
     damaged: Collection[ShardId] | None = None,
+    earlier: EarlierVersion | None = None,
 ) -> None:
     """Renders and stores the planned shards that the store lacks.
 
     With `damaged`, it is a repair: those shards are replaced, whatever the rolling window says.
+    Whole images are copied from `earlier`, where it has them as they are wanted.
     """
     discarded = set()
     while True:
         try:
-            return _write(store, manifest, spec, catalog, executor, listener, damaged)
+            return _write(store, manifest, spec, catalog, executor, listener, damaged, earlier)
         except ImageChangedError as error:
             part = error.location.key
             if error.location.root < len(catalog.roots) or part in discarded:
@@ -64,6 +67,7 @@ def _write(
     executor: Executor,
     listener: Listener,
     damaged: Collection[ShardId] | None,
+    earlier: EarlierVersion | None,
 ) -> None:
     inventory = ShardInventory(store, manifest, damaged or ())
     inventory.finish_interrupted()
@@ -117,6 +121,8 @@ def _write(
                 executor.workers,
                 heartbeat.awaited,
             )
+            if earlier:
+                pieces = ((earlier.offered_to(pool, s[0].split), s) for pool, s in pieces)
             work = (
                 tasks.Task(store, manifest, readable.roots, pool, shards, damaged is not None)
                 for pool, shards in pieces

@@ -29,12 +29,13 @@ def load_source(
     options: sources.SourceOptions,
     executor: Executor,
     listener: Listener,
+    cache: bytes | None = None,
 ) -> LoadedCatalog:
     """The catalog for a run. `manifest` is that of the dataset to be continued, if there is one."""
     try:
         discovery = sources.discover_sources(options, listener)
         require_outside(store, discovery)
-        current = load_current(store, manifest, discovery, executor, listener)
+        current = load_current(store, manifest, discovery, executor, listener, cache)
     except StoreError:
         raise
     except PrepError as error:

@@ -206,13 +206,11 @@ def build_spec(
     settings = adapt_to_source(recipe, settings, source, warn)
     for warning in loss_warnings(settings.box_filter(), catalog.train, catalog.names):
         warn(warning)
-    # A pool's decoded images then take the same memory at any size.
-    share = min(_SIDE_OF_THAT_SHARD / working_side(recipe, settings), 1) ** 2
     return SampleSpec(
         recipe=recipe,
         settings=settings,
         seed=seed,
-        shard_size=shard_size or max(int(_LARGEST_DEFAULT_SHARD * share), 8),
+        shard_size=shard_size or default_shard_size(recipe, settings),
         quality=quality,
         stage_starts=() if ALL_STEPS in defer else RECIPES[recipe].schedule(settings, epochs, warn),
         flip_idx=catalog.flip_idx,
@@ -220,10 +218,16 @@ def build_spec(
     )
 
 
+def default_shard_size(recipe: str, settings: Settings) -> int:
+    """The size at which a pool's decoded images take the same memory, however large each is."""
+    share = min(_SIDE_OF_THAT_SHARD / working_side(recipe, settings), 1) ** 2
+    return max(int(_LARGEST_DEFAULT_SHARD * share), 8)
+
+
 def steps_to_defer(recipe: str, given: str | Sequence[str]) -> tuple[str, ...]:
-    """Checks the value of `--defer`: `all` or `flip,hsv`, or the same as a list."""
+    """Checks the value of `--defer`: `none`, `all` or `flip,hsv`, or the same as a list."""
     names = given.split(",") if isinstance(given, str) else given
-    steps = {name.strip() for name in names} - {""}
+    steps = {name.strip() for name in names} - {"", "none"}
     if ALL_STEPS in steps:
         return (ALL_STEPS,)
     for step in sorted(steps - RECIPES[recipe].deferrable.keys()):

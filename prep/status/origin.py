@@ -28,7 +28,7 @@ class Origin:
     created: float | None  # seconds since 1970, by the store's clock
     # The other source options that were given, by their names in `prep.run`; None if unknown.
     source_options: dict[str, Any] | None = None
-    # The recipe's settings that were chosen, before they were fitted to the source.
+    # The recipe's settings as they were asked for, where the manifest's may differ.
     settings: dict[str, Any] = field(default_factory=dict)
 
 
@@ -54,7 +54,7 @@ def read_origin(store: Store, manifest: Manifest) -> Origin:
     return Origin(
         sources=manifest.sources,
         created=(entry and entry.modified) or None,  # a plain HTTP server may give no date
-        settings=_recipe_settings(manifest),
+        settings={"close_mosaic": close_mosaic(manifest)},
     )
 
 

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 
 import pytest
@@ -230,8 +229,9 @@ def test_a_repair_finds_the_source_where_the_latest_run_did(run, source, out, ex
     assert shard_files(out) == expected
 
 
-def test_frozen_says_when_it_passes_over_the_source_that_was_given(run, out):
+def test_frozen_says_when_it_cannot_read_the_source_that_was_given(run, source, out, expected):
     run(epochs=1)
-    arguments = ["--imgsz", 64, "--shard-size", 5, "--workers", 0, "--epochs", 2, "--frozen"]
-    said = prep_command("run", "--src", out.parent / "nowhere", "--out", out, *arguments).stderr
-    assert re.search(r"nowhere.*Images are read from .*source", said)
+    (source / "data.yaml").write_text("train: [")
+    with pytest.warns(UserWarning, match=rf"data.yaml.*Images are read from {source}"):
+        run(frozen=True)
+    assert shard_files(out) == expected

@@ -13,7 +13,7 @@ from prep.cli.remove import remove
 from prep.engine.versions import compare, open_versions
 from prep.events import Listener
 from prep.shards.manifest import read_manifest
-from prep.status import activity, heartbeat_thread, reporter
+from prep.status import activity
 from prep.status.heartbeat_thread import HeartbeatThread
 from prep.status.origin import changed_settings
 from prep.status.reporter import Reporter
@@ -156,12 +156,6 @@ def training(url):
 
 def rendering(url):
     return HeartbeatThread(open_store(url), read_manifest(open_store(url)))
-
-
-@pytest.fixture
-def quick_beats(monkeypatch):
-    monkeypatch.setattr(reporter, "BEAT_SECONDS", 0.05)
-    monkeypatch.setattr(heartbeat_thread, "BEAT_SECONDS", 0.05)
 
 
 @pytest.mark.parametrize(

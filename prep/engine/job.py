@@ -1,0 +1,164 @@
+"""What a run is asked to make: its arguments, laid over those of the dataset that it is like."""
+
+import json
+import os
+import shlex
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from prep.catalog import Catalog
+from prep.engine import source_record
+from prep.errors import PrepError
+from prep.recipes.chosen import chosen_settings
+from prep.recipes.recipe import Warn
+from prep.recipes.resolve import resolve
+from prep.recipes.settings import Settings
+from prep.recipes.table import DEFAULT_RECIPE
+from prep.samples.spec import (
+    ALL_STEPS,
+    DEFAULT_QUALITY,
+    SampleSpec,
+    build_spec,
+    default_shard_size,
+    steps_to_defer,
+)
+from prep.shards.manifest import Manifest, read_manifest
+from prep.sources import SourceOptions
+from prep.status.origin import Origin, read_origin
+from prep.store import Store, open_store
+
+_DEFAULT_TRAINING_EPOCHS = 100
+
+
+@dataclass(frozen=True)
+class StoredDataset:
+    """A dataset that a run goes by: the one that `--like` names, or that `--frozen` keeps."""
+
+    store: Store
+    manifest: Manifest
+    origin: Origin
+
+    @staticmethod
+    def at(url: str | os.PathLike[str]) -> "StoredDataset":
+        store = open_store(url)
+        return StoredDataset.of(store, read_manifest(store, checked=True))
+
+    @staticmethod
+    def of(store: Store, manifest: Manifest) -> "StoredDataset":
+        return StoredDataset(store, manifest, read_origin(store, manifest))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """All that decides a dataset, but for what its source holds."""
+
+    options: SourceOptions
+    recipe: str
+    settings: Settings
+    seed: int
+    shard_size: int | None
+    quality: int | None  # None for lossless
+    defer: tuple[str, ...]
+
+    @property
+    def is_pack(self) -> bool:
+        return ALL_STEPS in self.defer
+
+    def spec(self, catalog: Catalog, epochs: int, warn: Warn) -> SampleSpec:
+        own = {name: getattr(self, name) for name in ("seed", "shard_size", "quality", "defer")}
+        return build_spec(self.recipe, self.settings, catalog, warn, epochs=epochs, **own)
+
+    def epochs(self, given: int | None, *earlier: Manifest | None) -> int:
+        """The epochs to plan: those given, or those of the first earlier dataset of this kind."""
+        alike = (m.training_epochs for m in earlier if m and bool(m.pack) == self.is_pack)
+        if epochs := given or next(alike, _DEFAULT_TRAINING_EPOCHS if self.is_pack else None):
+            return epochs
+        raise PrepError(
+            "--epochs is missing.",
+            "Say how many epochs to store, or give --defer all to store each image once.",
+        )
+
+    def origin(self, store: Store) -> Origin:
+        """The record of this job, dated now."""
+        # Class weights may have been given as a NumPy array.
+        settings = json.dumps(asdict(self.settings), default=lambda array: array.tolist())
+        return Origin(
+            sources=[source_record.absolute(source) for source in self.options.sources],
+            created=round(time.time() + store.clock_offset()),
+            source_options=source_record.plain_options(self.options),
+            settings=json.loads(settings),
+        )
+
+
+def resolve_job(
+    like: StoredDataset | None,
+    locations: Sequence[str],
+    source_options: Mapping[str, Any],
+    warn: Warn,
+    *,
+    recipe: str | None,
+    hyp: str | None,
+    settings: Mapping[str, Any],
+    imgsz: int | None,
+    seed: int | None,
+    shard_size: int | None,
+    quality: int | None,
+    lossless: bool | None,
+    defer: str | Sequence[str] | None,
+) -> Job:
+    """Fills in what was not given, which is None, from `like` or else from the defaults."""
+    given = {name: value for name, value in source_options.items() if value is not None}
+    options = _source_options(like, locations, given)
+    tile = options.tile
+    base: tuple[str, Mapping[str, Any]] = DEFAULT_RECIPE, {}
+    if like:
+        spec = SampleSpec.stored_in(like.manifest)
+        # The manifest's values were fitted to the source as it was, so the record's come first.
+        recorded = {k: v for k, v in like.origin.settings.items() if hasattr(spec.settings, k)}
+        base = spec.recipe, chosen_settings(spec.recipe, replace(spec.settings, **recorded))
+        seed = spec.seed if seed is None else seed
+        defer = spec.defer if defer is None else defer
+        if spec.shard_size != default_shard_size(spec.recipe, spec.settings):
+            shard_size = shard_size or spec.shard_size
+        if lossless is None:
+            lossless = spec.quality is None and quality is None
+        quality = quality or spec.quality
+        if not _size_follows_tile(spec, like.origin):
+            tile = None
+    recipe, resolved = resolve(recipe, hyp, settings, imgsz, warn, base, tile=tile)
+    return Job(
+        options=options.under_recipe(asdict(resolved)),
+        recipe=recipe,
+        settings=resolved,
+        seed=seed or 0,
+        shard_size=shard_size,
+        quality=None if lossless else quality or DEFAULT_QUALITY,
+        defer=steps_to_defer(recipe, defer or ()),
+    )
+
+
+def _size_follows_tile(spec: SampleSpec, origin: Origin) -> bool:
+    """Whether a dataset's samples have the size that they get when none is given."""
+    tile = (origin.source_options or {}).get("tile")
+    _, usual = resolve(spec.recipe, None, {}, None, lambda _: None, tile=tile)
+    return (usual.width, usual.height) == (spec.settings.width, spec.settings.height)
+
+
+def _source_options(
+    like: StoredDataset | None, locations: Sequence[str], given: Mapping[str, Any]
+) -> SourceOptions:
+    if like and like.origin.source_options is None and not locations:
+        raise PrepError(
+            f"{like.store.url} does not record how its source was read.",
+            "Give --src and its flags once more; its images were in "
+            f"{shlex.join(like.manifest.sources)}.",
+        )
+    if not (like or locations):
+        raise PrepError("No source was given.", "Give --src, or --like and an earlier dataset.")
+    recorded = source_record.recorded_options(like.origin) if like else {}
+    return SourceOptions(
+        sources=tuple(locations or (like.origin.sources if like else ())),
+        **source_record.overridden(recorded, dict(given)),
+    )
