@@ -35,7 +35,12 @@ def no_val_warning(manifest: Manifest) -> str | None:
 
 
 def _model_for(manifest: Manifest) -> str:
-    task = "-pose" if manifest.kpt_shape else "-seg" if manifest.has_polygons else ""
+    labels = {
+        "-pose": manifest.kpt_shape,
+        "-obb": manifest.has_corners,
+        "-seg": manifest.has_polygons,
+    }
+    task = next((task for task, is_there in labels.items() if is_there), "")
     return f"yolo11n{task}.pt"
 
 

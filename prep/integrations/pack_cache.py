@@ -36,11 +36,13 @@ class PackRequest:
     side: int
     train: float | int = 1.0
     val: float | int = 1.0
+    oriented: bool = False  # whatever the labels are; otherwise they decide
 
     @property
     def variant(self) -> str:
         is_whole = (repr(self.train), repr(self.val)) == ("1.0", "1.0")
-        return f"{self.side}px" + ("" if is_whole else f"-{self.train}-{self.val}")
+        amounts = "" if is_whole else f"-{self.train}-{self.val}"
+        return f"{self.side}px{amounts}" + "-oriented" * self.oriented
 
     def subset(self, catalog: Catalog) -> Catalog:
         return replace(
@@ -94,6 +96,7 @@ def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -
         recipe="ultralytics",
         imgsz=request.side,
         defer="all",
+        oriented=request.oriented or None,
         workers=None if images >= _FEWEST_IMAGES_FOR_RAY else 0,
         _listener=listener,
         _subset=request.subset,

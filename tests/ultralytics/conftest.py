@@ -17,6 +17,7 @@ HEADS = {
     "detect": ["Detect", ["nc"]],
     "segment": ["Segment", ["nc", 8, 16]],
     "pose": ["Pose", ["nc", "kpt_shape"]],
+    "obb": ["OBB", ["nc", 1]],
 }
 
 

@@ -59,8 +59,8 @@ def test_a_task_needs_its_labels(train, url, make_shards, small_model):
 def test_other_tasks_are_refused(url):
     from prep.integrations.ultralytics import ShardTrainer
 
-    with pytest.raises(PrepError, match="whose task is obb"):
-        ShardTrainer(overrides={"task": "obb", "data": url})
+    with pytest.raises(PrepError, match="whose task is classify"):
+        ShardTrainer(overrides={"task": "classify", "data": url})
 
 
 def test_a_dataset_without_val_trains_only_with_val_off(train, make_shards):

@@ -47,7 +47,7 @@ class BatchConverter:
         return converted | {
             "batch_idx": targets[:, 0].contiguous(),
             "cls": targets[:, 1:2].contiguous(),
-            "bboxes": targets[:, 2:].contiguous(),
+            "bboxes": _rotated_boxes(batch) if self.task == "obb" else targets[:, 2:].contiguous(),
         }
 
     def _selected(self, batch: Batch) -> Batch:
@@ -58,6 +58,7 @@ class BatchConverter:
             batch,
             targets=batch.targets[kept],
             keypoints=None if batch.keypoints is None else batch.keypoints[kept],
+            corners=None if batch.corners is None else batch.corners[kept],
             polygons=batch.polygons and list(compress(batch.polygons, kept.tolist())),
         )
 
@@ -81,6 +82,17 @@ class BatchConverter:
         )
 
 
+def _rotated_boxes(batch: Batch) -> torch.Tensor:
+    """N×5: centre and sides, as fractions of the image's width and height, and the angle."""
+    from ultralytics.utils.ops import xyxyxyxy2xywhr  # which has their losses' range of angles
+
+    assert batch.corners is not None
+    size = batch.corners.new_tensor(batch.images.shape[:1:-1])
+    rotated = torch.as_tensor(xyxyxyxy2xywhr(batch.corners * size))  # a right angle needs pixels
+    rotated[:, :4] /= size.repeat(2)
+    return rotated
+
+
 def _reframed(batch: Batch, width: int, height: int) -> Batch:
     """The same pixels in the middle of another frame. Only padding is added, or cut off."""
     old_height, old_width = batch.images.shape[2:]
@@ -99,6 +111,7 @@ def _reframed(batch: Batch, width: int, height: int) -> Batch:
         images=torch.nn.functional.pad(batch.images, margins, value=FILL),
         targets=targets,
         keypoints=keypoints,
+        corners=None if batch.corners is None else batch.corners * scale + shift,
         polygons=[[part * scale + shift for part in parts] for parts in batch.polygons or []],
         pads=None if batch.pads is None else batch.pads + batch.pads.new_tensor([left, top]),
     )

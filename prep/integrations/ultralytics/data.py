@@ -164,6 +164,7 @@ class ShardData:
         fraction, split = self._args.fraction, self._args.split
         train, val = (get_split_fraction(fraction, each) for each in ("train", split))
         request = PackRequest(source=source.location, side=side, train=train, val=val)
+        request = replace(request, oriented=self._args.task == "obb")
         self.release()
         if self._for_training:
             self._cached = cached_pack(request, _LogListener())
@@ -180,6 +181,17 @@ class ShardData:
             lacking = "polygons"
         elif task == "pose" and not self.manifest.kpt_shape:
             lacking = "keypoints"
+        elif task == "obb" and not self.manifest.has_corners:
+            raise PrepError(
+                f"An obb model needs oriented boxes, and {self.name} has none.",
+                "Use a detection model, or make the shards with `prep run --oriented`, which fits "
+                "a rectangle to each polygon.",
+            )
+        elif task == "obb" and self.origin.source and not self.manifest.has_polygons:
+            raise PrepError(  # its pack has corners, but only because they were asked for
+                f"An obb model needs oriented boxes, and all those of {self.name} are upright.",
+                "Use a detection model.",
+            )
         else:
             return
         raise PrepError(

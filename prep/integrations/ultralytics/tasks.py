@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ultralytics.models.rtdetr.train import RTDETRTrainer
 from ultralytics.models.rtdetr.val import RTDETRValidator
-from ultralytics.models.yolo import detect, pose, segment
+from ultralytics.models.yolo import detect, obb, pose, segment
 from ultralytics.nn.backends.base import BaseBackend
 from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 
@@ -19,6 +19,7 @@ TASKS: dict[str, dict[str, type]] = {
     "detect": {"trainer": detect.DetectionTrainer, "validator": detect.DetectionValidator},
     "segment": {"trainer": segment.SegmentationTrainer, "validator": segment.SegmentationValidator},
     "pose": {"trainer": pose.PoseTrainer, "validator": pose.PoseValidator},
+    "obb": {"trainer": obb.OBBTrainer, "validator": obb.OBBValidator},
 }
 _RTDETR: dict[str, type] = {"trainer": RTDETRTrainer, "validator": RTDETRValidator}
 
