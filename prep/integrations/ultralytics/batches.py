@@ -119,7 +119,9 @@ def _reframed(batch: Batch, width: int, height: int) -> Batch:
 
 def unpadded_images(batch: Batch) -> list[torch.Tensor]:
     """Each image of a val batch without its padding, 3×h×w."""
-    assert batch.source_sizes is not None and batch.scales is not None and batch.pads is not None
+    assert batch.source_sizes is not None
+    assert batch.scales is not None
+    assert batch.pads is not None
     ends = batch.pads + (batch.source_sizes * batch.scales).round()
     windows = torch.cat([batch.pads, ends], 1).long().tolist()
     return [
@@ -130,7 +132,8 @@ def unpadded_images(batch: Batch) -> list[torch.Tensor]:
 
 def _stretched(batch: Batch, side: int) -> Batch:
     """Val images without their padding, each stretched to a square. Only boxes follow."""
-    assert batch.source_sizes is not None and batch.pads is not None
+    assert batch.source_sizes is not None
+    assert batch.pads is not None
     unpadded = unpadded_images(batch)
     sizes = batch.targets.new_tensor([image.shape[:0:-1] for image in unpadded])
     images = [interpolate(image[None].float(), side, mode="bilinear") for image in unpadded]
