@@ -25,6 +25,8 @@ class Problem(NamedTuple):
         return self.file, self.line or 0, self.cause, self.message
 
     def __str__(self) -> str:
+        if self.file == ".":  # the whole source
+            return self.message
         return f"{self.file}{f':{self.line}' if self.line else ''}: {self.message}"
 
 

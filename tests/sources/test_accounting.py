@@ -33,6 +33,7 @@ def test_harmless_files_need_no_line(tmp_path, layout):
     [
         ("more/boxes.pkl", "unread-file"),
         ("license-plate.txt", "unread-file"),
+        ("more/license.csv", "unread-file"),
         ("scans/b.dcm", "unread-file"),
         ("test/images/notes.jpg", "unused-images"),
     ],
@@ -125,33 +126,98 @@ def test_a_repeated_class_number_is_refused(tmp_path, names):
         read(write(tmp_path, pairs("a") | {"data.yaml": f"train: images\nnames: {names}"}))
 
 
-def test_an_empty_val_folder_is_noted(tmp_path):
-    write(tmp_path, pairs("a") | {"data.yaml": "train: images\nval: val\nnames: [cat]"})
-    (tmp_path / "val").mkdir()
+@pytest.mark.parametrize("files", [{}, {"val/README.md": "words", "val/labels/.gitkeep": ""}])
+def test_an_empty_val_folder_is_noted(tmp_path, files):
+    write(tmp_path, pairs("a") | files | {"data.yaml": "train: images\nval: val\nnames: [cat]"})
+    (tmp_path / "val").mkdir(exist_ok=True)
     assert read(tmp_path).causes == ["missing-list"]
 
 
-def test_a_misspelt_split_folder_is_named(tmp_path):
-    files = LAYOUTS["yolo"] | pairs("b", images="validate/images", labels="validate/labels")
-    write(tmp_path, files | {"data.yaml": "train: ../train/images\nval: ../valid/images"})
-    with pytest.raises(PrepError, match="write `val: validate/images`"):
-        read(tmp_path)
+def test_a_broken_link_to_a_folder_of_labels_leaves_its_images_out(tmp_path):
+    write(tmp_path, pairs("a", images="p/images", labels="p/labels") | {"q/images/b.jpg": None})
+    (tmp_path / "q/labels").symlink_to(tmp_path / ".dvc/cache/00")
+    found = read(tmp_path)
+    assert found.catalog.train.paths == ["p/images/a.jpg"]
+    assert places(found) == {"q/labels": "unreadable-labels"}
 
 
-@pytest.mark.parametrize("folder", ["label_2", "labels"])
-def test_kitti_is_named_and_nobody_is_told_to_move_files(tmp_path, folder):
-    row = "Car 0.00 0 -1.58 87.01 13.33 114.12 60.12 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59"
-    write(tmp_path, {"calib/a.txt": "P0: 7.07e+02 0 6.04e+02", "images/a.png": None})
-    with pytest.raises(PrepError, match="KITTI") as raised:
-        read(write(tmp_path, {f"{folder}/a.txt": row}))
-    assert "calib" not in str(raised.value)
-    assert "move" not in str(raised.value)
+def test_data_that_dvc_has_not_pulled_is_reported(tmp_path):
+    found = read(write(tmp_path, pairs("a") | {"images.dvc": "outs:", "val.dvc": "outs:"}))
+    assert places(found) == {"val.dvc": "unread-file"}
 
 
-def test_rows_in_pixels_are_not_called_yolo_rows(tmp_path):
-    write(tmp_path, {"images/a.jpg": None, "annotations/a.txt": "16 12 32 24 1 4 0 0"})
-    with pytest.raises(PrepError, match=r"does not read the format of annotations/a\.txt"):
-        read(tmp_path, format="yolo")
+def test_label_studios_notes_need_no_line_beside_its_names(tmp_path):
+    assert places(read(write(tmp_path, pairs("a") | {"notes.json": {}}))) == {
+        "notes.json": "unread-file"
+    }
+    assert read(write(tmp_path, {"classes.txt": "cat"})).causes == []
+
+
+def test_class_names_under_another_key_are_reported(tmp_path):
+    found = read(write(tmp_path, pairs("a") | {"data.yaml": "train: images\nclasses: [cat]"}))
+    assert "`classes` is not read" in found.problem("class-names")["message"]
+
+
+def test_a_yaml_of_keypoints_is_read_though_a_names_file_is_there(tmp_path):
+    files = {"data.yaml": "names: [cat]\nkpt_shape: [1, 2]", "classes.txt": "cat"}
+    found = read(write(tmp_path, pairs("a", row=f"{ROW.strip()} 0.5 0.5") | files))
+    assert (found.boxes, found.labels.keypoints.tolist()) == ([BOX], [[[100, 50, 2]]])
+
+
+@pytest.mark.parametrize(
+    ("lists", "counts"),
+    [
+        ({"val": "b"}, {"train": (1, 1), "val": (1, 1)}),
+        ({"test": "b"}, {"train": (1, 1)}),
+        ({"test": "a\nb"}, {"train": (2, 2)}),
+    ],
+)
+def test_with_no_train_list_voc_trains_on_what_the_others_leave(tmp_path, lists, counts):
+    files = {f"ImageSets/Main/{split}.txt": ids for split, ids in lists.items()}
+    files |= {"JPEGImages/b.jpg": None, "Annotations/b.xml": CAT}
+    found = read(write(tmp_path, LAYOUTS["voc"] | files))
+    assert (found.counts, found.catalog.train.paths[0]) == (counts, "JPEGImages/a.jpg")
+
+
+@pytest.mark.parametrize(
+    ("more", "causes"),
+    [
+        ({"face_kpts": [90, 50, 2]}, ["unread-part"]),
+        ({"rbbox": [[80, 40, 40, 20, 0.3]]}, ["unread-part"]),
+        ({"angle": 30}, ["unread-annotation"]),
+        ({"bbox_mode": 0}, ["unread-annotation"]),
+        ({"segmentation": "80,40,120,40,120,60"}, ["bad-polygon"]),
+        ({"angle": 0, "bbox_mode": 1, "score": 0.5, "attribute_ids": [1, 2], "tags": ["a"]}, []),
+    ],
+)
+def test_what_a_coco_annotation_adds_is_reported_if_it_is_a_shape(tmp_path, more, causes):
+    found = read(write(tmp_path, {"a.jpg": None, "a.json": coco([more])}) / "a.json")
+    assert (found.boxes, found.causes) == ([BOX], causes)
+
+
+def test_objects_inside_cocos_images_are_reported(tmp_path):
+    images = [{"id": 1, "file_name": "a.jpg", "objects": [{"bbox": [1, 1, 9, 9]}]}]
+    found = read(write(tmp_path, {"a.jpg": None, "a.json": coco([{}], images)}) / "a.json")
+    assert "'objects' is not read" in found.problem("unread-part")["message"]
+
+
+@pytest.mark.parametrize("bbox", [None, [0, 0, 0, 0]])
+@pytest.mark.parametrize("category", [1, -1, None])
+def test_a_coco_annotation_with_nothing_in_it_marks_a_background(tmp_path, bbox, category):
+    document = coco([{"bbox": bbox, "category_id": category, "segmentation": [[0] * 6]}])
+    found = read(write(tmp_path, {"a.jpg": None, "a.json": document}) / "a.json")
+    assert (found.counts, found.causes) == ({"train": (1, 0)}, ["empty-box", "few-labels"])
+
+
+def test_a_polygon_gives_its_box_where_the_bbox_is_zeros(tmp_path):
+    document = coco([{"bbox": [0] * 4, "segmentation": [[80, 40, 120, 40, 80, 60]]}])
+    assert read(write(tmp_path, {"a.jpg": None, "a.json": document}) / "a.json").boxes == [BOX]
+
+
+def test_a_deleted_voc_object_is_no_object(tmp_path):
+    text = voc(voc_object(), voc_object("dog", before="<deleted>1</deleted>"))
+    found = read(write(tmp_path, {"a.jpg": None, "a.xml": text}))
+    assert (found.classes, found.causes) == (["cat"], ["unread-part"])
 
 
 @pytest.mark.parametrize(

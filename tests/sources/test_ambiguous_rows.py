@@ -44,7 +44,7 @@ def test_a_triangle_that_ends_on_the_edge_stays_one(frames):
 
 def test_polygons_that_all_end_on_the_bottom_edge_stay_whole(frames):
     found = frames(*["0 0.4 0.4 0.6 0.4 0.7 1 0.3 1"] * 3)
-    assert (found.boxes, found.causes) == ([[60, 40, 140, 100]] * 3, [])
+    assert (found.boxes, found.causes) == ([[60, 40, 140, 100]] * 3, ["maybe-oriented"])
 
 
 @pytest.mark.parametrize("fields", [(1, 2, 30), (-1, -1, -1), (0.91, 0.85, 0.99)])
@@ -67,3 +67,31 @@ def test_oriented_rows_are_not_sent_to_keypoints(frames, row):
     found = frames(f"0 {row}", f"0 {row}")
     assert found.boxes == [BOX, BOX]
     assert "kpt-shape" not in str(found.report["problems"])
+
+
+def test_tracked_boxes_are_found_among_more_polygons(frames):
+    found = frames(*[f"0 {OUTLINE} 0.5 0.5"] * 5, f"0 {SHAPE} 0.8 1\n0 {SHAPE} 0.7 2")
+    assert found.boxes == [BOX] * 6
+    assert [len(parts[0]) for parts in found.labels.polygons[:5]] == [5] * 5
+
+
+def test_a_lone_row_with_two_readings_is_noted(frames):
+    found = frames(f"0 {SHAPE} 0.9 1")
+    assert (found.boxes, found.causes) == ([[40, 20, 180, 100]], ["maybe-tracked"])
+
+
+@pytest.mark.parametrize("seen", [1, 0.93])
+@pytest.mark.parametrize("points", [2, 4])
+def test_keypoints_with_a_third_number_are_suggested(frames, points, seen):
+    found = frames(*["0 0.3 0.7 0.2 0.2" + f" 0.25 0.75 {seen}" * points] * 2)
+    assert found.problem("maybe-keypoints")["message"].endswith(f"--kpt-shape {points},3")
+
+
+def test_two_keypoints_are_suggested_though_some_rows_make_a_convex_outline(frames):
+    found = frames("0 0.7 0.3 0.2 0.3 0.68 0.4 0.75 0.35", f"0 {SHAPE} 0.45 0.5 0.55 0.45")
+    assert "--kpt-shape 2,2" in found.problem("maybe-keypoints")["message"]
+
+
+@pytest.mark.parametrize(("row", "noted"), [(OUTLINE, True), (f"{SHAPE} 0.45 0.5 0.55 0.5", False)])
+def test_oriented_rows_that_are_read_as_keypoints_are_noted(frames, row, noted):
+    assert frames(f"0 {row}", kpt_shape=(2, 2)).causes == ["maybe-oriented"] * noted

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from prep.sources.annotations import Subset
 from prep.sources.discover.source import Source
+from prep.sources.discover.tree import FolderListing
 from prep.sources.limits import MAX_AUDITED_FOLDERS, MAX_AUDITED_PREFIXES
 from prep.sources.paths import (
     IMAGE_FOLDERS,
@@ -24,7 +25,8 @@ from prep.store import is_remote
 
 # Documents, code, models and tools' own files, which hold neither pictures nor labels.
 _HARMLESS = re.compile(
-    r"(read_?me|licen[cs]e|copying|citation|changelog|requirements|notes)(\.[a-z]+)*"
+    r"(read_?me|licen[cs]e|copying|citation|changelog|requirements|notes)"
+    r"(\.(?!(csv|jsonl?|xml|ya?ml)$)[a-z]+)*"
     r"|thumbs\.db|desktop\.ini|makefile|dockerfile|dvc\.(yaml|lock)"
     r"|.*\.(md|rst|pdf|html?|docx?|ipynb|py|pyc|sh|bat|toml|cfg|log|cache3?|dvc|pth?|weights|onnx)",
     re.IGNORECASE,
@@ -68,7 +70,9 @@ def audit_files(source: Source, subsets: Sequence[Subset]) -> FileAudit:
                 is_in_use = True
                 if path in tree.texts_read:
                     audit.used.add(version)
-            elif not _is_harmless(name):
+            elif name.endswith(".dvc"):
+                audit.problems += _not_pulled(path, listing)
+            elif not (is_harmless(name) or _repeats_names(name, listing)):
                 audit.unused[path] = version
         audit.problems += _broken_links(folder, listing.broken_links, known)
         while is_in_use and folder not in audit.folders_in_use:
@@ -94,7 +98,10 @@ def unused_files(audit: FileAudit, others: Sequence[FileAudit]) -> Iterator[Prob
             what.append(counted(files, f"{'other' if images else kind} file".strip()))
         amount = " and ".join(what)
         some = f"{amount}, such as {below(paths[0], folder)}"
-        if split_named(posixpath.relpath(place, audit.home)) == "test":
+        is_test = split_named(posixpath.relpath(place, audit.home)) == "test"
+        if is_test and place.lower().endswith(".txt"):  # its images may be in use all the same
+            yield Problem("unread-file", "not read, as it is named for a test split", place)
+        elif is_test:
             yield Problem("unused-images", f"the test split is not used: {amount}", place)
         elif images:
             message = f"in neither train nor val: {some}" if paths[1:] else "it is in neither split"
@@ -103,8 +110,22 @@ def unused_files(audit: FileAudit, others: Sequence[FileAudit]) -> Iterator[Prob
             yield Problem("unread-file", f"not read: {some}" if paths[1:] else "not read", place)
 
 
-def _is_harmless(name: str) -> bool:
+def is_harmless(name: str) -> bool:
+    """Whether a file of this name holds neither pictures nor labels."""
     return not is_image(name) and bool(_HARMLESS.fullmatch(name))
+
+
+def _repeats_names(name: str, listing: FolderListing) -> bool:
+    """Label Studio exports its class names twice."""
+    return name == "notes.json" and "classes.txt" in listing.files
+
+
+def _not_pulled(pointer: str, listing: FolderListing) -> Iterator[Problem]:
+    """Reports a DVC pointer whose file or folder is absent."""
+    name = posixpath.basename(pointer).removesuffix(".dvc")
+    is_there = name in listing.files or name in listing.folders or name in listing.broken_links
+    if not (is_there or is_harmless(name)):
+        yield Problem("unread-file", f"{name} is not there; `dvc pull` fetches it", pointer)
 
 
 def _group(path: str, folders_in_use: set[str]) -> tuple[str, str]:
@@ -147,7 +168,7 @@ def _folders(source: Source, tops: set[str], problems: list[Problem]) -> Iterato
 
 
 def _broken_links(folder: str, names: Iterable[str], known: set[str]) -> Iterator[Problem]:
-    paths = (child(folder, name) for name in names if not _is_harmless(name))
+    paths = (child(folder, name) for name in names if not is_harmless(name))
     for path in sorted(path for path in paths if path not in known):
         yield Problem("broken-link", "it is a link to a file that is not there", path)
 

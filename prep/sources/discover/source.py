@@ -3,6 +3,7 @@
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import TypeVar
 
 from prep.errors import PrepError
@@ -87,10 +88,11 @@ class Source:
     def without_labels(self, image: str, label_files: Iterable[str]) -> ImageEntry:
         """The entry of an image whose labels are at none of `label_files`.
 
-        It is a background, unless one of those is a broken link: then it has labels, unknown.
+        It is a background, unless a broken link is in the way: then it has labels, unknown.
         """
         links = self.tree.broken_links
-        link = next(filter(links.__contains__, label_files), None) if links else None
+        steps = (str(step) for file in label_files for step in (file, *PurePosixPath(file).parents))
+        link = next(filter(links.__contains__, steps), None) if links else None
         if link is None or self.options.legacy:
             return ImageEntry(image, self.tree.version(image), None)
         self.passed_over.add(link)

@@ -1,7 +1,9 @@
 """The formats. Each is a module that fits `Format`, and a line in `FORMATS`."""
 
+import contextlib
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Protocol
 
 from prep.errors import PrepError
@@ -26,6 +28,8 @@ from prep.sources.formats import (
     yolov5_face,
 )
 from prep.sources.formats.label_files import has_yolo_rows
+from prep.sources.formats.missing_labels import NoLabelsError
+from prep.sources.paths import split_named
 from prep.store.archive import ArchiveStore
 
 
@@ -65,6 +69,7 @@ FORMATS: tuple[tuple[str, Format], ...] = (
 )
 FORMAT_NAMES = sorted({name for name, _ in FORMATS})
 _LEGACY_FORMATS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines", "yolov5-face")
+_OF_YOLO_ROWS = (yolo_yaml, darknet, yolov5_face, yolo)
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
@@ -80,9 +85,13 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
         else:
             files = reader.find(source)
         if files:
-            shown = ", ".join(source.show(file) for file in files[:3] if file != source.home)
-            remark = reader.TITLE + (f" ({shown})" if shown else "")
-            return name, reader.read(source, files), remark
+            shown = [source.show(file) for file in files if file != source.home]
+            shown = [file for file in shown if split_named(file) != "test"] or shown
+            remark = reader.TITLE + (f" ({', '.join(shown[:3])})" if shown else "")
+            try:
+                return name, reader.read(source, files), remark
+            except NoLabelsError as error:
+                raise PrepError(error.cause, _other_reader(source) or error.fix) from None
     place = source.tree.locate(source.path)
     if source.is_file and place.lower().endswith(_ARCHIVES):
         raise PrepError(
@@ -103,6 +112,17 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
         if zips and not isinstance(source.tree.store, ArchiveStore)
         else "Give the dataset's folder or its annotation file.",
     )
+
+
+def _other_reader(source: Source) -> str | None:
+    """Advice to read a dataset that has no YOLO labels in the format that it does have."""
+    place, options = source.tree.locate(source.home), replace(source.options, format=None)
+    for name, reader in FORMATS:
+        with contextlib.suppress(PrepError):
+            if reader not in _OF_YOLO_ROWS and (files := reader.find(Source(place, options))):
+                labels = source.show(files[0]) if files[0] != source.home else "its labels"
+                return f"To read {labels} as {reader.TITLE}, give {place} with --format {name}."
+    return None
 
 
 def _candidates(source: Source) -> Iterator[tuple[str, Format]]:

@@ -12,6 +12,7 @@ from prep.sources.formats.annotation_files import image_folders, load_json, spli
 from prep.sources.formats.coco_objects import (
     AnnotationPacker,
     CocoImage,
+    changes_box,
     file_name,
     id_key,
     unpacked,
@@ -26,6 +27,7 @@ from prep.sources.text import class_name
 TITLE = "COCO JSON"
 
 _OTHER_TASKS = re.compile(r"captions|image_info|stuff")
+_OBJECT_LISTS = {"annotations", "objects", "instances", "boxes", "bboxes", "bbox", "ignore_regions"}
 _CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]
 
 
@@ -76,13 +78,14 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
     """`has_others` says that the split has more files, so that this one may be about the images."""
     place, packer = source.tree.locate(file), AnnotationPacker(source.options.legacy)
     document = load_json(source, file, packer)
-    if has_others and isinstance(document, dict) and "annotations" not in document:
-        source.pass_over(file, "it has no list of `annotations`")
+    if has_others and isinstance(document, dict) and _is_about_images(document):
+        source.pass_over(file, "it has no `annotations`")
         return None
     _check_lists(document, place)
     categories = _categories(document["categories"], place)
     classes = {id_key(category["id"]): number for number, category in enumerate(categories)}
     crowds_are_objects = _report_conventions(source, file, document, packer)
+    _report_unread(source, file, document, packer)
     images, entries = document.pop("images"), []
     uses = Counter(id_key(_image_id(image)) for image in images)
     images.reverse()
@@ -138,6 +141,31 @@ def _storable(image_id: int | float | str, legacy: bool) -> int | str:
 def _split_folder(file: str) -> str:
     kinds = r"^(instances|person_keypoints|panoptic|annotations?)_"
     return re.sub(kinds, "", stem_of(posixpath.basename(file)))
+
+
+def _is_about_images(document: dict[str, Any]) -> bool:
+    is_blank = not (document.get("annotations") or document.get("categories"))
+    return is_blank or "annotations" not in document
+
+
+def _report_unread(
+    source: Source, file: str, document: dict[str, Any], packer: AnnotationPacker
+) -> None:
+    """Reports what a file adds to COCO's own keys, where that may be a shape."""
+    for key, count in sorted(packer.unread_keys.items()):
+        message = f"{quoted(key)} is not read, in {counted(count, 'annotation')}"
+        if changes_box(key):
+            message += "; their bbox is read as an upright x, y, width, height"
+        source.report("unread-annotation" if changes_box(key) else "unread-part", message, file)
+    inner = Counter(
+        key
+        for image in document["images"]
+        for key in image.keys() & _OBJECT_LISTS
+        if isinstance(image[key], list | dict) and any(image[key])
+    )
+    for key, count in sorted(inner.items()):
+        message = f"{quoted(key)} is not read, in {counted(count, 'entry', 'entries')} of `images`"
+        source.report("unread-part", message, file)
 
 
 def _report_conventions(

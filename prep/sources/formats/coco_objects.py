@@ -30,6 +30,11 @@ _FIELDS = (
     "ignore",
     "rotation",
 )
+# Keys that are read, or that say nothing of an object's place.
+_PLAIN_KEYS = {*_FIELDS, "image_id", "area", "num_keypoints", "attributes"} - {"rotation"}
+# Keys that change what a bbox means, with the value at which they do not.
+_BOX_KEYS = {"angle": 0, "rotation": 0, "theta": 0, "bbox_mode": 1}
+_NO_BOX: tuple[object, ...] = ([], [[]], [0, 0, 0, 0])
 
 
 def id_key(value: Any) -> str:
@@ -50,6 +55,7 @@ class AnnotationPacker:
         self.masks: Counter[bool] = Counter()  # run-length ones, by whether they are crowds
         self.has_cvat_attributes = False
         self.has_segments = False  # it is a panoptic file
+        self.unread_keys: Counter[str] = Counter()  # of annotations, that hold shapes or angles
         self._legacy = legacy
 
     def __call__(self, entry: dict[str, Any]) -> dict[str, Any] | None:
@@ -68,19 +74,39 @@ class AnnotationPacker:
         return None
 
     def _pack(self, image_id: Any, entry: dict[str, Any]) -> None:
-        if not isinstance(segmentation := entry.get("segmentation"), list):
-            if isinstance(segmentation, dict) and not self._legacy:
-                self.masks[_is_set(entry.get("iscrowd"))] += 1
-            else:
-                entry["segmentation"] = None
+        if not _PLAIN_KEYS.issuperset(entry):
+            others = entry.keys() - _PLAIN_KEYS
+            self.unread_keys.update(key for key in others if _places(key, entry[key]))
+        if isinstance(segmentation := entry.get("segmentation"), dict):
+            self.masks[_is_set(entry.get("iscrowd"))] += not self._legacy
         entry["rotation"] = None
-        if isinstance(attributes := entry.get("attributes"), dict) and not self._legacy:
+        if self._legacy:
+            entry["segmentation"] = segmentation if isinstance(segmentation, list) else None
+        elif isinstance(attributes := entry.get("attributes"), dict):
             self.has_cvat_attributes |= "occluded" in attributes
-            entry["rotation"] = attributes.get("rotation") if "occluded" in attributes else None
+            turn = attributes.get("rotation")
+            if isinstance(turn, int | float) or "occluded" in attributes:
+                entry["rotation"] = turn
+        if entry.get("bbox", ()) is None and not self._legacy:
+            entry["bbox"] = []
         if isinstance(keypoints := entry.get("keypoints"), list):
             self.points = max(self.points, len(keypoints) // 3)
         # These pickles hold plain JSON values, and go no further than this scan's workers.
         self.by_image[id_key(image_id)] += pickle.dumps([*map(entry.get, _FIELDS)], 3)
+
+
+def _places(key: str, value: Any) -> bool:
+    """Whether a key of an annotation may hold a shape, or change its box."""
+    if key in _BOX_KEYS:
+        return value not in (None, _BOX_KEYS[key])
+    while isinstance(value, list) and value and isinstance(value[0], list):
+        value = value[0]
+    is_pairs = isinstance(value, list) and len(value) >= 2 and not key.endswith(("ids", "size"))
+    return is_pairs and isinstance(value[0], int | float) and any(value)
+
+
+def changes_box(key: str) -> bool:
+    return key in _BOX_KEYS
 
 
 def unpacked(packed: bytes) -> list[dict[str, Any]]:
@@ -108,8 +134,13 @@ class CocoImage(NamedTuple):
             if self.crowds_are_objects and isinstance(entry["segmentation"], dict):
                 entry["iscrowd"] = 0
             try:
-                if len(entries) == 1 and _is_placeholder(entry) and not schema.legacy:
-                    raise LabelError("empty-box", "its bbox is empty, so the image is a background")
+                if entry["bbox"] in _NO_BOX and not schema.legacy:
+                    if _has_outline(entry["segmentation"]):
+                        entry["bbox"] = None
+                    elif len(entries) == 1 and not _has_outline(entry["keypoints"]):
+                        # Some converters give an image with no objects one such annotation.
+                        message = "its bbox is empty, so the image is a background"
+                        raise LabelError("empty-box", message)
                 raw, flaw = coco_object(entry, self._class(entry))
             except LabelError as error:
                 annotation.report(error.cause, f"{self._name(entry)}: {error.message}")
@@ -153,10 +184,9 @@ def _is_set(flag: Any) -> bool:
     return flag in (1, "1")
 
 
-def _is_placeholder(entry: dict[str, Any]) -> bool:
-    """Some converters give an image with no objects one annotation, with nothing in it."""
-    outline = entry["segmentation"] or ()
-    return entry["bbox"] in ([], [[]]) and not any(outline) and not entry["keypoints"]
+def _has_outline(value: Any) -> bool:
+    """Whether a segmentation, or a list of keypoints, holds more than zeros."""
+    return any(map(_has_outline, value)) if isinstance(value, list) else bool(value)
 
 
 def _mask_polygon(mask: dict[str, Any]) -> tuple[Outlines, str]:
@@ -172,7 +202,7 @@ def _mask_polygon(mask: dict[str, Any]) -> tuple[Outlines, str]:
 def _polygon(segmentation: Any) -> tuple[tuple["array[float]", ...], bool]:
     """The sound parts, and whether there were others."""
     if not isinstance(segmentation, list) or not any(segmentation):
-        return (), False
+        return (), isinstance(segmentation, str) and any(map(str.isdigit, segmentation))
     given = segmentation if isinstance(segmentation[0], list) else [segmentation]
     try:
         parts = [array("f", map(float, part)) for part in given]

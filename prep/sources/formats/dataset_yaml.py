@@ -15,6 +15,7 @@ from prep.sources.problems import quoted
 from prep.sources.text import class_name
 
 _NOTHING: tuple[object, ...] = ("", "~", "null", "Null", "NULL", "None", [])
+_LIKE_NAMES = re.compile(r"classes|class_?names?|label_?names?|categories")
 
 
 class DatasetYaml:
@@ -63,6 +64,9 @@ class DatasetYaml:
         else:
             given = dict(enumerate(self.texts("names") if value else ()))
             size = len(given) or count or 0
+            if not value and (key := next(filter(_LIKE_NAMES.fullmatch, self.values), None)):
+                message = f"`{key}` is not read; a YAML names its classes under `names`"
+                source.report("class-names", message, self.file)
         if size > MAX_CLASSES:
             raise PrepError(
                 f"{self.place} is past the limit of {MAX_CLASSES:,} classes.", "Correct it."

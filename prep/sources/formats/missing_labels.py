@@ -7,18 +7,23 @@ from prep.causes import LEFT_OUT
 from prep.errors import PrepError
 from prep.sources.annotations import LabelSchema
 from prep.sources.discover.source import Source
-from prep.sources.formats import coco, voc
-from prep.sources.formats.yolo_rows import is_kitti, parse_rows
+from prep.sources.formats.yolo_rows import other_format, parse_rows
 from prep.sources.paths import child, stem_of
+from prep.sources.text import numbered_lines
 
-_CONVERT = "convert it to YOLO, COCO or VOC."
 _ANY = LabelSchema.of(None)
+_LABEL_WORD = re.compile(r"label|annot|instances|region|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
+_MOST_TRIED = 20
 
 
-def no_labels_error(source: Source, image: str) -> PrepError:
+class NoLabelsError(PrepError):
+    """No image has a YOLO label file. Another format's reader may find the labels."""
+
+
+def no_labels_error(source: Source, image: str) -> NoLabelsError:
     folder, name = posixpath.split(image)
     tried = [child(place, f"{stem_of(name)}.txt") for place in source.label_places[folder]]
-    return PrepError(
+    return NoLabelsError(
         f"No labels were found for any image: those of {source.tree.locate(image)} "
         f"were looked for at {' and '.join(map(source.tree.locate, tried))}.",
         _advice(source, name),
@@ -27,27 +32,29 @@ def no_labels_error(source: Source, image: str) -> PrepError:
 
 def _advice(source: Source, image_name: str) -> str:
     """What to do, judged by the contents of the files that are named like labels."""
-    stem = re.escape(stem_of(image_name))
-    pattern = rf"{stem}(\.\w+)?\.(txt|xml|json)|(.*annot|instances).*\.(csv|xml|json)"
-    fits = re.compile(pattern, re.IGNORECASE).fullmatch
+    is_namesake = re.compile(rf"{re.escape(stem_of(image_name))}(\.\w+)?\.\w+", re.I).fullmatch
     files = [
         child(folder, name)
         for folder, listing in source.tree.walk(source.home, lenient=True)
-        for name in filter(fits, listing.files)
-    ][:20]
+        for name in listing.files
+        if name.lower().endswith((".txt", ".xml", ".json", ".csv"))
+        and (is_namesake(name) or _LABEL_WORD.search(name))
+    ][:_MOST_TRIED]
+    unknown = []
     for file in files:
         path, head = source.show(file), source.tree.head(file)
-        if kind := "voc" if voc.fits(head) else "coco" if coco.fits(head) else None:
-            return f"To read {path} and its like, give the folder with --format {kind}."
-        if is_kitti(head.partition("\n")[0].split()):
-            return f"{path} is in KITTI's format, which prep does not read; {_CONVERT}"
-        if _holds_rows(head, file):
+        rows = [row for _, row in numbered_lines(head[:4096])]
+        if is_namesake(posixpath.basename(file)) and _holds_rows(head, file):
             return f"{path} holds YOLO rows: move or link the label files to either place."
-    for path in map(source.show, files):
-        if not path.lower().endswith(".txt") or re.search("label|annot", path, re.IGNORECASE):
-            return f"prep does not read the format of {path}; {_CONVERT}"
+        if other := next(filter(None, map(other_format, rows)), None):
+            return f"{path} {other}."
+        holds_numbers = any(len(re.findall(r"[\d.]+", row)) >= 4 for row in rows)
+        if not path.lower().endswith(".txt") or (holds_numbers and _LABEL_WORD.search(path)):
+            unknown.append(path)
+    if unknown:
+        return f"prep does not read the format of {unknown[0]}; convert it to YOLO, COCO or VOC."
     return (
-        "Put the label files there, or give --src the dataset's annotation file. "
+        "Give the annotation file, if there is one; `--help` lists the formats that are read. "
         "If all the images are backgrounds, give --allow-empty."
     )
 

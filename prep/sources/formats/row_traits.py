@@ -5,14 +5,16 @@ one keypoint. Workers count each row's traits, and the scan draws its conclusion
 """
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from prep.sources.annotations import LabelSchema
+from prep.sources.problems import counted
 
 Trait = tuple[str, int]  # a name, and the row's number of fields
 
 _ONE_EXTRA_FIELD = 6
 _TRACKED_BOX = 7
+_FOUR_CORNERS = 9
 _POINTS_JUDGED = 4
 _MOST = 0.8
 _NEARLY_ALL = 0.95
@@ -26,15 +28,26 @@ def box_traits(values: Sequence[float]) -> list[Trait]:
 
 def polygon_traits(values: Sequence[float]) -> list[Trait]:
     """What speaks for each reading of a row's numbers, of which there are six or more."""
-    fields = len(values) + 1
+    fields, starts_as_box = len(values) + 1, _is_box(values)
     traits = [("polygon", fields)]
-    if ends_as_tracked(values) and (fields > _TRACKED_BOX or _is_box(values)):
+    if ends_as_tracked(values) and (fields > _TRACKED_BOX or starts_as_box):
         traits.append(("track", fields))
         if max(values[-2:]) > 1:
             traits.append(("later track", fields))
-    if _has_points_in_box(values) and not (len(values) == 8 and _is_convex(values)):
-        traits.append(("keypoints", fields))
+    if starts_as_box:
+        for depth in (2, 3):
+            if (fields - 5) % depth == 0 and _has_points_in_box(values, depth):
+                traits.append((f"keypoints of {depth}", fields))
+        if fields == _FOUR_CORNERS and _is_convex(values):
+            traits.append(("convex", fields))
     return traits
+
+
+def two_keypoint_traits(values: Sequence[float]) -> list[Trait]:
+    """Whether a row that is read as a box and two keypoints has the corners of a turned box."""
+    a, b, c, d = _corners(values)
+    fits = {"pose": True, "parallelogram": abs(a + c - b - d) < 0.1 * abs(c - a)}
+    return [(name, _FOUR_CORNERS) for name in fits if fits[name]]
 
 
 def ends_as_tracked(values: Sequence[float]) -> bool:
@@ -45,24 +58,52 @@ def ends_as_tracked(values: Sequence[float]) -> bool:
 
 def with_extra_fields(schema: LabelSchema, traits: Counter[Trait]) -> LabelSchema:
     """The schema, told which fields of a source's rows are neither class nor shape."""
-    rows, tracks = _total(traits, "polygon"), _total(traits, "track")
-    # A fraction is never 2 or more, and triangles do not all end on the image's edge.
-    is_tracked = (_total(traits, "later track") > 0 and 2 * tracks >= rows) or (
-        traits["track", _TRACKED_BOX] == rows >= 2
-    )
     boxes, first, last = (traits[n, _ONE_EXTRA_FIELD] for n in ("box", "box first", "box last"))
     is_box_last = first < _MOST * boxes and last >= _NEARLY_ALL * boxes
-    return schema._replace(has_track_ids=is_tracked, has_field_before_box=is_box_last)
+    return schema._replace(tracked_rows=_tracked_rows(traits), has_field_before_box=is_box_last)
 
 
-def likely_keypoints(traits: Counter[Trait]) -> int | None:
-    """How many keypoints the rows would hold, if that reading fits nearly all of them."""
+def doubts(traits: Counter[Trait]) -> Iterator[tuple[str, str]]:
+    """A cause and a message for each other reading that fits nearly all of a source's rows."""
+    if shapes := _likely_keypoints(traits):
+        points, depth = shapes[0]
+        message = (
+            f"every polygon row has {5 + depth * points} fields, and they fit a box with "
+            f"{counted(points, 'keypoint') if len(shapes) == 1 else 'keypoints'} too; if that is "
+            f"meant, give --kpt-shape {' or '.join(f'{k},{d}' for k, d in shapes)}"
+        )
+        yield "maybe-keypoints", message
+    elif traits["track", _TRACKED_BOX] == _total(traits, "polygon") == 1:
+        message = "the only polygon is a triangle, and fits a box with a confidence and an id too"
+        yield "maybe-tracked", message
+    if traits["parallelogram", _FOUR_CORNERS] >= _NEARLY_ALL * traits["pose", _FOUR_CORNERS] > 0:
+        message = (
+            "the rows are read as a box and 2 keypoints, but each has the four corners of a box; "
+            "for oriented boxes, remove the keypoints' shape"
+        )
+        yield "maybe-oriented", message
+
+
+def _tracked_rows(traits: Counter[Trait]) -> frozenset[int]:
+    """The lengths of the rows that end in a tracker's fields."""
+    rows, boxes = _total(traits, "polygon"), traits["track", _TRACKED_BOX]
+    # A fraction is never 2 or more, and triangles do not all end on the image's edge.
+    if _total(traits, "later track") and 2 * _total(traits, "track") >= rows:
+        return frozenset(fields for name, fields in traits if name == "track")
+    is_merged = traits["later track", _TRACKED_BOX] and 2 * boxes >= traits["polygon", _TRACKED_BOX]
+    return frozenset([_TRACKED_BOX] if is_merged or boxes == rows >= 2 else [])
+
+
+def _likely_keypoints(traits: Counter[Trait]) -> list[tuple[int, int]]:
+    """The shapes of keypoints that fit most polygon rows, if those are all of one length."""
     lengths = {fields for name, fields in traits if name == "polygon"}
     if len(lengths) != 1:
-        return None
+        return []
     fields = lengths.pop()
-    fits = traits["keypoints", fields] >= _MOST * traits["polygon", fields]
-    return (fields - 5) // 2 if fits else None
+    most = _MOST * traits["polygon", fields]
+    if traits["convex", fields] >= most:  # two keypoints make such an outline only by chance
+        return []
+    return [((fields - 5) // d, d) for d in (2, 3) if traits[f"keypoints of {d}", fields] >= most]
 
 
 def _total(traits: Counter[Trait], wanted: str) -> int:
@@ -74,21 +115,23 @@ def _is_box(values: Sequence[float]) -> bool:
     return 0 < width <= 2 * min(x, 1 - x) + 0.1 and 0 < height <= 2 * min(y, 1 - y) + 0.1
 
 
-def _has_points_in_box(values: Sequence[float]) -> bool:
-    """Whether the first four numbers are a box, and the next points are near it or missing."""
-    if not _is_box(values):
-        return False
+def _has_points_in_box(values: Sequence[float], depth: int) -> bool:
+    """Whether the first points after a box, of `depth` numbers each, are near it or missing."""
     x, y, width, height = values[:4]
-    points = values[4 : 4 + 2 * _POINTS_JUDGED]
-    return all(
-        max(px, py) <= 0 or (abs(px - x) <= 0.75 * width and abs(py - y) <= 0.75 * height)
-        for px, py in zip(points[0::2], points[1::2], strict=True)
-    )
+    for start in range(4, min(len(values), 4 + depth * _POINTS_JUDGED), depth):
+        px, py = values[start], values[start + 1]
+        if (abs(px - x) > 0.75 * width or abs(py - y) > 0.75 * height) and (px > 0 or py > 0):
+            return False
+    return True
+
+
+def _corners(values: Sequence[float]) -> list[complex]:
+    return [complex(values[start], values[start + 1]) for start in (0, 2, 4, 6)]
 
 
 def _is_convex(values: Sequence[float]) -> bool:
     """Whether four corners make an outline with no dent, as those of an oriented box do."""
-    corners = [complex(*values[start : start + 2]) for start in (0, 2, 4, 6)]
+    corners = _corners(values)
     sides = [corners[n] - corners[n - 1] for n in range(4)]
     turns = [(sides[n - 1].conjugate() * sides[n]).imag for n in range(4)]
     return min(turns) >= 0 or max(turns) <= 0

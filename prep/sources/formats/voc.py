@@ -68,14 +68,16 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     for top, entries in _with_backgrounds(source, paired).items():
         lists = {"train": source.path} if source.is_file else _image_sets(source, top)
         listed = {split: _listed(source, file, entries) for split, file in lists.items()}
-        if "val" in listed and lists["train"].lower().endswith("trainval.txt"):
+        if lists and "train" not in lists:
+            listed = _with_rest_as_train(entries, listed)
+        elif "val" in listed and lists["train"].lower().endswith("trainval.txt"):
             held_out = set(listed["val"])
             rest = [entry for entry in listed["train"] if entry not in held_out]
             listed["train"] = rest or listed["train"]  # small datasets validate on all they have
         for split, chosen in listed.items():
             splits[split] += chosen
         if lists:
-            _account_for_lists(source, posixpath.dirname(lists["train"]), entries, listed)
+            _account_for_lists(source, posixpath.dirname(min(lists.values())), entries, listed)
         else:
             unlisted.update({entry.image: entry for entry in entries})
     for split, entries in source.by_split(unlisted).items():
@@ -246,7 +248,20 @@ def _image_sets(source: Source, top: str) -> dict[str, str]:
 
     train = first("train", "train_list", "trainval")
     val = first("val", "valid", "validation", "val_list")
-    return {"train": train} | ({"val": val} if val else {}) if train else {}
+    lists = {"train": train, "val": val}
+    if not train:  # then train is all that the other lists leave
+        is_sure = folder != top and not source.options.legacy
+        lists = {"val": val, "test": first("test")} if is_sure else {}
+    return {split: file for split, file in lists.items() if file}
+
+
+def _with_rest_as_train(
+    entries: list[ImageEntry], listed: dict[str, list[ImageEntry]]
+) -> dict[str, list[ImageEntry]]:
+    """Train is the images in no list; or all of them, as in a download of the test split alone."""
+    held_out = {entry for group in listed.values() for entry in group}
+    rest = [entry for entry in entries if entry not in held_out]
+    return {"train": rest, "val": listed.get("val", [])} if rest else {"train": entries}
 
 
 def _listed(source: Source, file: str, entries: list[ImageEntry]) -> list[ImageEntry]:

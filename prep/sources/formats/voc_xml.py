@@ -81,6 +81,9 @@ def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     ]
     for element in objects:
         line = builder.lines[element]
+        if element.findtext("deleted", "").strip() == "1" and not schema.legacy:
+            annotation.report("unread-part", "the object is marked <deleted>", line)
+            continue
         try:
             annotation.objects += _objects(element, line, schema, annotation)
         except LabelError as error:
@@ -100,8 +103,12 @@ def _report_unread_shapes(
             annotation.pass_over("a <bndbox> outside the top level's <object>s", lines[box])
     for element in (root, *objects):
         for shape in element:
-            if shape.tag in _OTHER_SHAPES and (len(shape) or (shape.text or "").strip()):
+            if shape.tag in _OTHER_SHAPES and _has_content(shape):
                 annotation.pass_over(f"<{shape.tag}>", lines[shape])
+
+
+def _has_content(element: Element) -> bool:
+    return bool(len(element) or (element.text or "").strip())
 
 
 def _objects(
@@ -113,7 +120,8 @@ def _objects(
     if name and not schema.legacy and (rotated := element.findall("robndbox")):
         return [_rolabelimg_box(name, box, line)._replace(ignore=is_difficult) for box in rotated]
     bndboxes = element.findall("bndbox")
-    outlines = [] if schema.legacy else [_outline(o) for o in element.findall("polygon") if len(o)]
+    drawn = [] if schema.legacy else element.findall("polygon")
+    outlines = [_outline(shape) for shape in drawn if _has_content(shape)]
     polygon = tuple(filter(None, outlines))
     if len(polygon) < len(outlines):
         annotation.report("bad-polygon", "the <polygon> is not 3 or more x y pairs", line)

@@ -51,12 +51,13 @@ def read(source: Source, files: list[str], settings: DatasetYaml | None = None) 
 
 
 def _names_yaml(source: Source) -> DatasetYaml | None:
-    """The folder's one YAML with `names`, as supervision writes it, if it has no names file."""
+    """The folder's one YAML with `names`, as supervision writes it, unless a names file will do."""
     files = source.files_like(r".+\.ya?ml", depth=0)
     files = [file for file in files if _NAMES_KEY.search(source.tree.head(file))]
     if len(files) != 1 or source.options.legacy:
         return None
-    if any(map(is_names_file, source.tree.listing(source.home).files)):
+    has_names_file = any(map(is_names_file, source.tree.listing(source.home).files))
+    if has_names_file and "kpt_shape" not in source.tree.head(files[0]):
         return None
     return DatasetYaml(source, files[0])
 

@@ -4,14 +4,22 @@ import re
 
 from prep.errors import PrepError
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
-from prep.sources.formats.row_traits import box_traits, ends_as_tracked, polygon_traits
+from prep.sources.formats import dota, visdrone
+from prep.sources.formats.row_traits import (
+    box_traits,
+    ends_as_tracked,
+    polygon_traits,
+    two_keypoint_traits,
+)
 from prep.sources.limits import MAX_OBJECTS
 from prep.sources.problems import LabelError
 from prep.sources.text import numbered_lines
 from prep.text import NOT_UTF8, decode_text
 
 _LARGEST_FRACTION = 2.0  # an object may reach past the edge, but not this far
-_PIXELS = re.compile(r"([3-9]|[1-9]\d+)(\.\d*)?")
+# A class name, three figures of the view, a box in pixels and one in 3D, and perhaps a score.
+_KITTI = re.compile(r"[^\W\d]\S*(\s+-?[\d.]+){5}(\s+([3-9]|[1-9]\d+)(\.\d*)?){2}(\s+-?[\d.]+){7,8}")
+_NOT_FRACTIONS = re.compile(r"\s([3-9]|[1-9]\d)|:")
 _COCO_POSE_VALUES = 4 + 17 * 3
 
 
@@ -34,14 +42,22 @@ def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
             if fields := _fields(row, schema):
                 annotation.objects.append(_object(fields, line, schema, annotation, traits))
         except LabelError as error:
-            annotation.report(error.cause, error.message, line)
+            if other := other_format(row):
+                annotation.report("other-format", f"the row {other}", line)
+            else:
+                annotation.report(error.cause, error.message, line)
     return annotation
 
 
-def is_kitti(fields: list[str]) -> bool:
-    """Whether a row is a class name, three figures of the view, a box in pixels and one in 3D."""
-    is_named = len(fields) in (15, 16) and fields[0][0].isalpha()
-    return is_named and bool(_PIXELS.fullmatch(fields[6]) and _PIXELS.fullmatch(fields[7]))
+def other_format(row: str) -> str | None:
+    """Says, with the remedy, whose format a row is in that cannot be read as YOLO's."""
+    if _KITTI.fullmatch(row):
+        return "is in KITTI's format, which prep does not read; convert it to YOLO, COCO or VOC"
+    if dota.fits(row) and _NOT_FRACTIONS.search(row):
+        return "is in DOTA's format, which --format dota reads from the dataset's folder"
+    if "." not in row and visdrone.fits(row):
+        return "is in VisDrone's format, which --format visdrone reads from the dataset's folder"
+    return None
 
 
 def _fields(row: str, schema: LabelSchema) -> list[str]:
@@ -72,8 +88,6 @@ def _object(
         raise LabelError(
             "malformed-label", f"the row has {len(fields)} fields, and a box needs class x y w h"
         )
-    if is_kitti(fields):
-        raise LabelError("malformed-label", "the row is in KITTI's format, which is not read")
     number, values = schema.class_number(fields[0]), finite_numbers(fields[1:])
     points, depth = schema.kpt_shape or (0, 0)
     if len(values) > 4:
@@ -82,6 +96,7 @@ def _object(
     if len(values) == 4:
         return RawObject(number, _box(values), line)
     if len(values) == 4 + points * depth:
+        traits += two_keypoint_traits(values) if len(values) == 8 else ()
         return RawObject(number, _box(values[:4]), line, keypoints=_keypoints(values[4:], depth))
     if points:
         raise LabelError(
@@ -115,7 +130,7 @@ def _drop_extra_fields(
     """Removes the confidence or id that a detector or tracker saved with a row."""
     points, depth = schema.kpt_shape or (0, 0)
     # After keypoints, two more fields have no other meaning.
-    may_be_tracked = schema.has_track_ids or (
+    may_be_tracked = len(values) + 1 in schema.tracked_rows or (
         points > 0 and len(values) == 6 + points * depth and not schema.legacy
     )
     if len(values) == 5 and schema.has_field_before_box:

@@ -8,6 +8,7 @@ from itertools import product
 from prep.errors import PrepError
 from prep.sources.annotations import Subset
 from prep.sources.builtin.folders import data_folder
+from prep.sources.discover.audit import is_harmless
 from prep.sources.discover.resolver import clean_path
 from prep.sources.discover.source import Source
 from prep.sources.discover.tree import open_tree
@@ -148,15 +149,17 @@ def _images(source: Source, top: str, entry: str, key: str, settings: DatasetYam
     if folder and (images := list(source.images_in(folder))):
         return images
     own = resolver.literal(clean_path(entry).removeprefix("../"), bases)
+    alike = _folder_like(source, entry, "val" if is_val else "train")
     if is_val and any(_is_empty_folder(source, path) for path in (*as_written, *own)):
-        source.report("missing-list", f"`{key}` names {entry}, which is empty", settings.file)
+        message = f"`{key}` names {entry}, which is empty" + f"; {alike} is there" * bool(alike)
+        source.report("missing-list", message, settings.file)
         return []
     tried = own if _ROBOFLOW.match(entry) else resolver.literal(written, bases)
     flaw = f"{tree.locate(tried[0]) if tried else written} does not exist, or is empty"
     if folder:
         flaw = f"{tree.locate(folder)} holds no images"
     fix = f"Correct `{key}` or `path`"
-    if alike := _folder_like(source, entry, "val" if is_val else "train"):
+    if alike:
         flaw, fix = f"{flaw}; {alike} is there", f"If that is meant, write `{key}: {alike}`"
     fix += ", or give --val-fraction" * is_val
     if "download" in settings.values:
@@ -165,10 +168,12 @@ def _images(source: Source, top: str, entry: str, key: str, settings: DatasetYam
 
 
 def _is_empty_folder(source: Source, path: str) -> bool:
+    """Whether a folder is there, with nothing in it but more folders, a README and the like."""
     above, name = posixpath.split(path)
-    listing = source.tree.try_listing(path)
-    is_empty = not (listing.files or listing.folders or listing.broken_links)
-    return is_empty and name in source.tree.try_listing(above).folders
+    return name in source.tree.try_listing(above).folders and not any(
+        listing.broken_links or not all(map(is_harmless, listing.files))
+        for _, listing in source.tree.walk(path, lenient=True)
+    )
 
 
 def _folder_like(source: Source, written: str, split: str) -> str | None:

@@ -1,7 +1,7 @@
 """Runs the scan's tasks, and gathers their results into the catalog and its report."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,9 +11,9 @@ from prep.causes import CAUSES, LEFT_OUT, NOTED
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.annotations import LabelSchema
-from prep.sources.discover.discovery import DiscoveredSource, Discovery
-from prep.sources.formats.row_traits import Trait, likely_keypoints, with_extra_fields
-from prep.sources.problems import Problem, ProblemLog, counted
+from prep.sources.discover.discovery import Discovery
+from prep.sources.formats.row_traits import Trait, doubts, with_extra_fields
+from prep.sources.problems import Problem, ProblemLog
 from prep.sources.scan.assembly import assemble_catalog
 from prep.sources.scan.cache import ScanCache
 from prep.sources.scan.report import build_report, split_counts
@@ -63,7 +63,7 @@ def scan_sources(
 
     problems, unlisted = set[Problem](), Counter[str]()
     for source, log, traits in zip(discovery.sources, gathered.logs, gathered.traits, strict=True):
-        log.add(_keypoint_hint(source, traits))
+        log.add(Problem(cause, message, source.folder) for cause, message in doubts(traits))
         kept, dropped = log.result()
         problems.update(problem._replace(file=source.show(problem.file)) for problem in kept)
         unlisted += dropped
@@ -151,15 +151,6 @@ def _run_tasks(
     return gathered
 
 
-def _keypoint_hint(source: DiscoveredSource, traits: Counter[Trait]) -> Iterator[Problem]:
-    if points := likely_keypoints(traits):
-        message = (
-            f"every polygon row has {5 + 2 * points} fields, and they fit a box with "
-            f"{counted(points, 'keypoint')} too; if that is meant, give --kpt-shape {points},2"
-        )
-        yield Problem("maybe-keypoints", message, source.folder)
-
-
 def _refuse_repairs(problems: set[Problem], unlisted: Counter[str], spared: Container[str]) -> None:
     if repairs := [p for p in problems if p.action != NOTED and p.cause not in spared]:
         count = len(repairs) + sum(n for cause, n in unlisted.items() if CAUSES[cause][1] != NOTED)
@@ -176,5 +167,5 @@ def _refuse_all_left_out(problems: set[Problem]) -> None:
         example = min((problem for problem in fatal if problem.cause == cause), key=_SORT_KEY)
         raise PrepError(
             f"Every training image had to be left out; for example, {example}.",
-            "Correct the files.",
+            "" if cause == "other-format" else "Correct the files.",  # its message has the remedy
         )
