@@ -51,6 +51,7 @@ CAUSES = {
     "unused-images": ("images outside train and val", NOTED),
     "repeated-key": ("YAML key given twice", NOTED),
     "unread-part": ("part of an object that is not read", NOTED),
+    "unread-column": ("columns that are not read", NOTED),
     "unread-file": ("file that was not read", NOTED),
     "pixel-range": ("images of more than 8 bits", NOTED),
     "only-ignored": ("class with only ignore regions", NOTED),

@@ -65,7 +65,7 @@ _FLAGS = {
     "box_format": _Flag(
         str | None,
         "xywh|xyxy|cxcywh",
-        "What the four numbers of a Hugging Face bbox mean. By default the images decide.",
+        "What a box's four numbers mean, where a CSV or a Hugging Face dataset does not say.",
         str.lower,
     ),
     "exif": _Flag(

@@ -91,6 +91,7 @@ class Subset:
     flip_idx: tuple[int, ...] | None = None
     category_ids: tuple[int | str, ...] | None = None
     exif: str = "apply"
+    format: str | None = None  # of its labels, where a dataset YAML leads to another than YOLO
 
     @property
     def is_nameless(self) -> bool:

@@ -13,9 +13,9 @@ KITTI = "Car 0.00 0 -1.58 87.01 13.33 114.12 60.12 1.65 1.67 3.64 -0.65 1.71 46.
 SHAPE = {"label": "cat", "points": [BOX[:2], BOX[2:]], "shape_type": "rectangle"}
 
 
-def refusal(folder):
+def refusal(folder, **options):
     with pytest.raises(PrepError) as raised:
-        read(folder)
+        read(folder, **options)
     return str(raised.value).replace(str(folder), ".")
 
 
@@ -31,7 +31,7 @@ def refusal(folder):
     ],
 )
 def test_a_yaml_beside_labels_of_another_format_leads_to_that_format(tmp_path, name, text):
-    said = refusal(write(tmp_path, YAML | {"images/a.jpg": None, name: text}))
+    said = refusal(write(tmp_path, YAML | {"images/a.jpg": None, name: text}), format="yolo")
     assert not re.search("move|convert|Correct", said)
     assert read(tmp_path, format=re.search(r"--format (\w+)", said)[1]).boxes == [BOX]
 

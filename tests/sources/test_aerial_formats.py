@@ -86,3 +86,15 @@ def test_converted_yolo_labels_win_unless_the_format_is_named(tmp_path):
 def test_labels_with_no_images_are_refused(tmp_path):
     with pytest.raises(PrepError, match=r"No image under .* such as a\.txt"):
         read(write(tmp_path / "set", {"a.txt": DOTA_ROW}))
+
+
+@pytest.mark.parametrize(("given", "name"), [("737-max", "737-max"), ("1", "bee"), ("7", "7")])
+def test_a_dota_class_may_be_a_number_or_begin_with_one(tmp_path, given, name):
+    files = {"images/a.jpg": None, "labelTxt/a.txt": DOTA_ROW.replace("ship", given)}
+    assert read(write(tmp_path, files | {"classes.txt": "ant\nbee\n7"})).classes == [name]
+
+
+def test_labels_are_recognised_where_nearly_all_tiles_are_empty(tmp_path):
+    files = {f"images/{n:02}.jpg": None for n in range(30)}
+    files |= {f"annfiles/{n:02}.txt": DOTA_ROW * (n == 3) for n in range(30)}
+    assert read(write(tmp_path, files)).counts == {"train": (30, 1)}

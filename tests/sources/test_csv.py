@@ -17,6 +17,13 @@ CAT = "a.jpg,200,100,cat,80,40,120,60\n"
         '"image","xmin","ymin","xmax","ymax","label"\n"a.jpg",80.0,40,120,60,"cat"\n',
         ",X Min, Y Min, X Max, Y Max, Class, File Name\n0, 80, 40, 120, 60, cat, C:\\x\\a.jpg\n",
         "a.jpg,80,40,120,60,cat\n",
+        "a.jpg,80,40,120,60,cat,200,100\n",
+        "a.jpg,200,100,cat,80,40,120,60\n",
+        HEADER + "a,200,100,cat,80,40,120,60\n",
+        HEADER + "a.jpg,40,20,cat,80,40,120,60\n",
+        "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ncat,80,40,40,20,a.jpg",
+        "img,class,xmin,ymin,width,height\na.jpg,cat,80,40,40,20",
+        "file,label,x_center,y_center,w,h,width,height\na.jpg,cat,100,50,40,20,200,100",
         "TRAINING,gs://elsewhere/a.jpg,cat,0.4,0.4,,,0.6,0.6,,\n",
     ],
 )
@@ -76,4 +83,40 @@ def test_a_bad_row_leaves_its_image_out(tmp_path, row):
 
 def test_other_columns_are_refused_by_name(tmp_path):
     with pytest.raises(PrepError, match="does not have the columns filename"):
-        read(write(tmp_path, {"set.csv": "file,x,y,w,h\na.jpg,1,1,9,9"}) / "set.csv")
+        read(write(tmp_path, {"set.csv": "file,a,b,c,d\na.jpg,1,1,9,9"}) / "set.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,class,x,y,w,h\na.jpg,cat,80,40,40,20",
+        'file,class,bbox\na.jpg,cat,"[80.0, 40, 40, 20]"',
+    ],
+)
+def test_columns_that_may_mean_a_corner_or_a_centre_need_the_flag(tmp_path, text):
+    write(tmp_path, {"a.jpg": None, "set.csv": text})
+    with pytest.raises(PrepError, match="Give --box-format"):
+        read(tmp_path)
+    assert read(tmp_path, box_format="xywh").boxes == [BOX]
+    assert read(tmp_path, box_format="cxcywh").boxes == [[60, 30, 100, 50]]
+
+
+def test_open_images_has_fractions_groups_and_names_with_no_ending(tmp_path):
+    text = "ImageID,Source,LabelName,XMin,XMax,YMin,YMax,IsGroupOf\n"
+    text += "a,xclick,/m/1,0.4,0.6,0.4,0.6,0\na,xclick,/m/1,0,1,0,1,1\n"
+    found = read(write(tmp_path, {"images/a.jpg": None, "masks/a.png": None, "set.csv": text}))
+    assert (found.catalog.train.paths, found.boxes) == (["images/a.jpg"], [BOX, [0, 0, 200, 100]])
+    assert found.labels.ignore.tolist() == [False, True]
+    assert found.problem("unread-column")["message"] == "not read: 'Source'"
+    assert "fractions" in found.problem("box-format")["message"]
+
+
+def test_boxes_with_no_class_column_are_one_class_and_it_is_said(tmp_path):
+    text = "image,xmin,ymin,xmax,ymax\na.jpg,80,40,120,60"
+    found = read(write(tmp_path, {"a.jpg": None, "set.csv": text}))
+    assert (found.boxes, found.classes, found.causes) == ([BOX], ["object"], ["class-names"])
+
+
+def test_a_file_deep_in_a_workspace_is_found(tmp_path):
+    files = {"work/demo/annotations/train.csv": HEADER + CAT, "work/demo/images/train/a.jpg": None}
+    assert read(write(tmp_path, files)).boxes == [BOX]

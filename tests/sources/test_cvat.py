@@ -4,6 +4,7 @@ from prep.errors import PrepError
 from tests.sources.support import BOX, read, rounded, write
 
 CAT = '<box label="cat" occluded="0" xtl="80" ytl="40" xbr="120" ybr="60"{}></box>'
+FIRST_FRAME = ' frame="0"'
 
 
 def label(name, kind="any", parent=""):
@@ -119,3 +120,37 @@ def test_a_videos_frames_are_found_by_their_numbers(tmp_path, as_tracks):
 def test_a_broken_export_gets_its_cause(tmp_path, xml, message):
     with pytest.raises(PrepError, match=message):
         read(write(tmp_path, {"images/a.jpg": None, "annotations.xml": xml}))
+
+
+def test_every_tasks_export_is_read_however_many_there_are(tmp_path):
+    for number in range(70):
+        files = {"images/a.jpg": None, "annotations.xml": export(image(CAT.format("")))}
+        write(tmp_path / f"task_{number}", files)
+    assert read(tmp_path).counts == {"train": (70, 70)}
+
+
+def test_a_frame_with_no_ending_takes_that_of_its_file(tmp_path):
+    xml = export(image(CAT.format(""), "frame_000000"))
+    assert read(write(tmp_path, {"images/frame_000000.jpg": None, "a.xml": xml})).boxes == [BOX]
+
+
+def test_frames_that_were_saved_smaller_than_the_video_scale_its_tracks(tmp_path):
+    size = "<original_size><width>400</width><height>200</height></original_size></task>"
+    xml = export(f"<track>{CAT.format(FIRST_FRAME)}</track>").replace("</task>", size)
+    found = read(write(tmp_path, {"images/frame_000000.png": None, "annotations.xml": xml}))
+    assert (found.boxes, found.causes) == ([[40, 20, 60, 30]], ["resized-image"])
+
+
+def test_a_skeletons_track_ends_where_all_its_points_are_outside(tmp_path):
+    points = '<points label="1" outside="{0}" points="80,40"/>'
+    points += '<points label="2" outside="{0}" points="120,60"/>'
+    track = "".join(f'<skeleton frame="{n}">{points.format(n)}</skeleton>' for n in (0, 1))
+    files = {f"images/frame_00000{number}.png": None for number in (0, 1)}
+    found = read(write(tmp_path, files | {"a.xml": export(f'<track label="cat">{track}</track>')}))
+    assert (found.boxes, found.causes) == ([BOX], ["keypoint-order"])
+
+
+def test_the_tracks_of_several_videos_are_refused(tmp_path):
+    tracks = "".join(f'<track task_id="{n}">{CAT.format(FIRST_FRAME)}</track>' for n in (1, 2))
+    with pytest.raises(PrepError, match="several videos"):
+        read(write(tmp_path, {"images/frame_000000.png": None, "a.xml": export(tracks)}))

@@ -194,3 +194,19 @@ def test_without_pyarrow_the_message_says_what_to_install(tmp_path, monkeypatch)
     monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
     with pytest.raises(PrepError, match="pip install pyarrow"):
         read(tmp_path)
+
+
+def test_keypoints_of_two_numbers_are_visible(folder):
+    found = folder({"objects": CAT | {"keypoints": [[[90, 45], [91, 46], [92, 47]]]}})
+    assert rounded(found.labels.keypoints) == [[[90, 45, 2], [91, 46, 2], [92, 47, 2]]]
+
+
+def test_boxes_with_no_category_are_one_class_and_it_is_said(folder):
+    found = folder({"faces": {"bbox": [XYWH], "iscrowd": [0]}})
+    assert (found.boxes, found.classes, found.causes) == ([BOX], ["object"], ["class-names"])
+
+
+def test_pixels_that_fit_only_as_centres_are_not_taken_for_corners(folder):
+    boxes = [[20 * n, 50, 10, 10] for n in range(1, 10)] + [[190, 90, 20, 20]]
+    with pytest.raises(PrepError, match="Give --box-format"):
+        folder({"objects": {"bbox": boxes, "category": [0] * 10}})

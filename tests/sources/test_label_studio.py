@@ -1,36 +1,17 @@
+import base64
+import csv
+import io
 import json
 
 import pytest
+from PIL import Image
 
 from prep.errors import PrepError
 from tests.sources.support import BOX, read, rounded, write
 
 SIZE = {"original_width": 200, "original_height": 100}
 # What Label Studio's own `mask2rle` gives for rows 40 and 41, columns 80 to 119.
-BRUSH = [
-    0,
-    1,
-    56,
-    128,
-    57,
-    27,
-    255,
-    126,
-    63,
-    0,
-    211,
-    255,
-    252,
-    9,
-    252,
-    3,
-    79,
-    255,
-    251,
-    103,
-    240,
-    0,
-]
+BRUSH = list(bytes.fromhex("00013880391bff7e3f00d3fffc09fc034ffffb67f000"))
 
 
 def region(kind, name="cat", id="r", **value):
@@ -42,7 +23,8 @@ def task(*results, image="/data/upload/1/0a1b2c3d-a.jpg", **more):
     return {"id": 7, "annotations": annotations, "data": {"image": image}} | more
 
 
-CAT = region("rectanglelabels", x=40, y=40, width=20, height=20, rotation=0)
+PLACE = {"x": 40, "y": 40, "width": 20, "height": 20}
+CAT = region("rectanglelabels", **PLACE, rotation=0)
 
 
 @pytest.fixture
@@ -71,9 +53,8 @@ def test_each_region_gives_its_box(dataset, drawn, box):
 
 
 def test_a_shape_and_its_label_may_be_separate_results(dataset):
-    place = {"x": 40, "y": 40, "width": 20, "height": 20}
-    bare = {"id": "r", "from_name": "box", "type": "rectangle", "value": place} | SIZE
-    found = dataset(task(bare, region("labels", "dog", **place)))
+    bare = {"id": "r", "from_name": "box", "type": "rectangle", "value": PLACE} | SIZE
+    found = dataset(task(bare, region("labels", "dog", **PLACE)))
     assert (found.boxes, found.classes) == ([BOX], ["dog"])
 
 
@@ -112,3 +93,78 @@ def test_what_is_not_read_is_reported(dataset):
 def test_an_export_of_predictions_alone_is_refused(dataset):
     with pytest.raises(PrepError, match="predictions are not read"):
         dataset(task(annotations=[], predictions=[{"result": [CAT]}]))
+
+
+def test_a_bitmask_is_where_its_picture_is_opaque(dataset):
+    picture, file = Image.new("RGBA", (200, 100)), io.BytesIO()
+    picture.paste((0, 0, 0, 255), BOX)
+    picture.save(file, "PNG")
+    link = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    found = dataset(task(region("bitmasklabels", imageDataURL=link)))
+    assert (found.boxes, found.causes) == ([BOX], [])
+
+
+def test_a_closed_vector_is_a_polygon_in_the_order_of_its_links(dataset):
+    links = [(40, 40, "a", None), (60, 60, "c", "b"), (40, 60, "d", "c"), (60, 40, "b", "a")]
+    vertices = [dict(zip(("x", "y", "id", "prevPointId"), one, strict=True)) for one in links]
+    shapes = (region("vectorlabels", id=str(n), vertices=vertices, closed=bool(n)) for n in (0, 1))
+    found = dataset(task(*shapes))
+    assert rounded(found.labels.polygons[0][0]) == [[80, 40], [120, 40], [120, 60], [80, 60]]
+    assert (found.boxes, found.causes) == ([BOX], ["unread-annotation"])
+
+
+def test_a_relation_gives_a_point_to_its_box(dataset):
+    point = region("keypointlabels", "nose", "p", x=45, y=45, width=0.2)
+    found = dataset(task(CAT, point, {"type": "relation", "from_id": "r", "to_id": "p"}))
+    assert (rounded(found.labels.keypoints), found.causes) == ([[[90, 45, 2]]], ["keypoint-order"])
+
+
+def test_a_taxonomy_names_a_shape_by_its_leaf(dataset):
+    bare = {"id": "r", "from_name": "box", "type": "rectangle", "value": PLACE}
+    assert dataset(task(bare, region("taxonomy", ["pet", "dog"], **PLACE))).classes == ["dog"]
+
+
+def flat(annotation_id=1, **controls):
+    return {"image": "a.jpg", "id": 7, "annotator": 1, "annotation_id": annotation_id} | controls
+
+
+@pytest.mark.parametrize(
+    ("controls", "classes"),
+    [
+        ({"bbox": [PLACE], "label": [PLACE | {"labels": ["cat"]}]}, ["cat"]),
+        ({"cat": [PLACE]}, ["cat"]),
+        ({"label": [PLACE | {"labels": [name]} for name in ("ant", "bee")]}, ["ant", "bee"]),
+    ],
+)
+def test_json_min_joins_a_shape_and_its_label_by_their_place(dataset, controls, classes):
+    found = dataset(flat(**controls))
+    assert (found.boxes, found.classes, found.causes) == ([BOX] * len(classes), classes, [])
+
+
+def test_json_mins_rows_of_one_task_give_the_latest(dataset):
+    found = dataset(flat(2, new=[PLACE], updated_at="2025"), flat(old=[PLACE], updated_at="2024"))
+    assert (found.classes, found.causes) == (["new"], ["unread-annotation"])
+
+
+def test_the_csv_export_reads_alike(tmp_path):
+    row, file = flat(label=json.dumps([CAT["value"] | SIZE])), io.StringIO()
+    csv.writer(file).writerows([row, row.values()])
+    found = read(write(tmp_path, {"a.jpg": None, "project-1.csv": file.getvalue()}))
+    assert (found.boxes, found.classes, found.causes) == ([BOX], ["cat"], [])
+
+
+@pytest.mark.parametrize("name", ["{}", "{}.json"])
+@pytest.mark.parametrize("by_annotation", [False, True])
+def test_a_target_storage_has_a_file_for_each_task_or_annotation(tmp_path, name, by_annotation):
+    for number in (1, 2):
+        one = task(CAT, image=f"{number}.jpg", id=number)
+        one = one.pop("annotations")[0] | {"task": one} if by_annotation else one
+        write(tmp_path, {f"images/{number}.jpg": None, f"out/{name.format(number)}": one})
+    found = read(tmp_path)
+    assert (found.boxes, found.causes) == ([BOX] * 2, [])
+
+
+def test_an_upload_is_matched_to_the_users_own_copy(tmp_path):
+    data = {"image": "/data/upload/1/0a1b2c3d-my_photo_1.jpg", "original": "my photo (1).jpg"}
+    files = {"my photo (1).jpg": None, "p.json": json.dumps([task(CAT, data=data)])}
+    assert read(write(tmp_path, files)).catalog.train.paths == ["my photo (1).jpg"]

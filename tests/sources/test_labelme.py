@@ -103,3 +103,20 @@ def test_a_bad_file_leaves_its_image_out(tmp_path, content, cause):
     files = {"a.jpg": None, "a.json": document(CAT), "b.jpg": None, "b.json": content}
     found = read(write(tmp_path, files))
     assert (found.catalog.train.paths, found.causes) == (["a.jpg"], [cause])
+
+
+def test_background_shapes_and_the_images_flags_are_reported(tmp_path):
+    hole = shape("polygon", [[90, 45], [99, 45], [95, 55]], "_background_")
+    labels = document(CAT, hole) | {"flags": {"night": True, "day": False}}
+    found = read(write(tmp_path, {"a.jpg": None, "a.json": labels}))
+    assert (found.catalog.names, found.causes) == (("cat",), ["unread-annotation"] * 2)
+
+
+def test_the_xml_of_the_first_labelme_has_boxes_and_deleted_objects(tmp_path):
+    corners = "".join(f"<pt><x>{x}</x><y>{y}</y></pt>" for x, y in [(80, 40), (120, 40), (80, 60)])
+    one = "<object><name>cat</name><deleted>{}</deleted><type>bounding_box</type>"
+    one += f"<polygon>{corners}</polygon></object>"
+    xml = f"<annotation>{one.format(0)}{one.format(1)}</annotation>"
+    found = read(write(tmp_path, {"a.jpg": None, "a.xml": xml}))
+    assert (found.boxes, found.causes) == ([BOX], ["unread-part"])
+    assert not found.labels.has_polygon().any()

@@ -87,11 +87,13 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
         if files:
             shown = [source.show(file) for file in files if file != source.home]
             shown = [file for file in shown if split_named(file) != "test"] or shown
-            remark = reader.TITLE + (f" ({', '.join(shown[:3])})" if shown else "")
             try:
-                return name, reader.read(source, files), remark
+                subsets = reader.read(source, files)
             except NoLabelsError as error:
                 raise PrepError(error.cause, _other_reader(source) or error.fix) from None
+            own = next((subset.format for subset in subsets), None)
+            title = dict(FORMATS)[own].TITLE if own else reader.TITLE
+            return own or name, subsets, title + (f" ({', '.join(shown[:3])})" if shown else "")
     place = source.tree.locate(source.path)
     if source.is_file and place.lower().endswith(_ARCHIVES):
         raise PrepError(

@@ -57,8 +57,10 @@ def read(source: Source, files: list[str]) -> list[Subset]:
 
 
 def fits(head: str) -> bool:
+    """A Label Studio task has `annotations` too, each with a `result`."""
     keys = r'"(images|annotations)"\s*:\s*\[|"supercategory"|"synset"'
-    return head.lstrip().startswith("{") and bool(re.search(keys, head))
+    is_coco = head.lstrip().startswith("{") and re.search(keys, head)
+    return bool(is_coco) and not re.search(r'"result"\s*:\s*\[|"total_annotations"', head[:1024])
 
 
 def _files_for_detection(source: Source) -> list[str]:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.source import Source
-from prep.sources.formats.annotation_files import files_fitting, image_folders
+from prep.sources.formats.annotation_files import files_fitting, image_folders, with_endings
 from prep.sources.formats.cvat_shapes import CvatImage
 from prep.sources.formats.cvat_xml import Export, ImageRecord, parse_export
 from prep.sources.formats.drawing import PointName
 from prep.sources.formats.keypoint_names import KeypointLayout, keypoint_layout
 from prep.sources.limits import MAX_ANNOTATION_BYTES
-from prep.sources.paths import child, is_image, split_named
+from prep.sources.paths import child, split_named, stem_of
 
 TITLE = "CVAT XML"
 
@@ -87,6 +87,11 @@ def _frames(source: Source, file: str, export: Export) -> list[ImageRecord]:
         for _ in export.frames:
             source.report("unread-annotation", "a track beside <image> elements is not read", file)
         return []
+    if len({s.attributes.get("task_id") for shapes in export.frames.values() for s in shapes}) > 1:
+        raise PrepError(
+            f"{source.tree.locate(file)} labels several videos, and does not name their frames.",
+            "Export it as 'CVAT for images', with 'Save images'.",
+        )
     folder = posixpath.dirname(file)
     saved = [i for i in source.images_in(folder) if _FRAME.fullmatch(posixpath.basename(i))]
     if not saved or len({posixpath.dirname(image) for image in saved}) > 1:
@@ -98,7 +103,7 @@ def _frames(source: Source, file: str, export: Export) -> list[ImageRecord]:
     records, shapes = [], dict(export.frames)
     for image in saved:
         number = int(_FRAME.findall(posixpath.basename(image))[0])
-        attributes = {"name": posixpath.relpath(image, folder), "id": str(number)}
+        attributes = export.video_size | {"name": posixpath.relpath(image, folder)}
         records.append(ImageRecord.of(None, attributes, shapes.pop(number, [])))
     for number, lost in shapes.items():
         source.report("missing-image", f"frame {number} was not found", file, lost[0].line)
@@ -108,9 +113,11 @@ def _frames(source: Source, file: str, export: Export) -> list[ImageRecord]:
 def _entries(
     source: Source, file: str, subset: str, records: list[ImageRecord], layout: KeypointLayout
 ) -> list[ImageEntry]:
-    def path(name: str) -> str:
-        """A video's frames are named with no ending, and saved as PNG."""
-        return name if is_image(name) else f"{name}.png"
-
-    rows = [(record.line, path(record.name), CvatImage(file, record, layout)) for record in records]
-    return source.annotated_entries(file, rows, image_folders(source, file, subset))
+    # Datumaro names the file after its subset. A video's frames are named with no ending.
+    bases = image_folders(source, file, subset or stem_of(posixpath.basename(file)))
+    paths = with_endings(source, [record.name for record in records], bases)
+    rows = [
+        (record.line, path, CvatImage(file, record, layout))
+        for record, path in zip(records, paths, strict=True)
+    ]
+    return source.annotated_entries(file, rows, bases)

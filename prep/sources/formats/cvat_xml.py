@@ -61,6 +61,7 @@ class Export:
     labels: dict[PointName, str] = field(default_factory=dict)  # each one's type
     images: list[ImageRecord] = field(default_factory=list)
     frames: dict[int, list[Node]] = field(default_factory=lambda: defaultdict(list))
+    video_size: dict[str, str] = field(default_factory=dict)  # `width` and `height`
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -100,7 +101,7 @@ class _Builder:
         self._open.append(Node(tag.rpartition("}")[2], attributes, line, [], []))
 
     def data(self, text: str) -> None:
-        if self._open[-1].tag in ("name", "type", "parent"):
+        if self._open[-1].tag in ("name", "type", "parent", "width", "height"):
             self._open[-1].text.append(text)
 
     def end(self, tag: str) -> None:
@@ -109,6 +110,8 @@ class _Builder:
             self.export.images.append(ImageRecord.of(node.line, node.attributes, node.children))
         elif node.tag == "track":
             self._add_track(node)
+        elif node.tag == "original_size":
+            self.export.video_size = {side: node.text_of(side) for side in ("width", "height")}
         elif node.tag == "label" and self._open and self._open[-1].tag == "labels":
             self.export.labels[node.text_of("parent"), node.text_of("name")] = node.text_of("type")
         elif node.tag != "attribute" and self._open:
@@ -120,6 +123,7 @@ class _Builder:
             frame = shape.attributes.get("frame", "")
             if not frame.isdecimal():
                 raise ParseError(f"the <{shape.tag}> on line {shape.line} has no frame number")
-            if shape.attributes.get("outside") != "1":  # that marks where a track ends
+            # This marks where a track ends. A skeleton has it on each of its points.
+            if any(part.attributes.get("outside") != "1" for part in shape.children or [shape]):
                 shape = shape._replace(attributes=shared | shape.attributes)
                 self.export.frames[int(frame)].append(shape)

@@ -5,7 +5,7 @@ import re
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
-from prep.sources.formats.label_files import folders_holding, label_text, text_subsets
+from prep.sources.formats.label_files import Splits, folders_holding, label_text, text_subsets
 from prep.sources.formats.shapes import outlined
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name, numbered_lines
@@ -13,7 +13,8 @@ from prep.sources.text import class_name, numbered_lines
 TITLE = "DOTA"
 
 _HEADER = re.compile(r"(imagesource|gsd|acquisition dates?) ?:", re.IGNORECASE)
-_ROW = re.compile(r"([-+]?[\d.][-+\d.,e]*\s+){8}[^-+\d.\s]", re.IGNORECASE)
+_ROW = re.compile(r"([-+]?[\d.][-+\d.,e]*\s+){8}(?![-+\d.,e]*(\s|$))", re.IGNORECASE)
+_OWN_FOLDER = re.compile("labeltxt|annfiles", re.IGNORECASE)
 _DIFFICULT = re.compile(r"[012](\.0*)?")  # the devkit's splitter writes 2 for an object it cut
 
 
@@ -22,22 +23,26 @@ def recognises(source: Source) -> bool:
 
 
 def find(source: Source) -> list[str]:
-    folders = folders_holding(source, ".txt", lambda head: fits(head, bool(source.options.format)))
+    folders = folders_holding(source, ".txt", _has_numbered_rows)
+    if not source.options.format:  # such rows look like other formats'
+        folders = [folder for folder in folders if _OWN_FOLDER.search(source.show(folder))]
+    folders = sorted({*folders, *folders_holding(source, ".txt", fits)})
     # The download has upright boxes in `hbb` folders too, and v1.5 labels beside those of v1.0.
     folders.reverse()
     return sorted(folders, key=lambda folder: "hbb" in source.show(folder).lower())
 
 
-def read(source: Source, files: list[str]) -> list[Subset]:
-    return text_subsets(source, files, parse_dota, find_names(source, files), named_in_labels=True)
+def read(source: Source, files: list[str], splits: Splits | None = None) -> list[Subset]:
+    names = find_names(source, files)
+    return text_subsets(source, files, parse_dota, names, splits, named_in_labels=True)
 
 
-def fits(head: str, is_asked_for: bool = False) -> bool:
-    """Rows whose class is a number look like other formats', and count only when asked for."""
-    return any(
-        _HEADER.match(text) or _ROW.match(text) or (is_asked_for and len(text.split()) in (9, 10))
-        for _, text in numbered_lines(head[:2048])
-    )
+def fits(head: str) -> bool:
+    return any(_HEADER.match(text) or _ROW.match(text) for _, text in numbered_lines(head[:2048]))
+
+
+def _has_numbered_rows(head: str) -> bool:
+    return any(len(text.split()) in (9, 10) for _, text in numbered_lines(head[:2048]))
 
 
 def parse_dota(data: bytes, file: str, schema: LabelSchema) -> Annotation:
@@ -45,13 +50,13 @@ def parse_dota(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     for line, text in numbered_lines(label_text(data, annotation)):
         try:
             if not _HEADER.match(text):
-                annotation.objects.append(_object(text, line))
+                annotation.objects.append(_object(text, line, schema))
         except LabelError as error:
             annotation.report(error.cause, error.message, line)
     return annotation
 
 
-def _object(text: str, line: int) -> RawObject:
+def _object(text: str, line: int, schema: LabelSchema) -> RawObject:
     fields = text.split()
     flag = fields.pop() if len(fields) > 9 and _DIFFICULT.fullmatch(fields[-1]) else "0"
     if len(fields) < 9 or (len(fields) > 9 and re.fullmatch(r"[-+\d.,]+", fields[-1])):
@@ -59,5 +64,7 @@ def _object(text: str, line: int) -> RawObject:
             "malformed-label", f"{quoted(text)} is not four corners, a class and 0 or 1"
         )
     corners = finite_numbers([field.replace(",", ".") for field in fields[:8]])
-    raw = outlined(class_name(" ".join(fields[8:])), [corners], line)
+    name = class_name(" ".join(fields[8:]))
+    is_number = name.isdecimal() and schema.numbers and name not in schema.numbers
+    raw = outlined(schema.class_number(name) if is_number else name, [corners], line)
     return raw._replace(ignore=flag[0] != "0", oriented=True)

@@ -14,6 +14,7 @@ from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
 from prep.sources.formats.hub_rows import CLASS_KEYS, Conventions, HubRow, corners, is_named
+from prep.sources.formats.shapes import ONLY_CLASS, are_fractions
 from prep.sources.options import BOX_FORMATS, checked_kpt_shape
 from prep.sources.paths import child
 from prep.sources.problems import LabelError
@@ -48,14 +49,19 @@ class _Box(NamedTuple):
 def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
     """One subset for each table, all read by the same conventions."""
     entries = [entry for table in tables for entry in table.entries]
-    has_names, points = False, 0
+    has_classes, has_names, points = False, False, 0
     for entry in (entry for image in entries for entry in _row(image).objects()):
+        has_classes = has_classes or entry["category"] is not None
         has_names = has_names or is_named(entry["category"])
         if isinstance(entry.get("keypoints"), list):
             points = max(points, len(entry["keypoints"]) // 3)
     first = tables[0].file
     origin = f"The keypoints' shape in {source.tree.locate(first)}"
     conventions = _conventions(source, first, list(_sample(source, entries)))
+    if not has_classes and any(_row(image).objects() for image in entries):
+        conventions, has_names = conventions._replace(is_classless=True), True
+        message = f"no object has a `category`, so every box is of the class {ONLY_CLASS!r}"
+        source.report("class-names", message, first)
     names = next((table.names for table in tables if table.names), None) or _card_names(source)
     names = names or find_names(source, (posixpath.dirname(table.file) for table in tables))
     return [
@@ -148,8 +154,7 @@ def _size(source: Source, image: ImageEntry) -> tuple[int, int] | None:
 
 def _conventions(source: Source, file: str, boxes: list[_Box]) -> Conventions:
     """The Hub's documentation says x, y, width, height in pixels, and many datasets differ."""
-    values = [value for box in boxes for value in box.bbox]
-    normalised = all(value <= 1.5 for value in values) and any(value % 1 for value in values)
+    normalised = are_fractions(value for box in boxes for value in box.bbox)
     if source.options.box_format or not boxes:
         return Conventions(source.options.box_format or "xywh", normalised)
     misfits = {
@@ -163,7 +168,7 @@ def _conventions(source: Source, file: str, boxes: list[_Box]) -> Conventions:
     fitting = by_area or fitting
     if normalised:
         chosen = fitting[0] if len(fitting) == 1 else None
-    elif "xywh" in fitting or ("xyxy" not in fitting and misfits["xywh"] <= _SLOPPY_MISFITS):
+    elif "xywh" in fitting or (not fitting and misfits["xywh"] <= _SLOPPY_MISFITS):
         chosen = "xywh"
     else:
         is_plain = "xyxy" in fitting and (bool(by_area) or misfits["xywh"] > _SLOPPY_MISFITS)

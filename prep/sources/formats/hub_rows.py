@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from prep.sources.annotations import Annotation, Category, LabelSchema, finite_numbers, stated_size
 from prep.sources.formats.coco_objects import coco_object
+from prep.sources.formats.shapes import ONLY_CLASS, box_corners
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
 
@@ -28,6 +29,7 @@ class Conventions(NamedTuple):
 
     box_format: str = "xywh"
     normalised: bool = False
+    is_classless: bool = False  # no object has a category
 
 
 class HubRow(NamedTuple):
@@ -64,7 +66,8 @@ class HubRow(NamedTuple):
             try:
                 x1, y1, x2, y2 = corners(entry["bbox"], self.conventions.box_format)
                 entry["bbox"] = [x1, y1, x2 - x1, y2 - y1]
-                raw, flaw = coco_object(entry, _category(entry["category"], schema))
+                category = ONLY_CLASS if self.conventions.is_classless else entry["category"]
+                raw, flaw = coco_object(entry, _category(category, schema))
             except LabelError as error:
                 annotation.report(error.cause, error.message, self.line)
                 continue
@@ -78,10 +81,7 @@ def corners(bbox: Any, box_format: str) -> Sequence[float]:
     """A box's x1, y1, x2, y2."""
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise LabelError("malformed-label", f"the bbox {quoted(bbox)} is not four numbers")
-    a, b, c, d = finite_numbers(bbox)
-    if box_format == "cxcywh":
-        return a - c / 2, b - d / 2, a + c / 2, b + d / 2
-    return (a, b, c, d) if box_format == "xyxy" else (a, b, a + c, b + d)
+    return box_corners(finite_numbers(bbox), box_format)
 
 
 def _objects(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -95,8 +95,17 @@ def _objects(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
         record = record if isinstance(record, dict) else {}
         entry = {ours: record[theirs] for theirs, ours in _COCO_KEYS.items() if theirs in record}
         if isinstance(points := entry.get("keypoints"), list):
-            entry["keypoints"] = [v for p in points for v in (p if isinstance(p, list) else [p])]
+            entry["keypoints"] = [value for point in points for value in _keypoint(point)]
         yield entry | {"bbox": _first(record, BOX_KEYS), "category": _first(record, CLASS_KEYS)}
+
+
+def _keypoint(point: Any) -> list[Any]:
+    """One item of `keypoints`: a number of COCO's flat list, or a point with two or three."""
+    if not isinstance(point, list):
+        return [point]
+    if len(point) not in (2, 3):
+        raise LabelError("malformed-label", f"the keypoint {quoted(point)} is not 2 or 3 numbers")
+    return point if len(point) == 3 else [*point, 2]
 
 
 def _has_boxes(value: Any) -> bool:
@@ -114,8 +123,9 @@ def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
         return []
     if not isinstance(boxes, list) or (boxes and not isinstance(boxes[0], list)):
         return [columns]  # one object, with no lists round its fields
-    if not isinstance(classes, list):
-        return [{"bbox": box, "category": classes} for box in boxes]
+    if not isinstance(classes, list):  # one for all the boxes, or none
+        classes = [classes] * len(boxes)
+        columns = columns | {CLASS_KEYS[0]: classes}
     if len(classes) != len(boxes):
         message = f"the row has {len(boxes)} boxes and {len(classes)} categories"
         raise LabelError("malformed-label", message)

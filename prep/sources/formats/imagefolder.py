@@ -1,6 +1,5 @@
 """Hugging Face's imagefolder: images, and a `metadata.jsonl` or `.csv` with a row for each."""
 
-import contextlib
 import json
 import posixpath
 import re
@@ -10,10 +9,11 @@ from typing import Any
 from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.source import Source
+from prep.sources.formats.annotation_files import all_files_fitting
 from prep.sources.formats.hub_dataset import HubTable, hub_subsets
 from prep.sources.formats.hub_rows import BOX_KEYS, HubRow
 from prep.sources.formats.label_files import by_image_folder
-from prep.sources.formats.tables import first_rows, heading, table_rows
+from prep.sources.formats.tables import records
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.text import numbered_lines
 
@@ -30,8 +30,7 @@ def recognises(source: Source) -> bool:
 
 
 def find(source: Source) -> list[str]:
-    files = source.files_like(r"metadata\.(jsonl|csv)")
-    return [file for file in files if fits(source.tree.head(file))]
+    return all_files_fitting(source, r"metadata\.(jsonl|csv)", fits)
 
 
 def fits(head: str) -> bool:
@@ -43,8 +42,9 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     for split, group in source.by_split({file: file for file in files}).items():
         for file in group:
             text = source.tree.text(file, MAX_ANNOTATION_BYTES)
-            parse = _csv_rows if file.lower().endswith(".csv") else _json_rows
-            entries = named_entries(source, file, parse(text, source.tree.locate(file)))
+            place, is_csv = source.tree.locate(file), file.lower().endswith(".csv")
+            rows = records(text, place, "file_name") if is_csv else _json_rows(text, place)
+            entries = named_entries(source, file, rows)
             # One file at the top may list the folders of all the splits.
             is_shared = len(files) == 1 and posixpath.dirname(file) == source.home
             splits = by_image_folder(source, entries) if is_shared and entries else {split: entries}
@@ -76,21 +76,3 @@ def _json_rows(text: str, place: str) -> Iterator[tuple[int, dict[str, Any]]]:
         if not isinstance(row, dict):
             raise PrepError(f"Line {line} of {place} is not a JSON object.", fix)
         yield line, row
-
-
-def _csv_rows(text: str, place: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    headers = (row for row in first_rows(text) if "filename" in map(heading, row[1]))
-    if not (found := next(headers, None)):
-        raise PrepError(f"{place} has no file_name column.", "Name it so in the first row.")
-    delimiter, header = found
-    keys = ["file_name" if heading(name) == "filename" else name.lower() for name in header]
-    for line, fields in table_rows(text, delimiter, place, header):
-        yield line, dict(zip(keys, map(_cell, fields), strict=False))
-
-
-def _cell(text: str) -> Any:
-    """A list or a record in a cell is JSON, or the same as pandas writes it, in single quotes."""
-    if text.startswith(("[", "{")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(text if '"' in text else text.replace("'", '"'))
-    return text

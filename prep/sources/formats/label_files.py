@@ -1,9 +1,10 @@
 """Finds label files that each belong to one image, and pairs them with the images by name."""
 
+import heapq
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from prep.errors import PrepError
@@ -14,6 +15,9 @@ from prep.sources.paths import IMAGE_FOLDERS, below, child, folded, is_image, sp
 from prep.text import NOT_UTF8, decode_text
 
 T = TypeVar("T")
+Splits = Mapping[str, list[str]]  # each split's images
+
+_FILES_SAMPLED = 8
 
 # A class and four fractions, not all of them whole.
 _YOLO_ROW = re.compile(
@@ -33,22 +37,27 @@ def files_ending(source: Source, folder: str, ending: str) -> list[str]:
 
 def folders_holding(source: Source, ending: str, fits: Callable[[str], bool]) -> list[str]:
     """The folders in which some of a few files with this ending begin as a format's do."""
-    return [
-        folder
-        for folder, _ in source.tree.walk(source.path)
-        if any(
-            fits(source.tree.head(file)) for file in spread(files_ending(source, folder, ending), 8)
-        )
-    ]
+    folders = (folder for folder, _ in source.tree.walk(source.path))
+    return [folder for folder in folders if any(map(fits, sampled_heads(source, folder, ending)))]
+
+
+def sampled_heads(source: Source, folder: str, ending: str) -> Iterator[str]:
+    """The starts of a few of a folder's files, and not only of empty ones, as most tiles have."""
+    files, is_blank = files_ending(source, folder, ending), True
+    for file in spread(files, _FILES_SAMPLED):
+        yield (head := source.tree.head(file))
+        is_blank = is_blank and not head.strip()
+    if is_blank and len(files) > _FILES_SAMPLED:
+        sizes = {f"/{entry.key}": entry.size for entry in source.tree.store.children(folder[1:])[1]}
+        largest = heapq.nlargest(_FILES_SAMPLED, files, key=lambda file: sizes.get(file, 0))
+        yield from map(source.tree.head, largest)
 
 
 def has_yolo_rows(source: Source) -> bool:
     """Whether a folder has YOLO labels, as a converter leaves them beside their originals."""
-    return any(
-        _YOLO_ROW.match(source.tree.head(file))
-        for folder, _ in source.tree.walk(source.home)
-        for file in spread(files_ending(source, folder, ".txt"), 8)
-    )
+    folders = (folder for folder, _ in source.tree.walk(source.home))
+    heads = (head for folder in folders for head in sampled_heads(source, folder, ".txt"))
+    return any(map(_YOLO_ROW.match, heads))
 
 
 def label_text(data: bytes, annotation: Annotation) -> str:
@@ -115,11 +124,25 @@ def by_image_folder(source: Source, entries: list[ImageEntry]) -> dict[str, list
     return {split: [entry for group in splits[split] for entry in group] for split in splits}
 
 
+def in_splits(
+    source: Source, entries: list[ImageEntry], splits: Splits | None
+) -> dict[str, list[ImageEntry]]:
+    """Sorts images as a dataset YAML's `splits` say, or else by their folders."""
+    if splits is None:
+        return by_image_folder(source, entries)
+    known = {entry.image: entry for entry in entries}
+    return {
+        split: [known.get(i) or ImageEntry(i, source.tree.use(i), None) for i in images]
+        for split, images in splits.items()
+    }
+
+
 def text_subsets(
     source: Source,
     folders: list[str],
     parse: LabelParser,
     names: tuple[str, ...] | None,
+    splits: Splits | None,
     *,
     named_in_labels: bool = False,
 ) -> list[Subset]:
@@ -141,7 +164,7 @@ def text_subsets(
         Subset(
             split=split, entries=entries, names=names, parse=parse, named_in_labels=named_in_labels
         )
-        for split, entries in by_image_folder(source, paired_entries(source, pairs)).items()
+        for split, entries in in_splits(source, paired_entries(source, pairs), splits).items()
     ]
 
 

@@ -1,159 +1,152 @@
-"""Label Studio's JSON and JSON-MIN exports: a list of tasks, each an image and its annotations."""
+"""Label Studio's JSON, JSON-MIN and CSV exports, and the files of its target storage."""
 
-import base64
-import contextlib
 import pickle
 import posixpath
 import re
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
 from urllib.parse import unquote
 
 from prep.errors import PrepError
-from prep.sources.annotations import ImageEntry, Subset
+from prep.sources.annotations import Subset
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
-from prep.sources.formats.annotation_files import files_fitting, image_folders, load_json
+from prep.sources.formats.annotation_files import files_fitting, image_folders
 from prep.sources.formats.keypoint_names import KeypointLayout, keypoint_layout
 from prep.sources.formats.label_studio_regions import TaskRegions
-from prep.sources.paths import folded, is_image, split_named
-from prep.sources.problems import quoted
+from prep.sources.formats.label_studio_tasks import Task, read_tasks
+from prep.sources.formats.tables import find_header
+from prep.sources.paths import folded, split_named
+from prep.sources.problems import counted, quoted
 
-TITLE = "Label Studio JSON"
+TITLE = "Label Studio"
 
-_KEYS = re.compile(
-    r'"(from_name|original_width|was_cancelled|total_annotations|annotation_id)"\s*:'
-)
+_FILES = r".+\.(json|csv|tsv)|\d+"
+_KEYS = re.compile(r'"(from_name|was_cancelled|total_annotations)"\s*:')
+_MIN_KEYS = re.compile(r'"(original_width|annotation_id)"\s*:')
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
-
-class _Task(NamedTuple):
-    image: str
-    regions: TaskRegions
+_Labelled = list[tuple[str, TaskRegions]]  # each task's image, as it is written, and its regions
 
 
 def recognises(source: Source) -> bool:
-    return source.path.lower().endswith(".json") and fits(source.tree.head(source.path))
+    is_named = re.fullmatch(_FILES, posixpath.basename(source.path), re.IGNORECASE)
+    return bool(is_named) and fits(source.tree.head(source.path))
 
 
 def find(source: Source) -> list[str]:
-    return files_fitting(source, r".+\.json", fits)
+    return files_fitting(source, _FILES, fits)
 
 
 def fits(head: str) -> bool:
-    return head.lstrip().startswith("[") and bool(_KEYS.search(head))
+    if (start := head.lstrip()[:1]) in ("[", "{"):
+        return bool(_KEYS.search(head) or (start == "[" and _MIN_KEYS.search(head)))
+    return all(find_header(head, column) for column in ("annotation_id", "annotator"))
 
 
 def read(source: Source, files: list[str]) -> list[Subset]:
-    splits = source.by_split({file: file for file in files})
-    tasks = {file: _tasks(source, file) for group in splits.values() for file in group}
+    groups = defaultdict(list)  # the files of single tasks go together
+    for file in files:
+        is_single = source.tree.head(file).lstrip().startswith("{")
+        groups[posixpath.dirname(file) if is_single else file].append(file)
+    splits = source.by_split({place: place for place in groups})
+    tasks = {
+        place: _labelled(source, place, read_tasks(source, groups[place]))
+        for places in splits.values()
+        for place in places
+    }
     point_names = (
         name
         for group in tasks.values()
-        for task in group
-        if b"keypoint" in task.regions.packed
-        for name in task.regions.drawing().keypoint_names()
+        for _, regions in group
+        if b"keypoint" in regions.packed
+        for name in regions.drawing().keypoint_names()
     )
     layout = keypoint_layout(source, files[0], point_names)
-    names = find_names(source, map(posixpath.dirname, files))
+    names, on_disk = find_names(source, map(posixpath.dirname, files)), _upload_finder(source)
     return [
         Subset(
             split=split,
-            entries=_entries(source, file, tasks[file], layout),
+            entries=source.annotated_entries(
+                place,
+                [
+                    (None, on_disk(image), one._replace(layout=layout))
+                    for image, one in tasks[place]
+                ],
+                image_folders(source, groups[place][0], split_named(source.show(place)) or ""),
+            ),
             names=names,
             named_in_labels=True,
             kpt_shape=layout.kpt_shape,
             flip_idx=layout.flip_idx,
         )
-        for split, group in splits.items()
-        for file in group
+        for split, places in splits.items()
+        for place in places
     ]
 
 
-def _tasks(source: Source, file: str) -> list[_Task]:
-    document = load_json(source, file)
-    if not isinstance(document, list) or not all(isinstance(task, dict) for task in document):
-        raise PrepError(
-            f"{source.tree.locate(file)} is not a list of Label Studio tasks.",
-            "Export the project as JSON.",
-        )
-    layout, tasks = KeypointLayout({}, bool(source.options.kpt_shape)), []
-    for number, task in enumerate(document, 1):
-        name = task["id"] if isinstance(task.get("id"), int) else number
-        data = task["data"] if isinstance(task.get("data"), dict) else task
-        links = {key: _path(value) for key, value in data.items() if isinstance(value, str)}
-        images = {path for path in links.values() if is_image(path)}
-        results = _flat_results(task) if data is task else _results(source, file, name, task)
-        if len(images) != 1:
-            source.report("missing-image", f"task {name} names {len(images)} images, not 1", file)
-        elif results is None:
-            message = f"task {name}, of {quoted(images.pop())}, was skipped or is not done"
-            source.report("unfinished-task", message, file)
+def _labelled(source: Source, place: str, tasks: list[Task]) -> _Labelled:
+    """The tasks that have one image and an annotation. The others are reported."""
+    layout, labelled = KeypointLayout({}, bool(source.options.kpt_shape)), _Labelled()
+    for task in tasks:
+        if len(task.images) != 1:
+            message = f"task {task.id} names {len(task.images)} images, not 1"
+            source.report("missing-image", message, task.file)
+        elif not task.annotations:
+            message = f"task {task.id}, of {quoted(task.images[0])}, was skipped or is not done"
+            source.report("unfinished-task", message, task.file)
         else:
-            regions = TaskRegions(file, name, pickle.dumps(results), layout)
-            tasks.append(_Task(images.pop(), regions))
-    if count := sum(bool(task.get("predictions")) for task in document):
-        source.report("unread-annotation", f"the predictions in {count:,} tasks are not read", file)
-    if document and not tasks:
+            packed = pickle.dumps(_results(source, task))
+            labelled.append((task.images[0], TaskRegions(task.file, task.id, packed, layout)))
+    if count := sum(task.has_predictions for task in tasks):
+        message = f"the predictions in {counted(count, 'task')} are not read"
+        source.report("unread-annotation", message, place)
+    if tasks and not labelled:
         raise PrepError(
-            f"No task in {source.tree.locate(file)} has both one image and an annotation.",
-            "Submit the annotations in Label Studio, and export again; predictions are not read.",
+            f"No task in {source.tree.locate(place)} has both one image and an annotation.",
+            "Each task's data must name one image file; videos are not read."
+            if any(task.annotations for task in tasks)
+            else "Submit the annotations in Label Studio, and export again; "
+            "predictions are not read.",
         )
-    return tasks
+    return labelled
 
 
-def _results(source: Source, file: str, name: int, task: dict[str, Any]) -> Any:
+def _results(source: Source, task: Task) -> Any:
     """Those of the annotation that is marked as ground truth, or else of the latest."""
-    given = task.get("annotations", task.get("completions"))
-    done = [
-        annotation
-        for annotation in (given if isinstance(given, list) else [])
-        if isinstance(annotation, dict)
-        and not (annotation.get("was_cancelled") or annotation.get("skipped"))
-    ]
-    done.sort(key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at") or "")))
-    for other in done[:-1]:
+    *others, chosen = sorted(
+        task.annotations,
+        key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at") or "")),
+    )
+    for other in others:
         message = (
-            f"task {name} has {len(done)} annotations; {quoted(done[-1].get('id'))} is read, "
-            f"and {quoted(other.get('id'))} is not"
+            f"task {task.id} has {len(task.annotations)} annotations; {quoted(chosen.get('id'))} "
+            f"is read, and {quoted(other.get('id'))} is not"
         )
-        source.report("unread-annotation", message, file)
-    return done[-1].get("result") if done else None
+        source.report("unread-annotation", message, task.file)
+    return chosen.get("result")
 
 
-def _flat_results(task: dict[str, Any]) -> list[dict[str, Any]] | None:
-    """JSON-MIN keeps a list of regions under each control's name, and leaves out their types."""
-    results = [
-        region | {"value": region}
-        for regions in task.values()
-        if isinstance(regions, list)
-        for region in regions
-        if isinstance(region, dict)
-    ]
-    return results if results or task.get("annotation_id") else None
+def _upload_finder(source: Source) -> Callable[[str], str]:
+    """Gives the path of the user's own copy of an upload.
 
-
-def _path(link: str) -> str:
-    """The file that a link names, which may be served by Label Studio or be a signed URL."""
-    path, _, query = link.partition("?")
-    fields = dict(field.partition("=")[::2] for field in query.split("&"))
-    if "fileuri" in fields:
-        with contextlib.suppress(ValueError):
-            return base64.urlsafe_b64decode(unquote(fields["fileuri"])).decode()
-    return unquote(fields["d"]) if "d" in fields else path
-
-
-def _entries(
-    source: Source, file: str, tasks: list[_Task], layout: KeypointLayout
-) -> list[ImageEntry]:
-    present = {folded(posixpath.basename(image)) for image in source.images_in(source.home)}
+    Label Studio's copy has a prefix, underscores for spaces, and no other punctuation.
+    """
+    present = defaultdict(set)
+    for name in map(posixpath.basename, source.images_in(source.home)):
+        present[_as_uploaded(name)].add(name)
 
     def on_disk(path: str) -> str:
-        """An upload is given a prefix, which the user's own copy lacks."""
-        name = posixpath.basename(path)
-        spellings = {folded(name), folded(unquote(name))}
-        is_upload = "/upload/" in path and spellings.isdisjoint(present)
-        return _UPLOAD_PREFIX.sub("", name) if is_upload else path
+        name = unquote(posixpath.basename(path))
+        if "upload/" not in path or _as_uploaded(name) in present:
+            return path
+        name = _UPLOAD_PREFIX.sub("", name)
+        own = present.get(_as_uploaded(name), ())
+        return next(iter(own)) if len(own) == 1 else name
 
-    rows = [(None, on_disk(task.image), task.regions._replace(layout=layout)) for task in tasks]
-    bases = image_folders(source, file, split_named(source.show(file)) or "")
-    return source.annotated_entries(file, rows, bases)
+    return on_disk
+
+
+def _as_uploaded(name: str) -> str:
+    return re.sub(r"[^-\w.]", "", folded(unquote(name)).replace(" ", "_"))

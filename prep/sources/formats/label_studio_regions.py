@@ -15,12 +15,12 @@ from prep.sources.annotations import (
 )
 from prep.sources.formats.drawing import Drawing, Point
 from prep.sources.formats.keypoint_names import KeypointLayout
-from prep.sources.formats.masks import mask_outlines
+from prep.sources.formats.masks import mask_outlines, png_mask
 from prep.sources.formats.shapes import ellipse, outlined, point_pairs, rotated_box
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
 
-_GEOMETRY = ("x", "points", "rle")
+GEOMETRY = ("x", "y", "height", "points", "vertices", "rle", "imageDataURL")
 
 
 class TaskRegions(NamedTuple):
@@ -51,31 +51,51 @@ def _regions(results: Any) -> list[dict[str, Any]]:
         value = result["value"] if isinstance(result.get("value"), dict) else {}
         known = by_id.get(str(result.get("id"))) if "id" in result else None
         # Imported pre-annotations may give different shapes one id.
-        if known and all(known["value"].get(k) == value[k] for k in _GEOMETRY if k in value):
+        if known and all(known["value"].get(k) == value[k] for k in GEOMETRY if k in value):
             known["value"] = value | known["value"]
         elif known:
             regions.append(result | {"value": value, "id": (len(regions),)})
         else:
             regions.append(result | {"value": value})
             by_id[str(result.get("id"))] = regions[-1]
-    return regions
+    return [region for region in regions if not _attach_point(region, by_id)]
+
+
+def _attach_point(relation: dict[str, Any], by_id: dict[str, dict[str, Any]]) -> bool:
+    """Makes a point the child of the shape that a relation links it to, if this is one such."""
+    ends = [by_id.get(str(relation[key])) for key in ("from_id", "to_id") if key in relation]
+    points = [end for end in ends if end and _is_point(end["value"])]
+    shapes = [end for end in ends if end and not _is_point(end["value"])]
+    if not (points and shapes) or points[0].get("parentID"):
+        return False
+    points[0]["parentID"] = shapes[0].get("id")
+    return True
+
+
+def _is_point(value: dict[str, Any]) -> bool:
+    return "x" in value and not {"height", "radiusX"} & set(value)
 
 
 def _add(drawing: Drawing, region: dict[str, Any], task: int) -> None:
     value, annotation = region["value"], drawing.annotation
-    if not any(key in value for key in _GEOMETRY):
+    if not any(key in value for key in GEOMETRY):
         annotation.pass_over(f"a result of type {quoted(region.get('type'))} in task {task}")
         return
-    keys = [key for key in value if key.endswith("labels")] + ["choices"]
+    if "vertices" in value and not _is_polygon(value):
+        annotation.pass_over(f"a vector that is open or curved, in task {task},")
+        return
+    keys = [key for key in value if key.endswith("labels")] + ["choices", "taxonomy"]
     lists = [value[key] for key in keys if isinstance(value.get(key), list) and value[key]]
     # A control with no labels of its own, such as <Rectangle>, marks the one class of its name.
     is_bare = not str(region.get("type", "labels")).endswith("labels")
     names = lists[0] if lists else [region.get("from_name") or ""] if is_bare else [""]
+    # A taxonomy gives each label as its path from the root.
+    names = [name[-1] if name and isinstance(name, list) else name for name in names]
     if not (label := class_name(str(names[0]))):
         raise LabelError("malformed-label", "a region has no label")
     for name in names[1:]:
         annotation.pass_over(f"{quoted(name)}, a region's second label in task {task},")
-    if "x" in value and not {"height", "radiusX"} & set(value):
+    if _is_point(value):
         x, y = finite_numbers([value["x"], value.get("y")])
         parent = str(region["parentID"]) if region.get("parentID") else None
         drawing.points.append(Point(("", label), x / 100, y / 100, parent))
@@ -83,11 +103,35 @@ def _add(drawing: Drawing, region: dict[str, Any], task: int) -> None:
         drawing.add(_object(label, region), str(region["id"]) if "id" in region else None)
 
 
+def _is_polygon(vector: dict[str, Any]) -> bool:
+    vertices = vector["vertices"]
+    return (
+        bool(vector.get("closed"))
+        and isinstance(vertices, list)
+        and all(isinstance(vertex, dict) and not vertex.get("isBezier") for vertex in vertices)
+    )
+
+
+def _vector_points(vertices: list[dict[str, Any]]) -> list[Any]:
+    """As x, y, x, y, ... Each vertex names the one before it, which overrules the list's order."""
+    after = {str(vertex.get("prevPointId")): vertex for vertex in vertices}
+    chain, last = [], None
+    while vertex := after.pop(str(last), None):
+        chain.append(vertex)
+        last = vertex.get("id")
+    ordered = chain if len(chain) == len(vertices) else vertices
+    return [vertex.get(axis) for vertex in ordered for axis in "xy"]
+
+
 def _object(label: str, region: dict[str, Any]) -> RawObject:
     """Shapes turn in pixels, and are then scaled to fractions of the image."""
     value = region["value"]
     size = stated_size(region.get("original_width"), region.get("original_height"))
     (degrees,) = finite_numbers([value.get("rotation") or 0])
+    mask = None
+    if "imageDataURL" in value:
+        mask = png_mask(str(value["imageDataURL"]).rpartition(",")[2], by_opacity=True)
+        size = mask.shape[1], mask.shape[0]
     if not size and (degrees or "rle" in value):
         raise LabelError("malformed-label", "a rotated or painted region has no original_width")
     width, height = size or (100, 100)
@@ -99,7 +143,11 @@ def _object(label: str, region: dict[str, Any]) -> RawObject:
     def fractions(values: Any) -> list[float]:
         return [number / (width, height)[n % 2] for n, number in enumerate(values)]
 
-    if "rle" in value:
+    if mask is not None:
+        raw = outlined(label, mask_outlines(mask))
+    elif "vertices" in value:
+        raw = outlined(label, [pixels(*_vector_points(value["vertices"]))])
+    elif "rle" in value:
         raw = outlined(label, mask_outlines(_brush_mask(value["rle"], width, height)))
     elif "points" in value:
         raw = outlined(label, [pixels(*point_pairs(value["points"]))])

@@ -12,7 +12,13 @@ from prep.sources.discover.source import Source
 from prep.sources.formats import label_files
 from prep.sources.formats.drawing import PointName
 from prep.sources.formats.keypoint_names import KeypointLayout, keypoint_layout
-from prep.sources.formats.labelme_shapes import IGNORE_LABEL, load, parse_labelme, read_drawing
+from prep.sources.formats.labelme_shapes import (
+    BACKGROUND_LABEL,
+    IGNORE_LABEL,
+    load,
+    parse_labelme,
+    read_drawing,
+)
 from prep.sources.paths import is_image, stem_of
 from prep.sources.problems import LabelError
 
@@ -35,7 +41,9 @@ def fits(head: str) -> bool:
     return head.lstrip().startswith("{") and bool(re.search(keys, head, re.DOTALL))
 
 
-def read(source: Source, files: list[str]) -> list[Subset]:
+def read(
+    source: Source, files: list[str], splits: label_files.Splits | None = None
+) -> list[Subset]:
     if source.is_file:
         raise PrepError(
             f"{source.tree.locate(source.path)} labels one image, as LabelMe's files do.",
@@ -55,13 +63,13 @@ def read(source: Source, files: list[str]) -> list[Subset]:
         Subset(
             split=split,
             entries=group,
-            names=tuple(n for n in listed if n not in (IGNORE_LABEL, "_background_")) or None,
+            names=tuple(n for n in listed if n not in (IGNORE_LABEL, BACKGROUND_LABEL)) or None,
             parse=functools.partial(parse_labelme, layout),
             named_in_labels=True,
             kpt_shape=layout.kpt_shape,
             flip_idx=layout.flip_idx,
         )
-        for split, group in label_files.by_image_folder(source, entries).items()
+        for split, group in label_files.in_splits(source, entries, splits).items()
     ]
 
 

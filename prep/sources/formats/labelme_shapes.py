@@ -1,15 +1,9 @@
 """The shapes in one LabelMe file, in pixels."""
 
-import base64
-import io
 import json
 import math
 from typing import Any
 
-import numpy as np
-from PIL import Image
-
-from prep.images import MAX_PIXELS
 from prep.sources.annotations import (
     Annotation,
     LabelSchema,
@@ -20,13 +14,14 @@ from prep.sources.annotations import (
 )
 from prep.sources.formats.drawing import Drawing, Point
 from prep.sources.formats.keypoint_names import KeypointLayout
-from prep.sources.formats.masks import mask_outlines
+from prep.sources.formats.masks import mask_outlines, png_mask
 from prep.sources.formats.shapes import add_ignore_regions, ellipse, outlined, point_pairs
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
 from prep.text import NOT_UTF8, decode_text
 
 IGNORE_LABEL = "__ignore__"
+BACKGROUND_LABEL = "_background_"
 
 # How many points each kind of object may have. `rotation`, and four corners, are X-AnyLabeling's.
 _POINT_COUNTS: dict[str, range | tuple[int, ...]] = {
@@ -65,6 +60,9 @@ def read_drawing(layout: KeypointLayout, data: bytes, file: str) -> Drawing:
     with drawing.reading():
         document = load(data)
         annotation.size = stated_size(document.get("imageWidth"), document.get("imageHeight"))
+        flags = document.get("flags")
+        for flag in filter(flags.get, flags) if isinstance(flags, dict) else ():
+            annotation.pass_over(f"the image's flag {quoted(flag)}")
         for number, shape in enumerate(document["shapes"], 1):
             with drawing.reading(where=f"shape {number}: "):
                 _add(drawing, shape if isinstance(shape, dict) else {})
@@ -78,6 +76,9 @@ def _add(drawing: Drawing, shape: dict[str, Any]) -> None:
         return
     if not isinstance(label, str | int) or not (label := class_name(str(label))):
         raise LabelError("malformed-label", "it has no label")
+    if label == BACKGROUND_LABEL:  # LabelMe's examples paint holes with it
+        drawing.annotation.pass_over(f"a shape of {BACKGROUND_LABEL}")
+        return
     values = finite_numbers(point_pairs(shape.get("points")))
     if len(values) // 2 not in _POINT_COUNTS.get(kind, (1,)):
         raise LabelError("malformed-label", f"a {kind} cannot have {len(values) // 2} points")
@@ -96,16 +97,5 @@ def _object(kind: str, label: str, values: list[float], shape: dict[str, Any]) -
         radius = math.dist(values[:2], values[2:])
         return ellipse(label, (values[0], values[1]), (radius, radius))
     if kind == "mask":
-        return outlined(label, mask_outlines(_mask(shape.get("mask")), *map(int, values[:2])))
+        return outlined(label, mask_outlines(png_mask(shape.get("mask")), *map(int, values[:2])))
     return outlined(label, [values])._replace(oriented=kind != "polygon")
-
-
-def _mask(text: Any) -> np.ndarray:
-    """A mask shape's pixels, which are a PNG of the shape's box."""
-    try:
-        with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
-            if picture.width * picture.height <= MAX_PIXELS:
-                return np.asarray(picture.convert("L"))
-    except Exception:  # Pillow raises all kinds for a damaged file
-        pass
-    raise LabelError("malformed-label", "its mask is not a PNG in base64")

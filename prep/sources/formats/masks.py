@@ -1,10 +1,13 @@
 """Turns masks into polygons, so that they follow an image through any warp."""
 
+import base64
+import io
 from typing import Any
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from prep.images import MAX_PIXELS
 from prep.sources.problems import LabelError
@@ -60,6 +63,19 @@ def run_outlines(
     if by_column:
         return mask_outlines(lines.T, left + skipped, top)
     return mask_outlines(lines, left, top + skipped)
+
+
+def png_mask(text: Any, *, by_opacity: bool = False) -> NDArray[Any]:
+    """A PNG in base64, as where it is not black, or else where it is more opaque than not."""
+    try:
+        with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
+            if picture.width * picture.height <= MAX_PIXELS:
+                if by_opacity:
+                    return np.asarray(picture.convert("RGBA").getchannel("A")) > 127
+                return np.asarray(picture.convert("L")) > 0
+    except Exception:  # Pillow raises all kinds for a damaged file
+        pass
+    raise LabelError("malformed-label", "its mask is not a PNG in base64")
 
 
 def coco_runs(text: str) -> list[int]:

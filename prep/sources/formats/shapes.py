@@ -8,7 +8,28 @@ from typing import Any
 from prep.sources.annotations import Annotation, Category, RawObject, outline_extent
 from prep.sources.problems import LabelError
 
+ONLY_CLASS = "object"  # of a source whose boxes have no class
+
 _ELLIPSE_POINTS = 32
+_LARGEST_FRACTION = 1.5  # a box may leave its image
+
+
+def box_corners(numbers: Sequence[float], box_format: str) -> Sequence[float]:
+    """A box's x1, y1, x2, y2, from its four numbers in one of `BOX_FORMATS`."""
+    a, b, c, d = numbers
+    if box_format == "cxcywh":
+        return a - c / 2, b - d / 2, a + c / 2, b + d / 2
+    return (a, b, c, d) if box_format == "xyxy" else (a, b, a + c, b + d)
+
+
+def are_fractions(coordinates: Iterable[float]) -> bool:
+    """Whether a file's coordinates are fractions of their images' sides, and not pixels."""
+    is_whole = True
+    for value in coordinates:
+        if value > _LARGEST_FRACTION:
+            return False
+        is_whole = is_whole and not value % 1
+    return not is_whole
 
 
 def point_pairs(points: Any) -> list[Any]:

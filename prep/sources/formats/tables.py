@@ -1,12 +1,16 @@
 """Splits CSV into rows, with whichever delimiter a spreadsheet chose."""
 
+import contextlib
 import csv
 import io
 import itertools
+import json
 import re
 from collections.abc import Iterator
+from typing import Any
 
 from prep.errors import PrepError
+from prep.sources.limits import MAX_LABEL_BYTES
 
 Row = tuple[int, list[str]]  # its line and its fields
 
@@ -29,6 +33,7 @@ def table_rows(
     text: str, delimiter: str, place: str, header: list[str] | None = None
 ) -> Iterator[Row]:
     """The rows after the header that are not blank, with their fields trimmed."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LABEL_BYTES))  # a cell may hold masks
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     has_begun = header is None
     try:
@@ -42,3 +47,26 @@ def table_rows(
     except csv.Error as error:
         cause = f"Line {reader.line_num} of {place} is not valid CSV: {error}."
         raise PrepError(cause, "Export it again.") from None
+
+
+def find_header(text: str, column: str) -> tuple[str, list[str]] | None:
+    """The delimiter and the header of a table that has this column."""
+    return next((row for row in first_rows(text) if heading(column) in map(heading, row[1])), None)
+
+
+def records(text: str, place: str, column: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each row's line, and its cells by their lower-case headings, of which `column` is one."""
+    if not (found := find_header(text, column)):
+        raise PrepError(f"{place} has no {column} column.", "Name it so in the first row.")
+    delimiter, header = found
+    keys = [column if heading(name) == heading(column) else name.lower() for name in header]
+    for line, fields in table_rows(text, delimiter, place, header):
+        yield line, dict(zip(keys, map(_cell, fields), strict=False))
+
+
+def _cell(text: str) -> Any:
+    """A list or a record in a cell is JSON, or the same as pandas writes it, in single quotes."""
+    if text.startswith(("[", "{")):
+        with contextlib.suppress(ValueError, RecursionError):
+            return json.loads(text if '"' in text else text.replace("'", '"'))
+    return text

@@ -5,7 +5,7 @@ import re
 
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
 from prep.sources.discover.source import Source
-from prep.sources.formats.label_files import folders_holding, label_text, text_subsets
+from prep.sources.formats.label_files import Splits, folders_holding, label_text, text_subsets
 from prep.sources.formats.shapes import add_ignore_regions
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import numbered_lines
@@ -28,8 +28,8 @@ def find(source: Source) -> list[str]:
     return folders_holding(source, ".txt", bool if source.options.format else fits)
 
 
-def read(source: Source, files: list[str]) -> list[Subset]:
-    return text_subsets(source, files, parse_visdrone, _NAMES)
+def read(source: Source, files: list[str], splits: Splits | None = None) -> list[Subset]:
+    return text_subsets(source, files, parse_visdrone, _NAMES, splits)
 
 
 def fits(head: str) -> bool:

@@ -131,6 +131,8 @@ def _objects(
     if not name or not (corners or polygon) or any(None in box for box in corners):
         raise LabelError("malformed-label", "the object lacks a <name> or a whole <bndbox>")
     boxes = [_numbers(box) for box in corners] or [list(outline_extent(polygon))]
+    if element.findtext("type", "").strip() == "bounding_box":  # as LabelMe's own XML marks one
+        polygon = ()
     if not polygon and not schema.legacy and (degrees := _cvat_rotation(element)):
         return [
             rotated_box(name, box, degrees, line)._replace(ignore=is_difficult) for box in boxes

@@ -14,6 +14,7 @@ from prep.sources.discover.source import Source
 from prep.sources.discover.tree import open_tree
 from prep.sources.formats import yolo
 from prep.sources.formats.dataset_yaml import DatasetYaml
+from prep.sources.formats.foreign_labels import foreign_subsets
 from prep.sources.formats.yolo_files import images_listed, labelled_subsets
 from prep.sources.paths import child, is_image, is_within, split_named
 from prep.store import is_remote
@@ -72,6 +73,8 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             if split == "train" or not source.options.replaces_val:
                 raise
     _audit_test_split(source, top, settings.values.get("test"))
+    if subsets := foreign_subsets(source, splits, names):
+        return subsets
     return labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
 
 
