@@ -17,7 +17,8 @@ import sys, time
 from prep.events import Listener
 from prep.sources import SourceOptions, discover_sources, scan_sources
 started = time.process_time()
-found = scan_sources(discover_sources(SourceOptions(sources=(sys.argv[1],)), Listener()), Listener())
+options = SourceOptions(sources=(sys.argv[1],))
+found = scan_sources(discover_sources(options, Listener()), Listener())
 print(time.process_time() - started, found.catalog.digest())
 """
 
