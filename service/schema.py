@@ -120,7 +120,7 @@ class Dataset(DatasetStatus):
     evicting: bool = Field(description="The run deletes epochs behind their checkpoints.")
     settings: dict[str, Any]
     names: list[Text]
-    class_counts: list[int] = Field(description="Objects in the train split's source images.")
+    class_counts: list[int] = Field(description="Objects in train's source images, or its tiles.")
     pack: Pack | None
     tiling: Tiling | None = None
     has_polygons: bool
@@ -239,8 +239,11 @@ class ProblemKind(BaseModel):
 
 class TileCounts(BaseModel):
     frames: int
+    frame_boxes: int = Field(description="Before cutting, which puts some in several tiles.")
     tiles: int
     empty: int = Field(description="Tiles that hold no object.")
+    empty_left_out: int
+    never_whole: int = Field(description="Objects that no tile holds whole.")
 
 
 class Report(Page):

@@ -9,7 +9,7 @@ function drawAbout(dataset, { body: origin, error }) {
 
 function aboutRows({ pack, tiling, origin, problem, labels, recipe }) {
   const rows = {
-    Pack: pack && packText(pack),
+    Pack: pack && packText(pack, sampleNoun({ pack, tiling })),
     Source: origin ? sourceText(origin) : problem && errorText(problem),
     Tiles: tiling && `Frames are cut into tiles of ${whole(tiling.size)} px, which overlap by ${percent(tiling.overlap)}.`,
     Labels: labels,
@@ -21,9 +21,9 @@ function aboutRows({ pack, tiling, origin, problem, labels, recipe }) {
   );
 }
 
-const packText = ({ epochs, side, shrunk }) =>
-  `Each image is stored once${shrunk ? `, at up to ${whole(side)} px` : ""}, and the trainer's loader makes fresh ` +
-  `samples from them. So a training may change any setting, and its length: ${counted(epochs, "epoch")} by default.`;
+const packText = ({ epochs, side, shrunk }, noun) =>
+  `Each ${noun} is stored once${shrunk ? `, at up to ${whole(side)} px` : ""}, and the trainer's loader makes fresh ` +
+  `samples. So a training may change any setting, and its length: ${counted(epochs, "epoch")} by default.`;
 
 const sourceText = ({ sources, source_flags: flags }) =>
   html("span", { class: "mono" }, [...sources, ...flags].map(shellWord).join(" "));

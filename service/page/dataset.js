@@ -47,7 +47,7 @@ class DatasetView {
     this.#grid.update(dataset, rows, trainers, place);
     const query = { split: place.split, epoch: place.epoch, offset: place.shard, limit: 1 };
     const stored = answers.read(route(dataset.name, "/shards", query));
-    const shard = { ...stored.body?.shards[0], ...this.#grid.chosen };
+    const shard = { ...stored.body?.shards[0], ...this.#grid.chosen, noun: sampleNoun(dataset) };
     show("shard", { ...shard, problem: shard.problem ?? stored.error?.message }, shardDetails);
     drawGallery(answers, dataset, place, shard.state);
     drawSource(answers, dataset, place);

@@ -9,7 +9,7 @@ const readImage = (answers, { name, dataset_id: version }, key) =>
 
 function drawGallery(answers, dataset, place, shardState) {
   const { split, epoch, offset, count } = place;
-  show("gallery-title", dataset.pack ? "Images" : "Samples");
+  show("gallery-title", { sample: "Samples", image: "Images", tile: "Tiles" }[sampleNoun(dataset)]);
   show("sample-range", `${whole(offset)}–${whole(offset + count - 1)} of ${whole(dataset[`${split}_samples`])}`);
   show("sample-pager", neighbouringPages(dataset, place), ([earlier, later]) => [
     goButton("Earlier samples", "‹", earlier),
@@ -96,10 +96,17 @@ function sampleFacts(sample, names) {
   const objects = [...counts].map(([index, count]) =>
     html("li", { class: "swatched", "--colour": classColour(index) }, names[index], quiet(` × ${count}`)),
   );
+  const ignored = sample.ignore?.boxes.length;
   return [
     html("h3", {}, `${counted(sample.boxes.length, "object")} in ${sample.width} × ${sample.height}`),
-    html("ul", {}, objects),
+    html("ul", {}, objects, ignored > 0 && html("li", {}, quiet(`${counted(ignored, "ignore region")}, dashed`))),
     html("h3", {}, "Sources"),
-    html("ul", { class: "mono" }, sample.sources.map((source) => html("li", {}, source))),
+    html("ul", { class: "mono" }, sample.sources.map((source) => html("li", {}, sourceName(source)))),
   ];
+}
+
+/** A tile is named by its frame, and then by its window in it. */
+function sourceName(source) {
+  const [, frame, x, y, width, height] = source.match(/^(.*)#xywh=(\d+),(\d+),(\d+),(\d+)$/s) ?? [];
+  return frame ? [frame, " ", quiet(`${width}×${height} at ${x},${y}`)] : source;
 }

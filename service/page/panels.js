@@ -40,6 +40,10 @@ function notice({ dataset, trainers }) {
       banner("waiting", `The run is waiting for ${awaited}.`, `It stays ${counted(dataset.ahead, "epoch")} ahead of training.`),
     unneeded > 0 &&
       banner("complete", "Every trainer has finished.", `${counted(unneeded, "epoch was", "epochs were")} not needed.`),
+    state === "running" &&
+      dataset.tiling &&
+      !shareMade(dataset) &&
+      banner(state, "No shard yet.", "The frames are cut into tiles first."),
     missing > 0 && banner("missing", lost, "The next run makes up the loss."),
     holders.map(({ name, holds_from_epoch: epoch }) =>
       banner("silent", `${name} is silent.`, `It holds epochs from ${epoch} until it resumes, or prep release lets it go.`),
@@ -98,8 +102,7 @@ const shardDetails = (shard) => [
   shard.problem && errorText(shard.problem),
 ];
 
-const shardSize = ({ samples, bytes, pack }) =>
-  quiet(counted(samples, sampleNoun({ pack })), bytes !== null && ` · ${size(bytes)}`);
+const shardSize = ({ samples, bytes, noun }) => quiet(counted(samples, noun), bytes !== null && ` · ${size(bytes)}`);
 
 function trainerTable({ trainers, perEpoch, problem }) {
   if (problem) return errorText(problem);

@@ -1,9 +1,12 @@
 // A sample's picture, with its labels drawn over it in the sample's own pixels.
 
+const MOST_CAPTIONS = 40; // more would hide the objects, whose colours and tooltips still name them
+
 /** `shownSize` is roughly how large it will be on screen, so that dots and text keep one size. */
 function picture(sample, url, names, shownSize) {
   const { width, height } = sample;
   const unit = Math.max(width, height) / shownSize;
+  const hasCaptions = shownSize > 400 && sample.boxes.length <= MOST_CAPTIONS;
   const objects = sample.boxes.map((box, index) => {
     const name = names[sample.classes[index]];
     const corners = sample.corners?.[index];
@@ -19,7 +22,7 @@ function picture(sample, url, names, shownSize) {
         ? svg("polygon", { class: "oriented", points: corners.join(" ") })
         : [(sample.polygons?.[index] ?? []).map((part) => svg("polygon", { points: part.join(" ") })), rectangle(box)],
       points.map(([cx, cy]) => svg("circle", { cx, cy, r: (1.2 + shownSize / 400) * unit })),
-      shownSize > 400 && svg("text", caption, name),
+      hasCaptions && svg("text", caption, name),
     );
   });
   return svg(

@@ -5,10 +5,12 @@ const PROBLEMS_PER_PAGE = 20;
 
 function drawSource(answers, dataset, place) {
   const { name, dataset_id: version } = dataset;
+  const where = `in the train ${dataset.tiling ? "tiles" : "source"}`; // tiles overlap, and so share objects
+  show("classes-note", `objects ${where}`);
   show("classes", { names: dataset.names, counts: dataset.class_counts }, classHistogram);
 
   const sizes = answers.read(route(name, "/box-sizes"), { version });
-  show("box-sizes-note", sizes.body && `in the train source, at ${sizes.body.imgsz} px`);
+  show("box-sizes-note", sizes.body && `${where}, at ${sizes.body.imgsz} px`);
   show("box-sizes", sizes, ({ body, error }) => (body ? boxSizeChart(body) : error && errorText(error.message)));
 
   const { body: report, error } = answers.read(route(name, "/report", { limit: 1 }), { version });
@@ -67,13 +69,17 @@ function boxSizeChart({ edges, counts, small, medium, large }) {
   return [chart, html("ul", {}, rows)];
 }
 
-const tileCounts = ({ frames, tiles, empty }) =>
-  `${counted(tiles, "tile")} of ${counted(frames, "frame")}, ${whole(empty)} empty`;
-
 const splitCounts = ({ splits, tiles }) =>
-  Object.entries(splits)
-    .map(([split, { images }]) => `${split}: ${tiles[split] ? tileCounts(tiles[split]) : counted(images, "image")}`)
-    .join(" · ");
+  Object.entries(splits).map(([split, { images, boxes }]) => {
+    const counts = `${counted(images, tiles[split] ? "tile" : "image")}, ${counted(boxes, "box", "boxes")}`;
+    return [html("dt", {}, split), html("dd", {}, counts, tiles[split] && tileCounts(tiles[split]))];
+  });
+
+const tileCounts = ({ frames, frame_boxes: boxes, empty_left_out: leftOut, never_whole: neverWhole }) => [
+  `, from ${counted(frames, "frame")} with ${counted(boxes, "box", "boxes")}`,
+  leftOut > 0 && quiet(`${counted(leftOut, "empty tile")} left out (--keep-empty)`),
+  neverWhole > 0 && quiet(`${counted(neverWhole, "object")} whole in no tile (--tile-overlap)`),
+];
 
 const lastProblemPage = ({ listed }) => Math.max(Math.ceil(listed / PROBLEMS_PER_PAGE), 1);
 
