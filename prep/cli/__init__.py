@@ -4,12 +4,11 @@ import importlib
 import os
 import sys
 from importlib.metadata import entry_points
-from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from prep.cli.console import printable
+from prep.cli.help import Command, Group
 from prep.cli.spellings import with_both_spellings
 from prep.errors import PrepError
 from prep.opencv import explaining_opencv
@@ -36,29 +35,13 @@ def _show_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-class _PlainSwitches:
-    """Shows a switch in the help by its name alone, where Typer would add `<bool>`."""
-
-    def get_params(self, context: Any) -> list[Any]:
-        parameters: list[Any] = super().get_params(context)  # type: ignore[misc]
-        for parameter in parameters:
-            if isinstance(parameter, TyperOption) and parameter.is_flag:
-                parameter.metavar = ""
-        return parameters
-
-
-class _Group(_PlainSwitches, TyperGroup): ...
-
-
-class _Command(_PlainSwitches, TyperCommand): ...
-
-
 def _build_app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
-        cls=_Group,
+        cls=Group,
+        rich_markup_mode=None,
         add_completion=False,
         pretty_exceptions_enable=False,
-        context_settings={"help_option_names": ["--help", "-h"]},
+        context_settings={"help_option_names": ["--help", "-h"], "max_content_width": 100},
     )
 
     @app.callback()
@@ -79,7 +62,7 @@ def _build_app(arguments: list[str]) -> typer.Typer:
             command = added[name].load()
         if name in _INPUT_FLAGS:
             command = with_both_spellings(command, _INPUT_FLAGS[name])
-        app.command(name, cls=_Command)(command)
+        app.command(name, cls=Command)(command)
     return app
 
 

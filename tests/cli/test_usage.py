@@ -69,10 +69,27 @@ def test_h_gives_every_commands_help_with_plain_switches(command):
     for words in [[], *([each.name] for each in cli._build_app([]).registered_commands)]:
         text, _ = command(*words, "-h")
         assert " ".join(["Usage: prep", *words]) in text
-        assert "bool" not in text
+        assert not re.search(r"bool|<(int|float|str|list|path)\b", text)
 
 
-@pytest.mark.parametrize("recipe", ["yolov5", "yolov4", "darknet"])
+def test_the_help_gives_defaults_and_fits_80_columns(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = command("run", "-h")[0] + command("serve", "-h")[0] + command("export", "-h")[0]
+    assert max(map(len, text.splitlines())) <= 80
+    for line in (
+        "--quality N JPEG quality. Default: 90.",
+        "--lossless Store PNG, not JPEG. --",
+        "Augmentation: --recipe NAME",
+        "--oriented, --no-oriented Whether",
+        "Usage: prep serve [OPTIONS] ROOT",
+        "--port N 0 takes any free port. Default: 8000.",
+        "a file or URL. Required.",
+        "Default: --nms.",
+    ):
+        assert line in " ".join(text.split())
+
+
+@pytest.mark.parametrize("recipe", ["yolov5", "ultralytics", "yolov4", "darknet"])
 def test_the_listed_settings_are_those_that_a_run_stores(command, source, tmp_path, recipe):
     text, _ = command("settings", recipe)
     rows = re.findall(r"^(\w+) {2,}(\S.*?) {2,}(\S.*\.)$", text, re.MULTILINE)
@@ -97,6 +114,20 @@ def test_next_steps_can_be_pasted_into_a_shell_and_into_python(command, source, 
     assert imports.startswith("from prep.integrations.ultralytics import YOLO")
     assert ast.unparse(ast.parse(call)) == f"YOLO('yolo11n.pt').train(data={out!r})"
     assert "no val split" not in messages
+
+
+@pytest.mark.parametrize(
+    ("row", "model"),
+    [("0 .2 .2 .8 .3 .5 .8", "yolo11n-seg.pt"), ("0 .5 .1 .9 .5 .5 .9 .1 .5", "yolo11n-obb.pt")],
+)
+def test_next_steps_name_the_model_for_the_labels(command, tmp_path, row, model):
+    source = write_source(tmp_path / "source")
+    for path in source.parent.glob("labels/*/*.txt"):
+        path.write_text(row)
+    flags = ["--oriented"] * ("obb" in model)
+    assert (
+        f'YOLO("{model}")' in command("run", source, "--out", tmp_path / "out", *QUICK, *flags)[0]
+    )
 
 
 def test_a_run_with_no_val_split_ends_with_a_warning(command, tmp_path):
