@@ -17,7 +17,8 @@ from prep.labels import Floats, Labels
 _PAPER, _INK, _IGNORED = (24, 26, 31), (214, 218, 226), (170, 170, 170)
 _GAP, _LINE = 8, 17
 _CELL_SIDE = 400
-_PIXELS_FOR_A_NAME = 800
+_PIXELS_FOR_A_NAME = 4000  # of the picture: about five times a name's own
+_LINES_IN_AN_OBJECT = 12  # a typical object is at least this many times as large as lines are thick
 
 Colour = tuple[int, int, int]
 
@@ -62,14 +63,16 @@ def encoded(page: Image.Image, file_name: str) -> bytes:
 
 def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
     """One picture with its labels, at this longer side. Lines and text grow with a large one."""
-    weight = max(round(side / (2 * _CELL_SIDE)), 1)
     height, width = panel.rgb.shape[:2]
     zoom = side / max(width, height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     picture = Image.fromarray(panel.rgb).resize(size, Image.Resampling.BILINEAR)
     pen, labels = ImageDraw.Draw(picture, "RGBA"), panel.labels
+    weight = _weight(side, labels.boxes * zoom)
     # Names would hide the picture, and drawing thousands of them takes seconds.
     is_crowded = len(labels) * _PIXELS_FOR_A_NAME * weight**2 > side**2
+    # So a crowd gets one name for each class, as a key to the colours.
+    named = {*dict(zip(labels.classes.tolist(), range(len(labels)), strict=True)).values()}
     thickness = weight if is_crowded else 2 * weight
     boxes = np.rint(labels.boxes * zoom).astype(int).tolist()
     tags = []
@@ -84,7 +87,7 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
         else:
             ring = labels.corners[row, (0, 1, 2, 3, 0)] * zoom - 0.5
             pen.line(ring.ravel().tolist(), colour, width=thickness)
-        if not is_crowded:
+        if row in named or not is_crowded:
             score = "" if panel.scores is None else f" {panel.scores[row]:.2f}"
             tags.append((x1, y1, _name(names, kind) + score + " (ignore)" * bool(ignored), colour))
     font, tall = _font(11 * weight), 13 * weight
@@ -98,6 +101,15 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
             if visibility:
                 pen.circle((x * zoom - 0.5, y * zoom - 0.5), 2.5 * weight, _colour(slot), (0, 0, 0))
     return picture
+
+
+def _weight(side: int, boxes: Floats) -> int:
+    """How many times their usual size lines and text are. Small objects hold them back."""
+    weight = side / (2 * _CELL_SIDE)
+    if len(boxes):
+        typical = np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1))
+        weight = min(weight, typical / (2 * _LINES_IN_AN_OBJECT))
+    return max(round(weight), 1)
 
 
 def _name(names: Sequence[str], kind: int) -> str:

@@ -6,8 +6,8 @@ from prep.labels import Labels
 from prep.preview import draw
 
 
-@pytest.mark.parametrize(("count", "names"), [(50, 50), (5000, 0)])
-def test_a_crowd_is_drawn_without_its_names(monkeypatch, count, names):
+@pytest.mark.parametrize(("count", "names"), [(30, 30), (150, 1), (5000, 1)])
+def test_a_crowd_is_drawn_with_one_name_for_each_class(monkeypatch, count, names):
     written = []
     monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda *given: written.append(given))
     corners = np.random.default_rng(0).integers(0, 390, (count, 2))
@@ -17,3 +17,11 @@ def test_a_crowd_is_drawn_without_its_names(monkeypatch, count, names):
     picture = np.asarray(draw.labelled(panel, ["cell"], 400))
     assert len(written) == names
     assert picture[corners[:, 1], corners[:, 0]].any(axis=1).all()
+
+
+def test_lines_do_not_cover_the_small_objects_of_a_large_frame():
+    labels = Labels(np.float32([[900, 200, 914, 214]]), np.zeros(1, np.int32), np.zeros(1, bool))
+    panel = draw.Panel(np.zeros((300, 5000, 3), np.uint8), labels, "")
+    picture = np.asarray(draw.labelled(panel, ["car"], 5000))
+    assert picture[207, 900].any()
+    assert not picture[202:212, 902:912].any()
