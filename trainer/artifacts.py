@@ -68,6 +68,7 @@ class RunArtifacts:
             height=manifest.height,
             fit=manifest.fit,
             tiling=manifest.tiling,
+            pixel_range=setup.pixel_range,
             weights=learner.ema.state_dict(),
         )
         training = {

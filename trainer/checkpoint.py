@@ -27,6 +27,7 @@ class Checkpoint:
     fit: str  # how an image is brought to that size: "pad" or "stretch"
     weights: dict[str, Tensor]  # the running average
     tiling: dict[str, Any] | None = None  # `Tiling.to_json`, if it learnt from tiles of frames
+    pixel_range: list[float] | None = None  # black and white in its source's deep images
     training: dict[str, Any] | None = None  # what a resume needs; best.pt has none
 
     def detector(self) -> Detector:

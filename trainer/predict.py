@@ -10,7 +10,7 @@ from prep import images
 from prep.cli.console import ConsoleListener
 from prep.errors import PrepError, StoreError
 from prep.store import open_store
-from trainer.checkpoint import read_checkpoint
+from trainer.checkpoint import Checkpoint, read_checkpoint
 from trainer.detections import Detections
 from trainer.inference import ImageDetector
 from trainer.pictures import image_picture
@@ -46,8 +46,7 @@ def predict_files(
     listener.begin("Predicting", len(files), "images")
     for file in files:
         try:
-            data = open_store(file.parent).read(file.name)
-            rgb = images.decode(data, orientation=images.probe(data).orientation)
+            rgb = _as_trained(open_store(file.parent).read(file.name), checkpoint)
         except images.UnreadableImageError as error:
             listener.warn(f"{file} {error.cause}, and is left out.")
             continue
@@ -69,6 +68,13 @@ def predict_files(
     store.write("predictions.json", f"{json.dumps(results)}\n".encode())
     count = sum(len(result["detections"]) for result in results)
     listener.note(f"Found {count:,} objects. The drawings and predictions.json are in {store.url}")
+
+
+def _as_trained(data: bytes, checkpoint: Checkpoint) -> images.Pixels:
+    """An image's upright pixels. A deep one is brought to 8 bits as the training's were."""
+    info, ends = images.probe(data), checkpoint.pixel_range
+    pixel_range = (ends[0], ends[1]) if ends and info.span else None
+    return images.decode(data, orientation=info.orientation, pixel_range=pixel_range)
 
 
 def _image_files(paths: Sequence[Path], out: Path) -> list[Path]:

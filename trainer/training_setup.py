@@ -1,5 +1,6 @@
 """Works out what to train, and from which state, from the options, dataset and checkpoint."""
 
+import contextlib
 import itertools
 import secrets
 from dataclasses import asdict, dataclass, field, replace
@@ -8,10 +9,11 @@ from typing import Any
 import orjson
 import torch
 
-from prep.errors import PrepError
+from prep.errors import NotFoundError, PrepError
 from prep.events import Listener
 from prep.loader.waiting import await_manifest
 from prep.shards.manifest import Manifest
+from prep.shards.stored_catalog import read_report
 from prep.store import Store, open_store
 from trainer.augmentation import chosen_augment, training_view
 from trainer.checkpoint import LAST, METRICS, Checkpoint, parse_checkpoint, read_checkpoint
@@ -28,6 +30,7 @@ class TrainingSetup:
     settings: Hyperparameters
     out: str
     name: str
+    pixel_range: list[float] | None = None  # as the dataset's report has it
     start: Checkpoint | None = None  # the weights to begin with
     learner: dict[str, Any] | None = None  # its state, on a resume
     progress: EpochProgress = field(default_factory=EpochProgress)
@@ -56,6 +59,8 @@ def resolve_setup(options: TrainOptions, listener: Listener) -> TrainingSetup:
     settings = setup.settings
     view = training_view(options.data, manifest, settings.augment, settings.epochs)
     setup = replace(setup, manifest=view)
+    with contextlib.suppress(NotFoundError):  # shards may be copied without their catalog
+        setup = replace(setup, pixel_range=read_report(data, manifest).get("pixel_range"))
     _check(setup, data, listener)
     return setup
 
@@ -221,9 +226,10 @@ def _check(setup: TrainingSetup, data: Store, listener: Listener) -> None:
     # Batch norm needs two cells on the coarsest grid, and --multi-scale halves the size.
     least = (4 if settings.multi_scale else 2) * STRIDES[-1]
     if max(manifest.width, manifest.height) < least:
+        verb = "Train" if manifest.pack else "Make the dataset"
         raise PrepError(
             f"Samples of {manifest.width}×{manifest.height} are too small for the detector.",
-            f"{'Train' if manifest.pack else 'Make the dataset'} with an --imgsz of {least} or more.",
+            f"{verb} with an --imgsz of {least} or more.",
         )
     if not manifest.pack:
         _note_replay(settings, manifest, data, listener)
