@@ -1,5 +1,6 @@
 """Oriented boxes: how they are recognised, and that they stay rectangles on their paint."""
 
+import json
 import math
 
 import cv2
@@ -12,6 +13,8 @@ from prep.render import picture
 from prep.render.paint import DecodedImage, paint
 from tests.aerial.support import GROUND, assert_rectangle, gaps, painted, rectangle, white
 from tests.shapes import NO_COLOUR_CHANGE, catalog_of, source_image, spec_for
+from tests.sources import test_cvat as cvat
+from tests.sources import test_label_studio as studio
 from tests.sources.support import HEIGHT, ROW, WIDTH, read, voc, voc_object, write
 
 SEEDED = settings(max_examples=40, deadline=None, derandomize=True, database=None)
@@ -103,6 +106,27 @@ def test_rotated_boxes_in_voc_files(tmp_path, element):
     upright = [[80, 40], [120, 40], [120, 60], [80, 60]]
     np.testing.assert_allclose(found.labels.corners, [TURNED, upright], atol=1e-3)
     assert found.boxes[0] == [74, 27, 126, 73]
+
+
+def cvat_files(degrees):
+    box = f'<box label="cat" xtl="75" ytl="40" xbr="125" ybr="60" rotation="{degrees}"/>'
+    return {"annotations.xml": cvat.export(cvat.image(box))}
+
+
+def label_studio_files(degrees):
+    box = studio.region("rectanglelabels", x=43, y=27, width=25, height=20, rotation=degrees)
+    return {"project-1.json": json.dumps([studio.task(box)])}
+
+
+@pytest.mark.parametrize("files", [cvat_files, label_studio_files])
+def test_a_rotation_makes_an_export_oriented(tmp_path, files):
+    def corners(degrees, **options):
+        folder = write(tmp_path, {"images/a.jpg": None} | files(degrees))
+        return read(folder, **options).catalog.train.labels.corners
+
+    np.testing.assert_allclose(corners(DEGREES), [TURNED], atol=0.01)
+    assert corners(DEGREES, oriented=False) is None
+    assert corners(0) is None
 
 
 def test_an_angle_in_degrees_is_not_taken_for_radians(tmp_path):
