@@ -6,10 +6,11 @@ packs/NAME-HASH/             one source
 """
 
 import contextlib
+import os
 import secrets
 import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -18,13 +19,17 @@ from filelock import FileLock, Timeout
 
 from prep import sources
 from prep.catalog import Catalog, ImageTable
+from prep.causes import CAUSES, NOTED
 from prep.dataset import open_dataset
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.events import Listener
 from prep.sources.builtin.folders import cache_folder
+from prep.version import __version__
 
 _USERS = "users"
+_PACKS = "*-*px*"
 _IDLE_SECONDS = 30 * 24 * 3600  # after which a source's packs are deleted
+_MOST_PACKS = 3  # of one source, at different sizes or fractions
 _FEWEST_IMAGES_FOR_RAY = 500  # fewer are packed before Ray would have started
 
 
@@ -34,15 +39,25 @@ class PackRequest:
 
     source: str
     side: int
+    title: str = ""  # what messages call the source, if not by its place
+    oriented: bool = False
     train: float | int = 1.0
     val: float | int = 1.0
-    oriented: bool = False  # whatever the labels are; otherwise they decide
+    allow_empty: bool = False
 
     @property
     def variant(self) -> str:
         is_whole = (repr(self.train), repr(self.val)) == ("1.0", "1.0")
-        amounts = "" if is_whole else f"-{self.train}-{self.val}"
-        return f"{self.side}px{amounts}" + "-oriented" * self.oriented
+        return f"{self.side}px" + ("" if is_whole else f"-{self.train}-{self.val}")
+
+    @property
+    def options(self) -> sources.SourceOptions:
+        return sources.SourceOptions(sources=(self.source,), oriented=self.oriented)
+
+    @property
+    def home(self) -> Path:
+        name = sources.source_name(self.options)[:60] + "-oriented" * self.oriented
+        return packs_folder() / f"{name}-{_short_hash(self.source)}"
 
     def subset(self, catalog: Catalog) -> Catalog:
         return replace(
@@ -65,42 +80,111 @@ def packs_folder() -> Path:
     return cache_folder() / "packs"
 
 
-def cached_pack(request: PackRequest, listener: Listener, *alternatives: PackRequest) -> CachedPack:
-    """The pack of a source as it now is. One of `alternatives` is taken if it is already there."""
-    options = sources.SourceOptions(sources=(request.source,))
-    discovery = sources.discover_sources(options, Listener())
-    version = _short_hash(discovery.fingerprint)
-    home = packs_folder() / f"{sources.source_name(options)[:60]}-{_short_hash(request.source)}"
-    with _locked(home, listener):
-        _remove_packs(home, but=version)
-        _remove_idle_sources(but=home)
-        folders = [home / f"{version}-{each.variant}" for each in (*alternatives, request)]
-        if folder := next(filter(_is_complete, folders), None):
-            listener.note(f"{request.source} is unchanged, and its pack is in {folder}")
-        else:
-            folder = folders[-1]
-            listener.note(f"Packing {request.source} into {folder}")
-            _pack(request, folder, sum(len(part.versions) for part in discovery.packed), listener)
-        in_use = _lock(home / _USERS / f"{folder.name}.{secrets.token_hex(6)}")
-        in_use.acquire()
-        (home / _USERS).touch()
+@contextlib.contextmanager
+def writing_cache() -> Iterator[None]:
+    """Makes the folder of packs, and explains a failure to write there."""
+    try:
+        packs_folder().mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise PrepError(
+            f"Sources are packed into {packs_folder()}, which cannot be written: {error.strerror}.",
+            "Set XDG_CACHE_HOME to another folder, or make a pack with `prep run --defer all`.",
+        ) from error
+
+
+def cached_pack(request: PackRequest, listener: Listener) -> CachedPack:
+    """The pack of a source as it now is, made if it is not there."""
+    folder, images = _current_folder(request)
+    with _locked(request.home, listener):
+        _remove_idle_sources(but=request.home)
+        if not _is_complete(folder):
+            listener.note(f"Packing {request.title or request.source} into {folder}")
+            _pack(request, folder, images, listener)
+            return _taken(folder)
+        return _reused(request, folder, listener)
+
+
+def existing_pack(request: PackRequest, listener: Listener) -> CachedPack | None:
+    """The pack of a source as it now is, if it has been made."""
+    if not any(request.home.glob(f"*-{request.variant}")):
+        return None
+    folder, _ = _current_folder(request)
+    with _locked(request.home, listener):
+        return _reused(request, folder, listener) if _is_complete(folder) else None
+
+
+def _current_folder(request: PackRequest) -> tuple[Path, int]:
+    """Where the pack of the source's present files belongs, and how many images they list."""
+    discovery = sources.discover_sources(request.options, Listener())
+    (found,) = discovery.sources
+    # Not its fingerprint, which also follows notes of unused files, such as a training's results.
+    faults = [problem for problem in found.problems if CAUSES[problem.cause][1] != NOTED]
+    version = _short_hash(ascii((__version__, found.format, found.checksum, faults)))
+    folder = request.home / f"{version}-{request.variant}"
+    return folder, sum(len(part.versions) for part in discovery.packed)
+
+
+def _reused(request: PackRequest, folder: Path, listener: Listener) -> CachedPack:
+    listener.note(f"{request.title or request.source} is unchanged, and its pack is in {folder}")
+    return _taken(folder)
+
+
+def _taken(folder: Path) -> CachedPack:
+    """Marks a pack as being read, and deletes those that it replaces."""
+    in_use = _lock(folder.with_name(_USERS) / f"{folder.name}.{secrets.token_hex(6)}")
+    in_use.acquire()
+    os.utime(folder.with_name(_USERS))
+    os.utime(folder)
+    version = folder.name.partition("-")[0]
+    current = [each for each in _latest_first(folder.parent) if each.name.startswith(version)]
+    _remove_packs(folder.parent, but=current[:_MOST_PACKS])
     return CachedPack(str(folder), in_use)
 
 
 def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -> None:
+    """Images that an earlier pack of the source holds unchanged are not read again."""
     from prep.engine.run import run
 
+    earlier = [each for each in _latest_first(request.home) if _is_complete(each)]
+    earlier.sort(key=lambda each: not each.name.endswith(f"-{request.variant}"))
+    _remove_packs(request.home, but=[folder, *earlier])  # those that were never finished
     run(
         request.source,
         folder,
+        like=next(iter(earlier), None),
         recipe="ultralytics",
         imgsz=request.side,
         defer="all",
-        oriented=request.oriented or None,
+        oriented=request.oriented,
+        allow_empty=request.allow_empty,
         workers=None if images >= _FEWEST_IMAGES_FOR_RAY else 0,
-        _listener=listener,
+        _listener=_ProgressOnly(listener),
         _subset=request.subset,
     )
+
+
+class _ProgressOnly(Listener):
+    """Leaves out a run's notes. What they say of the source is in the pack's report."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def warn(self, message: str) -> None:
+        self._listener.warn(message)
+
+    def begin(self, activity: str, total: int, unit: str, done: int = 0) -> None:
+        self._listener.begin(activity, total, unit, done)
+
+    def advance(self, count: int) -> None:
+        self._listener.advance(count)
+
+    def end(self) -> None:
+        self._listener.end()
+
+
+def _latest_first(home: Path) -> list[Path]:
+    return sorted(home.glob(_PACKS), key=lambda folder: folder.stat().st_mtime_ns, reverse=True)
 
 
 def _is_complete(folder: Path) -> bool:
@@ -114,17 +198,12 @@ def _is_complete(folder: Path) -> bool:
 def _locked(home: Path, listener: Listener) -> Iterator[None]:
     """Only one process at a time makes, takes or deletes a source's packs."""
     lock = _source_lock(home)
-    try:
-        packs_folder().mkdir(parents=True, exist_ok=True)
-        lock.acquire(timeout=2)
-    except Timeout:
-        listener.note(f"Waiting for another process, which is packing into {home}")
-        lock.acquire()
-    except OSError as error:
-        raise PrepError(
-            f"Sources are packed into {packs_folder()}, which cannot be written: {error.strerror}.",
-            "Set XDG_CACHE_HOME to another folder, or make a pack with `prep run --defer all`.",
-        ) from error
+    with writing_cache():
+        try:
+            lock.acquire(timeout=2)
+        except Timeout:
+            listener.note(f"Waiting for another process, which is packing into {home}")
+            lock.acquire()
     try:
         (home / _USERS).mkdir(parents=True, exist_ok=True)
         yield
@@ -132,8 +211,8 @@ def _locked(home: Path, listener: Listener) -> Iterator[None]:
         lock.release()
 
 
-def _remove_packs(home: Path, *, but: str | None) -> bool:
-    """Deletes the packs of other versions that nobody reads. Returns whether none is being read."""
+def _remove_packs(home: Path, *, but: Collection[Path]) -> bool:
+    """Deletes the other packs that nobody reads. Returns whether none is being read."""
     in_use = set()
     for marker in (home / _USERS).iterdir():
         try:
@@ -142,8 +221,8 @@ def _remove_packs(home: Path, *, but: str | None) -> bool:
             marker.unlink(missing_ok=True)
         except Timeout:
             in_use.add(marker.stem)
-    for folder in home.glob("*-*px*"):
-        if folder.name not in in_use and folder.name.partition("-")[0] != but:
+    for folder in home.glob(_PACKS):
+        if folder.name not in in_use and folder not in but:
             shutil.rmtree(folder, ignore_errors=True)
     return not in_use
 
@@ -153,7 +232,7 @@ def _remove_idle_sources(*, but: Path) -> None:
         with contextlib.suppress(OSError):  # another process has it, or has just deleted it
             if users.parent != but and time.time() - users.stat().st_mtime > _IDLE_SECONDS:
                 with _source_lock(users.parent).acquire(blocking=False):
-                    if _remove_packs(users.parent, but=None):
+                    if _remove_packs(users.parent, but=()):
                         shutil.rmtree(users.parent)
 
 

@@ -1,6 +1,7 @@
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 import prep
 from prep.events import Listener
 from prep.integrations.pack_cache import PackRequest, cached_pack, packs_folder
+from prep.store.folder import FolderStore
 from tests.shapes import write_source
 
 
@@ -45,6 +47,27 @@ def test_a_changed_source_is_packed_again_and_the_old_pack_goes_once_nobody_read
     old.release()
     assert cached_pack(request, Notes()).url == new.url
     assert packs() == {new.url}
+
+
+def test_the_next_pack_reads_only_the_images_that_changed(request_for, monkeypatch):
+    request = request_for("pets")
+    cached_pack(request, Notes()).release()
+    Path(request.source).with_name("labels").joinpath("train/0.txt").write_text("1 .5 .5 .2 .2\n")
+    read, whole = [], FolderStore.read
+    monkeypatch.setattr(FolderStore, "read", lambda self, key: read.append(key) or whole(self, key))
+    new = cached_pack(request, Notes())
+    assert {Path(key).stem for key in read if key.endswith((".jpg", ".png"))} <= {"0"}
+    assert (packs(), prep.open(new.url).manifest.class_counts) == ({new.url}, [1, 3])
+
+
+def test_of_many_sizes_the_three_last_used_stay(request_for):
+    request, urls = request_for("pets"), {}
+    for side in (32, 64, 96, 32, 128):
+        pack = cached_pack(replace(request, side=side), Notes())
+        urls[side] = pack.url
+        assert prep.open(pack.url).manifest.width == side
+        pack.release()
+    assert packs() == {urls[side] for side in (96, 32, 128)}
 
 
 def test_a_pack_that_lost_files_is_completed(request_for):

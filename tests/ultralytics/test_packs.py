@@ -60,9 +60,10 @@ def test_rt_detr_trains_and_is_scored_on_stretched_images(train, make_shards, so
         f"nc: 80\nbackbone: {[[-1, 1, 'Conv', [8, 3, 2]]] * 5}\n"
         "head: [[[2, 3, 4], 1, RTDETRDecoder, [nc, 32, 20, 2, 2, 1, 32]]]\n"
     )
-    stored, model = make_shards(epochs=1, imgsz=96), YOLO(tmp_path / "small.yaml")
+    RTDETR(tmp_path / "small.yaml").save(tmp_path / "small.pt")
+    stored, model = make_shards(epochs=1, imgsz=96), YOLO(tmp_path / "small.pt")
     assert type(model) is RTDETR
-    assert train(tmp_path / "small.yaml", data=stored).nt_per_class.sum() == 72
+    assert train(tmp_path / "small.pt", data=stored, imgsz=96).nt_per_class.sum() == 72
     assert [report.state for report in read_trainer_reports(open_store(stored))] == ["finished"]
 
     seen = []

@@ -80,9 +80,9 @@ def test_ultralytics_folder_of_datasets_its_other_splits_and_fractions(
     model, usual = YOLO(small_model("pose")), {"project": str(tmp_path), "plots": False}
     model.train(data=tmp_path / "people.yaml", epochs=1, imgsz=64, fraction=0.5, **usual)
     assert model.trainer.train_loader.dataset.im_files == [
-        f"images/train/00{number}.jpg" for number in (0, 1)
+        str(sources["pose"].parent / f"images/train/00{number}.jpg") for number in (0, 1)
     ]
-    assert model.trainer.validator.sigma.tolist() == [0.1] * 17
+    assert model.trainer.validator.sigma.tolist() == pytest.approx([0.1] * 17)
     assert model.val(split="test", imgsz=96, **usual).nt_per_class.sum() == 28
 
 

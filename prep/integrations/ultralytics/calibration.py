@@ -14,6 +14,7 @@ from ultralytics.utils import LOGGER
 
 from prep.integrations.ultralytics.batches import unpadded_images
 from prep.integrations.ultralytics.data import TIMEOUT, ShardData
+from prep.integrations.ultralytics.source import UnservedError
 from prep.loader import ShardLoader
 
 
@@ -22,12 +23,17 @@ def calibrate_from_shards(exporter: Any) -> None:
     exporter.get_int8_calibration_dataloader = lambda prefix="": _calibration_loader(exporter)
 
 
-def _calibration_loader(exporter: Any) -> DataLoader[dict[str, Any]]:
+def _calibration_loader(exporter: Any) -> Any:
     args, split = copy(exporter.args), exporter.args.split or "val"
     # Here, unlike in training, a single fraction is of val.
     share = get_split_fraction(args.fraction, split if isinstance(args.fraction, list) else "train")
-    args.imgsz, args.split, args.task, args.fraction = max(exporter.imgsz), split, "detect", 1.0
-    data = ShardData(args, TIMEOUT, for_training=False)
+    args.imgsz, args.split, args.fraction = max(exporter.imgsz), split, 1.0
+    args.task = "obb" if args.task == "obb" else "detect"  # no label is read, so any will do
+    try:
+        data = ShardData(args, TIMEOUT, for_training=False)
+    except UnservedError as error:
+        error.announce()
+        return type(exporter).get_int8_calibration_dataloader(exporter)
     data.require_val()
     stored = data.manifest.val_samples
     count = min(share, stored) if isinstance(share, int) else max(round(stored * share), 1)

@@ -1,27 +1,26 @@
 """The dataset that a run reads, in the terms of Ultralytics' dataset YAML and its `Dataset`."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from ultralytics.data.utils import get_split_fraction
-from ultralytics.utils import LOGGER
 from ultralytics.utils.checks import check_imgsz
-from ultralytics.utils.tqdm import TQDM
 
 from prep.catalog import Catalog
-from prep.errors import PrepError
-from prep.events import Listener
-from prep.integrations.pack_cache import CachedPack, PackRequest, cached_pack
+from prep.errors import NotFoundError, PrepError
+from prep.integrations.pack_cache import CachedPack
+from prep.integrations.ultralytics.packing import pack_of
 from prep.integrations.ultralytics.source import Source, is_source, locate_source, require_val_split
 from prep.loader.layout import STRIDE
 from prep.loader.waiting import await_manifest
 from prep.shards.layout import Split
+from prep.shards.manifest import Manifest
 from prep.shards.reader import require_planned
 from prep.shards.stored_catalog import read_catalog
-from prep.store import open_store
+from prep.store import Store, open_store
 
 TIMEOUT = 600.0
 
@@ -58,11 +57,11 @@ class ShardData:
         self._cached: CachedPack | None = None
         self._open(origin or self._find(args))
         self._require_labels(args.task)
-        is_merged = not self.manifest.pack and self.manifest.settings.get("single_cls")
-        self.merges_classes = bool(args.single_cls or is_merged)
-        self.names = ["item"] if args.single_cls else self.manifest.names
+        self._is_merged = not self.manifest.pack and self.manifest.settings.get("single_cls")
+        self.merges_classes = bool(args.single_cls or self._is_merged)
+        self.names = ["item"] if args.single_cls else self._own_names()
         self.classes = None if args.classes is None else np.ravel(args.classes).tolist()
-        if self.classes is not None and len(self.manifest.names) == 1:
+        if self.classes is not None and len(self.manifest.names) == 1 and not self.origin.source:
             self._require_only_class()
 
     @property
@@ -77,6 +76,18 @@ class ShardData:
     @property
     def side(self) -> int:
         return max(self.manifest.width, self.manifest.height)
+
+    @property
+    def described(self) -> dict[str, Any]:
+        """The source's dataset YAML as Ultralytics reads it; empty if there is none."""
+        return (self.origin.source and self.origin.source.described) or {}
+
+    def image_files(self, paths: list[str]) -> list[str]:
+        """A source's images by their whole paths, which loggers and callbacks open."""
+        if not self.origin.source:
+            return paths
+        root = self.manifest.sources[0].rstrip("/")
+        return [f"{root}/{path}" for path in paths]
 
     def require_val(self) -> None:
         try:
@@ -108,15 +119,15 @@ class ShardData:
 
     def description(self) -> dict[str, Any]:
         """What a dataset YAML would give."""
-        described = dict.fromkeys(("train", "val", self._args.split), self.url) | {
+        own = {
             "names": dict(enumerate(self.names)),
             "nc": len(self.names),
             "channels": 3,
             "kpt_shape": self.manifest.kpt_shape,
             "flip_idx": self.manifest.flip_idx,
         }
-        extras = self.origin.source.extras if self.origin.source else {}
-        return {key: value for key, value in described.items() if value is not None} | extras
+        described = self.described or dict.fromkeys(("train", "val", self._args.split), self.url)
+        return described | {key: value for key, value in own.items() if value is not None}
 
     def labels_dataset(self, split: Split) -> LabelsDataset:
         images = self._catalog.train if split == "train" else self._catalog.val
@@ -126,14 +137,13 @@ class ShardData:
         near, far = labels.boxes[:, :2] / sizes, labels.boxes[:, 2:] / sizes
         boxes = np.hstack([(near + far) / 2, far - near]).astype(np.float32)
         kept = ~labels.ignore
-        if self.classes is not None and len(self.manifest.names) > 1:
+        if self.classes is not None and not self._is_merged:
             kept &= np.isin(labels.classes, self.classes)
         classes = labels.classes[kept, None].astype(np.float32) * (not self.merges_classes)
         cuts = np.searchsorted(owners[kept], np.arange(1, len(images)))
         by_image = zip(np.split(classes, cuts), np.split(boxes[kept], cuts), strict=True)
-        return LabelsDataset(
-            images.paths, [{"cls": cls, "bboxes": bboxes} for cls, bboxes in by_image]
-        )
+        listed = [{"cls": cls, "bboxes": bboxes} for cls, bboxes in by_image]
+        return LabelsDataset(self.image_files(images.paths), listed)
 
     def objects_without_polygons(self) -> int:
         return sum(
@@ -161,20 +171,16 @@ class ShardData:
         return Origin(data)
 
     def _packed(self, source: Source, side: int) -> Origin:
-        fraction, split = self._args.fraction, self._args.split
-        train, val = (get_split_fraction(fraction, each) for each in ("train", split))
-        request = PackRequest(source=source.location, side=side, train=train, val=val)
-        request = replace(request, oriented=self._args.task == "obb")
         self.release()
-        if self._for_training:
-            self._cached = cached_pack(request, _LogListener())
-        else:  # a pack needs one train image
-            self._cached = cached_pack(replace(request, train=1), _LogListener(), request)
+        self._cached = pack_of(source, self._args, side, for_training=self._for_training)
         return Origin(self._cached.url, source)
 
     def _open(self, origin: Origin) -> None:
         self.origin, self.store = origin, open_store(origin.url)
-        self.manifest = await_manifest(self.store, self.timeout)
+        self.manifest = await_dataset(self.store, self.timeout)
+
+    def _own_names(self) -> list[str]:
+        return list(self.described["names"].values()) if self.described else self.manifest.names
 
     def _require_labels(self, task: str) -> None:
         if task == "segment" and not self.manifest.has_polygons:
@@ -207,31 +213,17 @@ class ShardData:
             )
 
 
+def await_dataset(store: Store, timeout: float) -> Manifest:
+    try:
+        return await_manifest(store, timeout)
+    except NotFoundError:
+        raise NotFoundError(
+            f"{store.url} holds neither a source nor a dataset that `prep run` wrote.",
+            "Check `data`. To wait longer for a run that is starting, create its empty folder.",
+        ) from None
+
+
 def _side(imgsz: Any) -> int:
     """The longer side, rounded up to the stride as Ultralytics does."""
     sides = check_imgsz(imgsz, stride=1, min_dim=2)
     return int(-(-max(sides) // STRIDE) * STRIDE)
-
-
-class _LogListener(Listener):
-    """Shows the packing in Ultralytics' own log and progress bar."""
-
-    _bar: Any = None
-
-    def note(self, message: str) -> None:
-        LOGGER.info(f"prep: {message}")
-
-    def warn(self, message: str) -> None:
-        LOGGER.warning(f"prep: {message}")
-
-    def begin(self, activity: str, total: int, unit: str, done: int = 0) -> None:
-        self.end()
-        self._bar = TQDM(desc=f"prep: {activity}", total=total, initial=done)
-
-    def advance(self, count: int) -> None:
-        self._bar.update(count)
-
-    def end(self) -> None:
-        if self._bar is not None:
-            self._bar.close()
-            self._bar = None

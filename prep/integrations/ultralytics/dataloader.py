@@ -100,7 +100,7 @@ class ShardDataLoader:
         self.loader.set_epoch(self.sampler.epoch)
         for batch in self._batches:
             if batch.keys:  # a val split may have fewer images than there are ranks
-                yield self._convert(batch)
+                yield self._convert(batch) | {"im_file": self.data.image_files(batch.paths)}
 
     def set_length(self, epochs: int) -> None:
         """Follows a training under `time`, whose length Ultralytics estimates after each epoch."""

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import AbstractContextManager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from typing import Any
 from unittest import mock
 
@@ -10,16 +11,16 @@ import numpy as np
 from ultralytics.cfg import get_cfg
 from ultralytics.engine.model import Model
 from ultralytics.models import rtdetr, yolo
+from ultralytics.utils import LOGGER
 
 from prep.errors import PrepError
 from prep.integrations.ultralytics import arguments
 from prep.integrations.ultralytics.calibration import calibrate_from_shards
-from prep.integrations.ultralytics.data import TIMEOUT, ShardData
-from prep.integrations.ultralytics.source import is_source
+from prep.integrations.ultralytics.data import TIMEOUT, ShardData, await_dataset
+from prep.integrations.ultralytics.source import UnservedError, is_source
 from prep.integrations.ultralytics.tasks import TASKS
 from prep.integrations.ultralytics.trainer import ShardTrainer
 from prep.integrations.ultralytics.validator import ShardValidator
-from prep.loader.waiting import await_manifest
 from prep.store import is_remote, open_store
 
 
@@ -33,20 +34,25 @@ class _FromShards(Model):
         return {task: roles | ours if task in TASKS else roles for task, roles in theirs.items()}
 
     def train(self, trainer: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
+        if not self._reads_through_prep(trainer, ShardTrainer):
+            return super().train(trainer, **kwargs)
         if not (kwargs.get("resume") or kwargs.get("cfg")):
             kwargs = self._fitting_size(kwargs.get("data")) | kwargs
         with _own_command():  # for a list of datasets
-            return super().train(trainer, **kwargs)
+            return self._served(super().train, "trainer", trainer, kwargs)
 
     def val(self, validator: Any = None, **kwargs: Any) -> Any:
+        if not self._reads_through_prep(validator, ShardValidator):
+            return super().val(validator, **kwargs)
         size = self._fitting_size(kwargs.get("data") or self._trained_on())
-        return super().val(validator, **size | kwargs)
+        return self._served(super().val, "validator", validator, size | kwargs)
 
     def tune(self, use_ray: bool = False, iterations: int = 300, *args: Any, **kwargs: Any) -> Any:
         data = kwargs.get("data")
         kwargs = self._fitting_size(data) | kwargs
         if self.task in TASKS and isinstance(data, str | os.PathLike):
-            kwargs |= self._tuning_arguments(kwargs)
+            with suppress(UnservedError):  # each trial says so
+                kwargs |= self._tuning_arguments(kwargs)
         with _own_command():
             return super().tune(use_ray, iterations, *args, **kwargs)
 
@@ -59,6 +65,31 @@ class _FromShards(Model):
         with mock.patch.dict(self.callbacks, on_export_start=[calibrate_from_shards, *usual]):
             return super().export(**kwargs)
 
+    def _reads_through_prep(self, given: Any, ours: type) -> bool:
+        """Says so where it does not, since nothing else would show it."""
+        if self.task not in TASKS:
+            LOGGER.warning(f"prep: Ultralytics' own loader reads the data of a {self.task} model.")
+        elif isinstance(given, type) and not issubclass(given, ours):
+            LOGGER.warning(
+                f"prep: {given.__name__} reads its data by itself. To read through prep, derive "
+                f"it from {ours.__name__}."
+            )
+        else:
+            return True
+        return False
+
+    def _served(
+        self, method: Callable[..., Any], role: str, given: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        """Runs `train` or `val`, with Ultralytics' own class where only that can read the data."""
+        try:
+            return method(given, **kwargs)
+        except UnservedError as error:
+            if given:
+                raise
+            error.announce()
+        return method(super().task_map[self.task][role], **kwargs)
+
     def _trained_on(self) -> str | None:
         """The checkpoint's data, unless it is a path on the machine that it came from."""
         data = self.overrides.get("data")
@@ -70,7 +101,7 @@ class _FromShards(Model):
             return {}
         if is_source(os.fspath(data)):
             return {}
-        manifest = await_manifest(open_store(data), TIMEOUT)
+        manifest = await_dataset(open_store(data), TIMEOUT)
         side = max(manifest.width, manifest.height)
         own = int(np.max(self.overrides.get("imgsz") or side))
         return {"imgsz": min(own, side) if manifest.pack else side}
