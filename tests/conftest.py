@@ -3,6 +3,7 @@ import os
 import secrets
 import shutil
 import subprocess
+import sys
 import time
 import urllib.request
 from pathlib import Path
@@ -77,27 +78,45 @@ def photos_like(real_data, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def minio(tmp_path_factory):
-    """The endpoint of a real MinIO server."""
-    program = shutil.which("minio")
-    require(program, "needs `minio` on the PATH (conda-forge's minio-server)")
-    folder, address = tmp_path_factory.mktemp("minio"), f"127.0.0.1:{free_port()}"
+def s3_server(tmp_path_factory):
+    """The endpoint of a real MinIO server, or else of moto's, which pip installs. CI uses MinIO."""
+    port = free_port()
+    try:
+        command = [_minio_program(), "server", tmp_path_factory.mktemp("minio"), "--quiet"]
+        command, health = [*command, "--address", f"127.0.0.1:{port}"], "minio/health/cluster"
+    except pytest.skip.Exception:
+        command = [sys.executable, "-m", "moto.server", "--host=127.0.0.1", f"--port={port}"]
+        health = "moto-api/data.json"
+    home = tmp_path_factory.mktemp("s3-home")
     environment = os.environ | {
-        "HOME": str(tmp_path_factory.mktemp("minio-home")),
+        "HOME": str(home),
         "MINIO_ROOT_USER": S3_KEYS["AWS_ACCESS_KEY_ID"],
         "MINIO_ROOT_PASSWORD": S3_KEYS["AWS_SECRET_ACCESS_KEY"],
         "MINIO_UPDATE": "off",
         "MINIO_BROWSER": "off",
         "MINIO_CALLHOME_ENABLE": "off",
     }
-    command = [program, "server", str(folder), "--address", address, "--quiet"]
-    server = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
+    with open(home / "server.log", "wb") as log:
+        server = subprocess.Popen(command, env=environment, stdout=log, stderr=log)
     try:
-        _wait_until_ready(f"http://{address}/minio/health/cluster")
-        yield f"http://{address}"
+        _wait_until_ready(f"http://127.0.0.1:{port}/{health}")
+        yield f"http://127.0.0.1:{port}"
     finally:
         server.kill()
         server.wait()
+
+
+@pytest.fixture(scope="session")
+def minio(request):
+    """The same endpoint, for what moto does not do: check keys and rights, and settle races."""
+    _minio_program()
+    return request.getfixturevalue("s3_server")
+
+
+def _minio_program():
+    program = shutil.which("minio")
+    require(program, "needs `minio` on the PATH (conda-forge's minio-server)")
+    return program
 
 
 def _wait_until_ready(url):
@@ -113,11 +132,12 @@ def _wait_until_ready(url):
 
 
 @pytest.fixture
-def bucket(minio, monkeypatch):
+def bucket(s3_server, monkeypatch):
     """The s3:// URL of a new, empty bucket, with the environment pointing at its server."""
     import botocore.session
 
-    monkeypatch.setenv("AWS_ENDPOINT_URL", minio)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     name = f"test-{secrets.token_hex(4)}"
-    botocore.session.Session().create_client("s3", endpoint_url=minio).create_bucket(Bucket=name)
+    client = botocore.session.Session().create_client("s3", endpoint_url=s3_server)
+    client.create_bucket(Bucket=name)
     return f"s3://{name}"

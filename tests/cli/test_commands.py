@@ -141,7 +141,9 @@ def test_bad_input_ends_in_one_line_and_writes_nothing(made, tmp_path, arguments
         ("", {"AWS_SECRET_ACCESS_KEY": "wrong"}, "credentials"),
     ],
 )
-def test_a_bad_bucket_is_named_before_any_work(made, bucket, suffix, env, message):
+def test_a_bad_bucket_is_named_before_any_work(made, bucket, request, suffix, env, message):
+    if env:
+        request.getfixturevalue("minio")
     arguments = ["run", "--src", made / "source", "--out", f"{bucket}{suffix}/a", *QUICK]
     [line] = prep_command(*arguments, ok=False, env=env).stderr.splitlines()
     assert message in line

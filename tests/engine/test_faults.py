@@ -80,7 +80,7 @@ def test_a_run_stopped_before_any_one_of_its_writes(run, out, expected, monkeypa
     assert allowed > 15
 
 
-def test_a_faulty_network_and_a_30_second_outage(source, bucket, minio, expected, monkeypatch):
+def test_a_faulty_network_and_a_30_second_outage(source, bucket, s3_server, expected, monkeypatch):
     pytest.importorskip("torch")
     from prep.loader import ShardLoader
 
@@ -110,12 +110,12 @@ def test_a_faulty_network_and_a_30_second_outage(source, bucket, minio, expected
                 trained.extend(batch.keys)
 
     trained = []
-    with faulty_proxy(minio, fault_for) as endpoint, ThreadPoolExecutor(1) as thread:
+    with faulty_proxy(s3_server, fault_for) as endpoint, ThreadPoolExecutor(1) as thread:
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
         training = thread.submit(train)
         prep.run(source, f"{bucket}/out", epochs=6, **SMALL)
         training.result(timeout=200)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", minio)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     assert set(injected) == {None, "busy", "reset", "lost", "cut", "stall", "hang", "outage"}
     assert trained == [f"train-{e:04d}-{p:08d}" for e in range(6) for p in range(12)]
     assert {key: open_store(f"{bucket}/out").read(key) for key in expected} == expected

@@ -39,9 +39,14 @@ OWN_LINES = (
 
 
 @pytest.fixture(scope="module")
-def headline(real_data, tmp_path_factory):
+def coco128(photos_like):
+    """The variable by which the command finds its source, and so downloads nothing."""
+    return {"PREP_DATA_DIR": str(photos_like("coco128", 128).parent)}
+
+
+@pytest.fixture(scope="module")
+def headline(coco128, tmp_path_factory):
     """The folder in which the command ran, what it printed, and the addresses that it used."""
-    real_data("coco128")
     require(shutil.which("strace"), "needs strace")
     folder = tmp_path_factory.mktemp("headline")
     (folder / "home").mkdir()
@@ -50,7 +55,7 @@ def headline(real_data, tmp_path_factory):
     result = subprocess.run(
         [*trace, PREP, *HEADLINE],
         cwd=folder,
-        env=plain | {"HOME": str(folder / "home")},
+        env=plain | coco128 | {"HOME": str(folder / "home")},
         capture_output=True,
         text=True,
         timeout=280,
@@ -86,8 +91,8 @@ def test_the_user_hears_only_prep_and_is_told_what_comes_next(headline):
     assert "prep train --data shards/coco128" in result.stdout
 
 
-def test_the_headline_command_writes_the_same_shards_to_minio(headline, bucket):
-    prep_command(*HEADLINE, "--out", f"{bucket}/coco")
+def test_the_headline_command_writes_the_same_shards_to_a_bucket(headline, coco128, bucket):
+    prep_command(*HEADLINE, "--out", f"{bucket}/coco", env=coco128)
     dataset = prep.open(f"{bucket}/coco")
     assert sum(1 for epoch in range(10) for _ in dataset.webdataset(epoch)) == 1280
     store = open_store(dataset.url)

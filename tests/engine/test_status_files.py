@@ -45,10 +45,10 @@ def test_a_time_from_an_earlier_releases_fast_clock_gives_way_to_the_files(store
 
 
 def test_the_last_report_gets_through_a_store_that_limits_writes_to_a_file(
-    pristine, bucket, minio, monkeypatch
+    pristine, bucket, s3_server, monkeypatch
 ):
     refusals, warnings = [], []
-    with faulty_proxy(minio, lambda path: refusals.pop() if refusals else None) as endpoint:
+    with faulty_proxy(s3_server, lambda path: refusals.pop() if refusals else None) as endpoint:
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
         store, manifest = open_store(bucket), prep.open(pristine / "out").manifest
         with Reporter(store, manifest, name="a", epochs=6, world_size=1, warn=warnings.append):

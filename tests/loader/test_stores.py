@@ -101,7 +101,7 @@ def test_reads_overlap_as_far_as_asked(tmp_path):
     assert not excess
 
 
-def test_passing_faults_before_a_bucket_skip_nothing(bucket, minio, monkeypatch):
+def test_passing_faults_before_a_bucket_skip_nothing(bucket, s3_server, monkeypatch):
     build(bucket, train_samples=40, shard_size=8)
     faults = {"00000": "busy", "00001": "reset", "00002": "cut", "00003": "flip"}
     requests, dealt = Counter(), Counter()
@@ -112,7 +112,7 @@ def test_passing_faults_before_a_bucket_skip_nothing(bucket, minio, monkeypatch)
         dealt[fault] += 1
         return fault
 
-    with faulty_proxy(minio, twice_for_each_file) as address:
+    with faulty_proxy(s3_server, twice_for_each_file) as address:
         monkeypatch.setenv("AWS_ENDPOINT_URL", address)
         assert_whole(list(ShardLoader(bucket, 2)), 40)
     assert all(dealt[fault] >= 2 for fault in faults.values())

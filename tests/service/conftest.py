@@ -55,10 +55,10 @@ def client(root, uncached):
         yield client
 
 
-@pytest.fixture(params=["folder", "minio"])
+@pytest.fixture(params=["folder", "bucket"])
 def anywhere(request, tmp_path):
     """An empty root of each kind."""
-    if request.param == "minio":
+    if request.param == "bucket":
         return f"{request.getfixturevalue('bucket')}/datasets"
     (tmp_path / "datasets").mkdir()
     return str(tmp_path / "datasets")

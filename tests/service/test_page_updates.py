@@ -101,7 +101,7 @@ def test_a_hung_service_gets_a_warning_that_stays_in_view(root, page):
     ("fault", "warning"), [("refuses", "Check that the store is up"), ("hangs", "for its store")]
 )
 def test_a_bucket_that_fails_is_named_and_followed_again(
-    made, bucket, minio, page, monkeypatch, fault, warning
+    made, bucket, s3_server, page, monkeypatch, fault, warning
 ):
     store, healthy = open_store(f"{bucket}/demo"), threading.Event()
     for entry in open_store(made / "demo").walk():
@@ -113,7 +113,7 @@ def test_a_bucket_that_fails_is_named_and_followed_again(
         return None if healthy.is_set() else "reset"
 
     healthy.set()
-    with faulty_proxy(minio, fault_for) as proxy:
+    with faulty_proxy(s3_server, fault_for) as proxy:
         monkeypatch.setenv("AWS_ENDPOINT_URL", proxy)
         with serving(bucket) as client:
             page.goto(f"{client.base_url}/#demo")

@@ -48,11 +48,14 @@ def test_an_edit_of_the_same_length_is_noticed_in_a_bucket(tmp_path, bucket):
     assert read(bucket).fingerprint != first.fingerprint
 
 
-def test_a_wrong_prefix_bucket_or_key_is_named(bucket, monkeypatch):
+def test_a_wrong_prefix_or_bucket_is_named(bucket):
     with pytest.raises(PrepError, match="nowhere does not exist"):
         read(f"{bucket}/nowhere")
     with pytest.raises(PrepError, match=r"bucket .* does not exist"):
         read(f"{bucket}-x/set")
+
+
+def test_a_wrong_key_is_named(minio, bucket, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong-secret")
     with pytest.raises(PrepError, match="AWS_SECRET_ACCESS_KEY"):
         read(f"{bucket}/set")

@@ -31,7 +31,9 @@ def test_what_is_written_is_read_listed_and_deleted(store, key):
         store.read(key)
 
 
-def test_one_of_many_creators_wins(store):
+def test_one_of_many_creators_wins(store, request):
+    if store.url.startswith("s3://"):
+        request.getfixturevalue("minio")
     with ThreadPoolExecutor(8) as threads:
         won = list(threads.map(lambda n: store.create("key", bytes([n]) * 9999), range(8)))
     assert sum(won) == 1
@@ -55,9 +57,9 @@ def test_a_pickled_store_holds_no_credential(bucket):
     assert pickle.loads(pickle.dumps(store)).read("key") == b"value"
 
 
-def test_an_aws_profile_gives_keys_and_endpoint(bucket, minio, tmp_path, monkeypatch):
+def test_an_aws_profile_gives_keys_and_endpoint(bucket, s3_server, tmp_path, monkeypatch):
     keys = "".join(f"{name.lower()} = {value}\n" for name, value in S3_KEYS.items())
-    (tmp_path / "config").write_text(f"[profile lab]\nendpoint_url = {minio}\n{keys}")
+    (tmp_path / "config").write_text(f"[profile lab]\nendpoint_url = {s3_server}\n{keys}")
     for name in (*S3_KEYS, "AWS_ENDPOINT_URL"):
         monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
