@@ -15,6 +15,7 @@ from tests.sources.test_hugging_face import CARD, FEATURES
 
 HUB_CARD = CARD
 CSV = "split,filename,width,height,class,xmin,ymin,xmax,ymax\ntrain,a.jpg,200,100,cat,8,4,12,60\n"
+CSV_SIZES = "image,label,x_center,y_center,w,h,iscrowd\na,1,0.5,0.5,0.2,0.2,0\n"
 OBJECTS = {"bbox": [[80, 40, 40, 20]], "category": [1], "area": [800], "keypoints": [[9, 9, 2]]}
 IMAGEFOLDER = json.dumps({"file_name": "a.jpg", "width": 200, "height": 100, "objects": OBJECTS})
 IMAGEFOLDER_CSV = f'file_name,objects\na.jpg,"{OBJECTS}"\n'
@@ -45,9 +46,18 @@ LABEL_STUDIO = json.dumps(
             studio.region("polygonlabels", id="p", points=[[40, 40], [60, 45], [50, 60]]),
             studio.region("brushlabels", id="b", rle=studio.BRUSH),
             studio.region("keypointlabels", id="k", x=9, y=9) | {"parentID": "r"},
+            studio.region(
+                "vectorlabels", id="v", closed=True, vertices=[{"x": 1, "y": 2, "id": 1}]
+            ),
+            studio.region("bitmasklabels", id="m", imageDataURL=labelme.mask(2, 2)),
+            {"type": "relation", "from_id": "k", "to_id": "p"},
             image="/data/local-files/?d=a.jpg",
         )
     ]
+)
+LABEL_STUDIO_MIN = json.dumps([studio.flat(box=[studio.PLACE], label=[studio.CAT["value"]])])
+LABEL_STUDIO_CSV = (
+    f'annotation_id,annotator,id,image,label\n1,1,7,a.jpg,"{[studio.CAT["value"]]}"\n'
 )
 LABELME = json.dumps(
     labelme.document(

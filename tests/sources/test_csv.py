@@ -17,6 +17,7 @@ CAT = "a.jpg,200,100,cat,80,40,120,60\n"
         '"image","xmin","ymin","xmax","ymax","label"\n"a.jpg",80.0,40,120,60,"cat"\n',
         ",X Min, Y Min, X Max, Y Max, Class, File Name\n0, 80, 40, 120, 60, cat, C:\\x\\a.jpg\n",
         "a.jpg,80,40,120,60,cat\n",
+        "a.jpg,8e1,40,120,60,cat,\n",
         "a.jpg,80,40,120,60,cat,200,100\n",
         "a.jpg,200,100,cat,80,40,120,60\n",
         HEADER + "a,200,100,cat,80,40,120,60\n",
@@ -81,9 +82,12 @@ def test_a_bad_row_leaves_its_image_out(tmp_path, row):
     assert (found.catalog.train.paths, found.problem("malformed-label")["line"]) == (["a.jpg"], 3)
 
 
-def test_other_columns_are_refused_by_name(tmp_path):
+@pytest.mark.parametrize(
+    "text", ["file,a,b,c,d\na.jpg,1,1,9,9", "pic,xmin,xmax,ymin,ymax,kind\na.jpg,80,120,40,60,cat"]
+)
+def test_other_columns_are_refused_by_name(tmp_path, text):
     with pytest.raises(PrepError, match="does not have the columns filename"):
-        read(write(tmp_path, {"set.csv": "file,a,b,c,d\na.jpg,1,1,9,9"}) / "set.csv")
+        read(write(tmp_path, {"set.csv": text}) / "set.csv")
 
 
 @pytest.mark.parametrize(

@@ -168,3 +168,10 @@ def test_an_upload_is_matched_to_the_users_own_copy(tmp_path):
     data = {"image": "/data/upload/1/0a1b2c3d-my_photo_1.jpg", "original": "my photo (1).jpg"}
     files = {"my photo (1).jpg": None, "p.json": json.dumps([task(CAT, data=data)])}
     assert read(write(tmp_path, files)).catalog.train.paths == ["my photo (1).jpg"]
+
+
+def test_a_cell_that_a_spreadsheet_cut_short_leaves_its_image_out(tmp_path):
+    rows = "annotation_id,annotator,id,image,cat\n1,1,1,a.jpg,\"[{'x': 4, 'y\"\n"
+    files = {"a.jpg": None, "b.jpg": None, "p.csv": f'{rows}2,1,2,b.jpg,"{[PLACE]}"'}
+    found = read(write(tmp_path, files))
+    assert (found.catalog.train.paths, found.causes) == (["b.jpg"], ["malformed-label"])

@@ -72,7 +72,9 @@ def find_layout(head: str) -> Layout | None:
     for delimiter, row in first_rows(head):
         if layout := _by_headings(delimiter, row):
             return layout
-        kinds = "".join(map(_kind, row))
+        kinds = "".join(map(_kind, row)).rstrip("-")
+        if re.fullmatch("t{6,}", kinds):  # headings that are not known may give any order
+            return None
         for pattern, columns in _HEADERLESS.items():
             if re.fullmatch(pattern, kinds):
                 return Layout(delimiter, columns)
@@ -82,7 +84,9 @@ def find_layout(head: str) -> Layout | None:
 
 
 def _kind(field: str) -> str:
-    return "i" if is_image(field) else "n" if re.fullmatch(r"[-+]?[\d.,]+", field) else "t"
+    if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", field, re.IGNORECASE):
+        return "n"
+    return "i" if is_image(field) else "t" if field else "-"
 
 
 def _by_headings(delimiter: str, row: list[str]) -> Layout | None:

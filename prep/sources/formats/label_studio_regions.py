@@ -44,7 +44,7 @@ class TaskRegions(NamedTuple):
 def _regions(results: Any) -> list[dict[str, Any]]:
     """The results, joined by id: a shape, its label and its attributes may each be one."""
     if not isinstance(results, list) or not all(isinstance(result, dict) for result in results):
-        raise LabelError("malformed-label", "its result is not a list of regions")
+        raise LabelError("malformed-label", "its regions are not a whole JSON list")
     regions: list[dict[str, Any]] = []
     by_id: dict[str, dict[str, Any]] = {}
     for result in results:
@@ -178,7 +178,7 @@ def _brush_mask(rle: Any, width: int, height: int) -> np.ndarray:
         return int(bits[position - count : position], 2)
 
     try:
-        bits = "".join(f"{byte:08b}" for byte in bytes(rle))
+        bits = "".join(f"{byte:08b}" for byte in bytes(int(float(value)) for value in rle))
         total, depth = take(32), take(5) + 1
         widths = [take(4) + 1 for _ in range(4)]
         if total != 4 * width * height:
@@ -190,6 +190,6 @@ def _brush_mask(rle: Any, width: int, height: int) -> np.ndarray:
                 if take(depth) > 127:  # every fourth value is an opacity
                     mask[done // 4 : (done + step) // 4] = True
                 done += step
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         raise flaw from None
     return mask.reshape(height, width)

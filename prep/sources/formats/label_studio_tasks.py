@@ -80,12 +80,14 @@ def _task(file: str, number: int, entry: dict[str, Any]) -> Task:
     )
 
 
-def _flat_results(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
+def _flat_results(row: dict[str, Any]) -> Iterator[Any]:
     """JSON-MIN and CSV keep a list of regions under each control's name, with no types or ids.
 
     A shape and its label, from two controls, are known by having the same place.
     """
     for control, regions in row.items():
+        if isinstance(regions, str) and regions.startswith("[{"):
+            yield regions  # a cell that is not whole JSON, which leaves its image out
         seen: Counter[str] = Counter()
         for region in regions if isinstance(regions, list) else ():
             if isinstance(region, dict):
