@@ -1,6 +1,8 @@
 """A zip archive as a store, read in place: each member is one ranged read of the archive."""
 
+import contextlib
 import threading
+import zipfile
 import zlib
 from collections.abc import Iterator
 
@@ -9,6 +11,7 @@ from prep.store.base import Entry, ReadableStore
 from prep.store.zip_index import LOCAL_HEADER, MAX_MEMBER_BYTES, ZipIndex, ZipMember, read_index
 
 _INDEXES_KEPT = 8
+_LZMA_MEMORY = 1 << 30  # bytes; a member names its own dictionary's size
 _SLACK = 1 << 18  # bytes read past a partial read's end, for the header and for deflate's own
 
 # An index is too large to travel with each task, so each process reads it once.
@@ -43,7 +46,7 @@ class ArchiveStore(ReadableStore):
     def read_range(self, key: str, start: int, length: int) -> memoryview:
         member = self._member(key)
         end = min(start + length, member.size)
-        if member.is_deflated or not start:
+        if member.method != zipfile.ZIP_STORED or not start:
             return memoryview(self._unpacked(key, member, end))[start:]
         header = self.outer.read_range(self.archive.key, member.start, LOCAL_HEADER.size)
         offset = member.start + self._header_size(key, header) + start
@@ -93,17 +96,11 @@ class ArchiveStore(ReadableStore):
         if not length:
             return b""
         wanted = member.end - member.start
-        if length < member.size:
+        if length < member.size and member.method != zipfile.ZIP_BZIP2:  # which needs whole blocks
             wanted = min(wanted, length + length // 8 + _SLACK)
         raw = self.outer.read_range(self.archive.key, member.start, wanted)
         packed = raw[self._header_size(key, raw) :][: member.packed_size]
-        try:
-            if member.is_deflated:
-                data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, length)
-            else:
-                data = bytes(packed[:length])
-        except zlib.error:
-            raise self._damaged(key) from None
+        data = _decompressed(packed, member.method, length)
         if len(data) < length or (length == member.size and zlib.crc32(data) != member.crc):
             raise self._damaged(key)
         return data
@@ -118,3 +115,26 @@ class ArchiveStore(ReadableStore):
             f"{self.locate(key)} is damaged, or the archive has changed while it was read.",
             "Download or pack it again.",
         )
+
+
+def _decompressed(packed: memoryview, method: int, length: int) -> bytes:
+    """At most `length` bytes, and none if the data is damaged."""
+    # Python may be built without the rarer two, so they are imported only when they are met.
+    if method == zipfile.ZIP_DEFLATED:
+        with contextlib.suppress(zlib.error):
+            return zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, length)
+    elif method == zipfile.ZIP_BZIP2:
+        import bz2
+
+        with contextlib.suppress(OSError):
+            return bz2.BZ2Decompressor().decompress(packed, length)
+    elif method == zipfile.ZIP_LZMA:
+        import lzma
+
+        # As a .lzma file: without zip's first four bytes, and with a size that says "unknown".
+        stream = b"".join((packed[4:9], b"\xff" * 8, packed[9:]))
+        with contextlib.suppress(lzma.LZMAError):
+            return lzma.LZMADecompressor(lzma.FORMAT_ALONE, _LZMA_MEMORY).decompress(stream, length)
+    else:
+        return bytes(packed[:length])
+    return b""

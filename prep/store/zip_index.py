@@ -20,6 +20,7 @@ MAX_RATIO = 100  # of the whole archive, unpacked to packed
 _ALWAYS_ALLOWED_BYTES = 250_000_000  # at any ratio
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # its signature, and the lengths of its name and extras
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _UNPACK = "Unpack it, and give the folder."
 
 
@@ -31,7 +32,7 @@ class ZipMember(NamedTuple):
     packed_size: int
     size: int
     crc: int
-    is_deflated: bool
+    method: int  # one of `_METHODS`
 
 
 @dataclass(frozen=True)
@@ -134,9 +135,10 @@ def _add_folder(index: ZipIndex, folder: str, known: set[str]) -> None:
 def _member(info: zipfile.ZipInfo, end: int, place: str) -> ZipMember:
     if info.flag_bits & 1:
         raise StoreError(f"{place} is encrypted.", "Unpack the archive, and give the folder.")
-    if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+    if info.compress_type not in _METHODS:
         raise StoreError(
-            f"{place} is packed by zip's method {info.compress_type}, and prep reads only deflate.",
+            f"{place} is packed by zip's method {info.compress_type}, and prep reads only "
+            "deflate, bzip2 and LZMA.",
             "Unpack the archive, and give the folder.",
         )
     least_end = info.header_offset + LOCAL_HEADER.size + info.compress_size
@@ -148,5 +150,5 @@ def _member(info: zipfile.ZipInfo, end: int, place: str) -> ZipMember:
         info.compress_size,
         info.file_size,
         info.CRC,
-        info.compress_type == zipfile.ZIP_DEFLATED,
+        info.compress_type,
     )

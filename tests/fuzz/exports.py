@@ -85,4 +85,6 @@ def archive():
     with zipfile.ZipFile(file, "w") as packed:
         packed.writestr("images/a.jpg", "a picture")
         packed.writestr("../labels/é.txt", "0 0.5 0.5 0.2 0.2\n" * 3, zipfile.ZIP_DEFLATED)
+        packed.writestr("b", "bzip2", zipfile.ZIP_BZIP2)
+        packed.writestr("c", "LZMA", zipfile.ZIP_LZMA)
     return file.getvalue()

@@ -89,7 +89,9 @@ def test_utf8_names_that_a_unix_tool_did_not_flag_are_kept(tmp_path):
     assert read(patched(archive, 8, "<H", 0)).catalog.train.paths == ["images/é.jpg"]
 
 
-@pytest.mark.parametrize("method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+@pytest.mark.parametrize(
+    "method", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA]
+)
 @pytest.mark.parametrize(("start", "length"), [(0, 9), (5, 9), (len(IMAGE) - 3, 9), (9999, 9)])
 def test_a_range_of_a_member_is_that_of_its_file(tmp_path, method, start, length):
     store = open_readable(f"{zipped(tmp_path / 'set.zip', SET, method)}/images")
@@ -102,6 +104,8 @@ def test_a_range_of_a_member_is_that_of_its_file(tmp_path, method, start, length
         ((0, "<I", 0, b"PK\5\6"), "not a whole zip archive"),
         ((8, "<H", 1), "a.txt in .* is encrypted"),
         ((10, "<H", 9), "method 9"),
+        ((10, "<H", zipfile.ZIP_BZIP2), "a.txt is damaged"),
+        ((10, "<H", zipfile.ZIP_LZMA), "a.txt is damaged"),
         ((16, "<I", 7), "a.txt is damaged"),
         ((24, "<I", 3), "a.txt is damaged"),
         ((24, "<I", 10**9), "100 times its own size"),
@@ -127,3 +131,15 @@ def test_a_folder_that_holds_only_an_archive_says_to_give_that(tmp_path):
     zipped(tmp_path / "set.zip", SET)
     with pytest.raises(PrepError, match=r"To read set\.zip, give it"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("members", "advice"),
+    [
+        ({"inner.zip": "PK"}, r"Unpack it, and give inner\.zip"),
+        ({"train.txt": "a.jpg", "d.yaml": "train: train.txt"}, "Export it again with its images"),
+    ],
+)
+def test_an_archive_without_images_gets_advice_that_can_be_followed(tmp_path, members, advice):
+    with pytest.raises(PrepError, match=advice):
+        read(zipped(tmp_path / "set.zip", members))

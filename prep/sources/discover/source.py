@@ -159,13 +159,15 @@ class Source:
             return found
         if not any(found):
             written = entries[0][1]
-            elsewhere = is_remote(written) and self.tree.own_path(written) is None
+            fix = f"Put the images under {self.tree.locate(self.home)}, or correct the paths."
+            if isinstance(self.tree.store, ArchiveStore):
+                fix = "Export it again with its images, or unpack it beside them."
+            elif is_remote(written) and self.tree.own_path(written) is None:
+                fix = "Keep the file in the same bucket as its images."
             raise PrepError(
                 f"None of the images in {self.tree.locate(file)} was found; "
                 f"the first is {quoted(written)}.",
-                "Keep the file in the same bucket as its images."
-                if elsewhere
-                else f"Put the images under {self.tree.locate(self.home)}, or correct the paths.",
+                fix,
             )
         for (line, written), image in zip(entries, found, strict=True):
             if image is None:

@@ -108,12 +108,14 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
     zips = [
         name for name in source.tree.listing(source.path).files if name.lower().endswith(".zip")
     ]
-    raise PrepError(
-        f"{place} holds no {f'{wanted} dataset' if wanted else 'images'}.",
-        f"To read {zips[0]}, give it as the source."
-        if zips and not isinstance(source.tree.store, ArchiveStore)
-        else "Give the dataset's folder or its annotation file.",
-    )
+    fix = "Give the dataset's folder or its annotation file."
+    if zips and isinstance(source.tree.store, ArchiveStore):
+        fix = f"Unpack it, and give {zips[0]}."
+    elif zips:
+        fix = f"To read {zips[0]}, give it as the source."
+    elif source.files_like(r".+\.arrow"):
+        fix = "Arrow files are not read: write each split with `Dataset.to_parquet`."
+    raise PrepError(f"{place} holds no {f'{wanted} dataset' if wanted else 'images'}.", fix)
 
 
 def _other_reader(source: Source) -> str | None:
