@@ -180,9 +180,10 @@ def test_a_run_from_a_bucket_reads_no_row_group_for_each_sample(tmp_path, bucket
             {f"{n}/train-00000-of-00001.parquet": table(embedded(1)) for n in ("full", "mini")},
             "several configurations",
         ),
+        ({"train/data-00000-of-00001.arrow": "rows"}, "to_parquet"),
         ({"a.jpg": None, "metadata.jsonl": jsonl({"objects": CAT}) + "{"}, "Line 2 of"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_no_detection_dataset_gets_its_cause(tmp_path, files, message):
     with pytest.raises(PrepError, match=message):
@@ -210,3 +211,9 @@ def test_pixels_that_fit_only_as_centres_are_not_taken_for_corners(folder):
     boxes = [[20 * n, 50, 10, 10] for n in range(1, 10)] + [[190, 90, 20, 20]]
     with pytest.raises(PrepError, match="Give --box-format"):
         folder({"objects": {"bbox": boxes, "category": [0] * 10}})
+
+
+def test_an_angle_or_a_shape_that_is_not_read_is_reported(folder):
+    found = folder({"objects": CAT | {"angle": [30], "landmarks": [[90, 45]], "id": [7]}})
+    assert "'angle' is not read" in found.problem("unread-annotation")["message"]
+    assert "'landmarks' is not read" in found.problem("unread-part")["message"]

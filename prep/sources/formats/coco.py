@@ -12,10 +12,10 @@ from prep.sources.formats.annotation_files import image_folders, load_json, spli
 from prep.sources.formats.coco_objects import (
     AnnotationPacker,
     CocoImage,
-    changes_box,
     file_name,
     id_key,
     unpacked,
+    unread_key_problems,
 )
 from prep.sources.formats.keypoint_names import flip_order
 from prep.sources.formats.label_files import has_yolo_rows
@@ -154,11 +154,7 @@ def _report_unread(
     source: Source, file: str, document: dict[str, Any], packer: AnnotationPacker
 ) -> None:
     """Reports what a file adds to COCO's own keys, where that may be a shape."""
-    for key, count in sorted(packer.unread_keys.items()):
-        message = f"{quoted(key)} is not read, in {counted(count, 'annotation')}"
-        if changes_box(key):
-            message += "; their bbox is read as an upright x, y, width, height"
-        source.report("unread-annotation" if changes_box(key) else "unread-part", message, file)
+    source.problems += unread_key_problems(packer.unread_keys, file)
     inner = Counter(
         key
         for image in document["images"]

@@ -5,7 +5,7 @@ import math
 import pickle
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from prep.sources.annotations import (
@@ -18,7 +18,7 @@ from prep.sources.annotations import (
 )
 from prep.sources.formats.masks import Outlines, coco_runs, run_outlines
 from prep.sources.formats.shapes import rotated_box
-from prep.sources.problems import LabelError, quoted
+from prep.sources.problems import LabelError, Problem, counted, quoted
 
 _FIELDS = (
     "id",
@@ -76,7 +76,7 @@ class AnnotationPacker:
     def _pack(self, image_id: Any, entry: dict[str, Any]) -> None:
         if not _PLAIN_KEYS.issuperset(entry):
             others = entry.keys() - _PLAIN_KEYS
-            self.unread_keys.update(key for key in others if _places(key, entry[key]))
+            self.unread_keys.update(key for key in others if places(key, entry[key]))
         if isinstance(segmentation := entry.get("segmentation"), dict):
             self.masks[_is_set(entry.get("iscrowd"))] += not self._legacy
         entry["rotation"] = None
@@ -95,7 +95,7 @@ class AnnotationPacker:
         self.by_image[id_key(image_id)] += pickle.dumps([*map(entry.get, _FIELDS)], 3)
 
 
-def _places(key: str, value: Any) -> bool:
+def places(key: str, value: Any) -> bool:
     """Whether a key of an annotation may hold a shape, or change its box."""
     if key in _BOX_KEYS:
         return value not in (None, _BOX_KEYS[key])
@@ -105,8 +105,14 @@ def _places(key: str, value: Any) -> bool:
     return is_pairs and isinstance(value[0], int | float) and any(value)
 
 
-def changes_box(key: str) -> bool:
-    return key in _BOX_KEYS
+def unread_key_problems(counts: Counter[str], file: str) -> Iterator[Problem]:
+    """One for each key that `places` picked out, given how many annotations have it."""
+    for key, count in sorted(counts.items()):
+        message = f"{quoted(key)} is not read, in {counted(count, 'annotation')}"
+        if key in _BOX_KEYS:
+            yield Problem("unread-annotation", f"{message}; their bbox is read as upright", file)
+        else:
+            yield Problem("unread-part", message, file)
 
 
 def unpacked(packed: bytes) -> list[dict[str, Any]]:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from prep.locations import ImageLocation, read_image
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
+from prep.sources.formats.coco_objects import unread_key_problems
 from prep.sources.formats.hub_rows import CLASS_KEYS, Conventions, HubRow, corners, is_named
 from prep.sources.formats.shapes import ONLY_CLASS, are_fractions
 from prep.sources.options import BOX_FORMATS, checked_kpt_shape
@@ -50,12 +52,15 @@ def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
     """One subset for each table, all read by the same conventions."""
     entries = [entry for table in tables for entry in table.entries]
     has_classes, has_names, points = False, False, 0
+    unread: Counter[str] = Counter()
     for entry in (entry for image in entries for entry in _row(image).objects()):
+        unread.update(entry["unread"])
         has_classes = has_classes or entry["category"] is not None
         has_names = has_names or is_named(entry["category"])
         if isinstance(entry.get("keypoints"), list):
             points = max(points, len(entry["keypoints"]) // 3)
     first = tables[0].file
+    source.problems += unread_key_problems(unread, first)
     origin = f"The keypoints' shape in {source.tree.locate(first)}"
     conventions = _conventions(source, first, list(_sample(source, entries)))
     if not has_classes and any(_row(image).objects() for image in entries):

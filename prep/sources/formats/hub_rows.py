@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from prep.sources.annotations import Annotation, Category, LabelSchema, finite_numbers, stated_size
-from prep.sources.formats.coco_objects import coco_object
+from prep.sources.formats.coco_objects import coco_object, places
 from prep.sources.formats.shapes import ONLY_CLASS, box_corners
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
@@ -22,6 +22,7 @@ _COCO_KEYS = {
     "segmentation": "segmentation",
     "keypoints": "keypoints",
 }
+_READ_KEYS = {*BOX_KEYS, *CLASS_KEYS, *_COCO_KEYS}
 
 
 class Conventions(NamedTuple):
@@ -52,7 +53,7 @@ class HubRow(NamedTuple):
         )
 
     def objects(self) -> list[dict[str, Any]]:
-        """As COCO's annotations, with a `category`. There are none if the row is malformed."""
+        """As COCO's annotations, with a `category` and `unread` keys; none if it is malformed."""
         objects = pickle.loads(self.packed)
         return [] if isinstance(objects, str) else list(objects)
 
@@ -96,6 +97,8 @@ def _objects(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
         entry = {ours: record[theirs] for theirs, ours in _COCO_KEYS.items() if theirs in record}
         if isinstance(points := entry.get("keypoints"), list):
             entry["keypoints"] = [value for point in points for value in _keypoint(point)]
+        others = record.keys() - _READ_KEYS
+        entry["unread"] = [key for key in others if places(key, record[key])]
         yield entry | {"bbox": _first(record, BOX_KEYS), "category": _first(record, CLASS_KEYS)}
 
 
