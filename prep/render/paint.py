@@ -10,9 +10,10 @@ import numpy as np
 
 from prep.images import Pixels
 from prep.labels import Floats
+from prep.labels.points import is_upright
 from prep.render import effects, kernels, picture
 from prep.render.picture import Planes
-from prep.render.stretch import Run, stretch
+from prep.render.stretch import stretch
 from prep.scene import Blend, Colour, Inset, MeanColour, Region, Scene, Tile
 
 
@@ -60,7 +61,8 @@ def _paint(
         fill = picture.grey(scene.fill, planar)
     planes = picture.filled(right - left, bottom - top, fill, planar)
     for tile in scene.tiles:
-        _paint_tile(planes, tile, sources[tile.image], left, top)
+        is_plain = planar and tile.outline is None and is_upright(tile.matrix)
+        (_stretch_tile if is_plain else _warp_tile)(planes, tile, sources[tile.image], left, top)
     for step in scene.steps:
         if isinstance(step, Colour):
             _recolour(planes, step)
@@ -80,7 +82,16 @@ def _paint(
     return planes
 
 
-def _paint_tile(planes: Planes, tile: Tile, source: DecodedImage, left: int, top: int) -> None:
+def _stretch_tile(planes: Planes, tile: Tile, source: DecodedImage, left: int, top: int) -> None:
+    (scale_x, _, x), (_, scale_y, y), _ = tile.matrix.tolist()
+    x1, y1, x2, y2 = map(float, tile.window)
+    across = x1 - left, x2 - left, x - left, scale_x * source.width
+    down = y1 - top, y2 - top, y - top, scale_y * source.height
+    for plane, target, shrink in zip(source.planes, planes, picture.shrinks(True), strict=True):
+        stretch(plane, target, across, down, shrink)
+
+
+def _warp_tile(planes: Planes, tile: Tile, source: DecodedImage, left: int, top: int) -> None:
     # Cb and Cr share their geometry, so it is worked out once for both.
     for shrink, numbers in ((1, (0,)), (2, (1, 2))) if picture.is_planar(planes) else ((1, (0,)),):
         rows, columns = picture.covered(planes[numbers[0]], tile.window, left, top, shrink)
@@ -89,12 +100,6 @@ def _paint_tile(planes: Planes, tile: Tile, source: DecodedImage, left: int, top
         x, y = left / shrink + columns.start, top / shrink + rows.start
         to_indices = np.array([[1 / shrink, 0, -x - 0.5], [0, 1 / shrink, -y - 0.5], [0, 0, 1]])
         matrix = to_indices.dot(tile.matrix).dot(source.from_indices[numbers[0]])
-        (scale_x, b, shift_x), (d, scale_y, shift_y), (g, h, _) = matrix.tolist()
-        if tile.outline is None and picture.is_planar(planes) and not (b or d or g or h):
-            across, down = _run(columns, scale_x, shift_x), _run(rows, scale_y, shift_y)
-            for number in numbers:
-                stretch(source.planes[number], planes[number], across, down)
-            continue
         mask = None
         if tile.outline is not None:
             mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), np.uint8)
@@ -105,10 +110,6 @@ def _paint_tile(planes: Planes, tile: Tile, source: DecodedImage, left: int, top
             _warp(source.planes[number], matrix, warped)
             if mask is not None:
                 cv2.copyTo(warped, mask, target)
-
-
-def _run(pixels: slice, scale: float, shift: float) -> Run:
-    return pixels.start, pixels.stop - pixels.start, -shift / scale, 1 / scale
 
 
 def _warp(plane: Pixels, matrix: Floats, target: Pixels) -> None:

@@ -18,25 +18,28 @@ from prep.render.compiler import compiled, inlined
 _ROWS_AHEAD = 32
 _CACHE_LINE = 64
 
-# Along one axis of the output: the first pixel, their count, the first one's place in the source,
-# and the step there from one to the next.
-Run = tuple[int, int, float, float]
+# Along one axis, in the target's pixels: where the tile's window begins and ends, and where the
+# whole source begins and how far it reaches, which is negative in a mirror.
+Span = tuple[float, float, float, float]
 
 
 @compiled
-def stretch(source: Pixels, target: Pixels, across: Run, down: Run) -> int:
-    """The result means nothing: returning it keeps the reads in advance from being optimised out.
+def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: int) -> int:
+    """Paints a window of `target`, a plane in which one sample spans `shrink` pixels.
 
+    The result means nothing: returning it keeps the reads in advance from being optimised out.
     Indices are unsigned, since a check for negative ones would stop the loops from vectorising.
     """
-    lefts, rights, shares = _taps(across, source.shape[1])
-    uppers, lowers, lower_shares = _taps(down, source.shape[0])
-    first, end, left = u64(lefts.min()), u64(rights.max() + 1), u64(across[0])
+    left, lefts, rights, shares = _taps(across, shrink, source.shape[1], target.shape[1])
+    top, uppers, lowers, lower_shares = _taps(down, shrink, source.shape[0], target.shape[0])
+    width, height, fetched = len(lefts), len(uppers), 0
+    if not (width and height):
+        return fetched
+    first, end = u64(lefts.min()), u64(rights.max() + 1)
     right_shares = shares.repeat(4)
     columns = np.empty(source.shape[1], u32)
-    words, others = np.empty(across[1], u32), np.empty(across[1], u32)
+    words, others = np.empty(width, u32), np.empty(width, u32)
     word_bytes, other_bytes = words.view(np.uint8), others.view(np.uint8)
-    height, fetched = down[1], 0
     for row in range(0, height, 4):
         if row % _ROWS_AHEAD == 0:
             coming = uppers[row : row + _ROWS_AHEAD]
@@ -52,23 +55,31 @@ def stretch(source: Pixels, target: Pixels, across: Run, down: Run) -> int:
             words[i], others[i] = columns[lefts[i]], columns[rights[i]]
         for i in range(len(word_bytes)):
             word_bytes[i] = _mix(word_bytes[i], other_bytes[i], right_shares[i])
-        for y in range(down[0] + row, down[0] + min(row + 4, height)):
+        for y in range(top + row, top + min(row + 4, height)):
             for i in range(len(words)):
-                target[u64(y), left + u64(i)] = words[i]
+                target[u64(y), u64(left) + u64(i)] = words[i]
                 words[i] >>= 8
     return fetched
 
 
 @inlined
-def _taps(run: Run, size: int) -> tuple[NDArray[u32], NDArray[u32], NDArray[u16]]:
-    """For each output pixel, its two neighbours in the source, and the second's share in 256ths."""
-    _, count, start, step = run
+def _taps(
+    span: Span, shrink: int, size: int, target_size: int
+) -> tuple[int, NDArray[u32], NDArray[u32], NDArray[u16]]:
+    """The window's first sample; then each one's two neighbours in the source, and the second's
+    share in 256ths.
+    """
+    begin, end, origin, reach = span
+    first = int(np.ceil(min(max(begin / shrink - 0.5, 0.0), target_size)))
+    count = max(int(np.ceil(min(max(end / shrink - 0.5, 0.0), target_size))) - first, 0)
+    step = shrink * size / reach
+    start = (first + 0.5 - origin / shrink) * step - 0.5
     firsts, seconds, shares = np.empty(count, u32), np.empty(count, u32), np.empty(count, u16)
     for i in range(count):
         place = min(max(start + step * i, 0.0), size - 1.0)
         firsts[i], seconds[i] = int(place), min(int(place) + 1, size - 1)
         shares[i] = int((place - int(place)) * 256 + 0.5)
-    return firsts, seconds, shares
+    return first, firsts, seconds, shares
 
 
 @inlined

@@ -160,18 +160,21 @@ def test_noise_is_seeded_zero_mean_and_apart_in_each_channel():
     np.testing.assert_allclose(np.cov(noise.T), 100 * np.eye(3), atol=4)
 
 
-RUNS = st.tuples(st.integers(0, 5), st.integers(1, 70), st.floats(-9, 60), st.floats(-3, 3))
+REACHES = st.floats(8, 400) | st.floats(-400, -8)
+SPANS = st.tuples(st.floats(-9, 90), st.floats(-9, 90), st.floats(-60, 99), REACHES)
 
 
-@given(st.integers(1, 50), st.integers(1, 50), RUNS, RUNS)
-def test_stretching_is_bilinear_and_stays_in_its_window(width, height, across, down):
+@given(st.integers(1, 50), st.integers(1, 50), SPANS, SPANS, st.integers(1, 2))
+def test_stretching_is_bilinear_and_stays_in_its_window(width, height, across, down, shrink):
     source = np.random.default_rng(0).integers(1, 256, (height, width), np.uint8)
     target = np.zeros((80, 80), np.uint8)
-    stretch(source, target, across, down)
-    xs, ys = (start + step * np.arange(count) for _, count, start, step in (across, down))
+    stretch(source, target, across, down, shrink)
+    window = picture.covered(target, (across[0], down[0], across[1], down[1]), 0, 0, shrink)
+    centres = (np.arange(80) + 0.5) * shrink
+    xs = (centres - across[2]) / across[3] * width - 0.5
+    ys = (centres - down[2]) / down[3] * height - 0.5
     widened = np.array([np.interp(xs, np.arange(width), row) for row in source])
     expected = np.array([np.interp(ys, np.arange(height), column) for column in widened.T]).T
-    window = target[down[0] : down[0] + down[1], across[0] : across[0] + across[1]]
     # Each of the two passes rounds its shares and its result by up to half a level.
-    np.testing.assert_allclose(window, expected, atol=2)
-    assert np.count_nonzero(target) == window.size
+    np.testing.assert_allclose(target[window], expected[window], atol=2)
+    assert np.count_nonzero(target) == target[window].size
