@@ -12,6 +12,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
+from unittest import mock
 
 import prep
 from benchmarks import peer
@@ -70,7 +71,8 @@ def _train(folder: Path, arm: str, arguments: dict[str, Any]) -> Scores:
     model.add_callback("on_train_start", lambda t: t.model.to(memory_format=torch.channels_last))
     common = {"plots": False, "project": str(RESULTS), "exist_ok": True, "workers": 0}
     wall, cpu = time.perf_counter(), time.process_time()
-    model.train(name=folder.name, val=False, **TRAINING, **common, **data, **arguments)
+    with mock.patch("ultralytics.engine.trainer.autocast", _autocast):
+        model.train(name=folder.name, val=False, **TRAINING, **common, **data, **arguments)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     scores = ultralytics.YOLO(folder / "weights/last.pt").val(
         data=source,
@@ -80,6 +82,13 @@ def _train(folder: Path, arm: str, arguments: dict[str, Any]) -> Scores:
         **common,
     )
     return {"map50": scores.box.map50, "map50_95": scores.box.map, "wall_s": wall, "cpu_s": cpu}
+
+
+def _autocast(dtype: Any, device: str) -> Any:
+    """Ultralytics' own refuses bfloat16 on a CPU, where it halves the study's time."""
+    import torch
+
+    return torch.autocast(device, torch.bfloat16, enabled=dtype is torch.bfloat16)
 
 
 def _mean_and_error(values: list[float]) -> tuple[float, float]:
@@ -120,6 +129,8 @@ def main() -> None:
             for seed in options.seeds
             for arm in options.arms
         }
+        for (arm, seed), future in runs.items():
+            print(arm, seed, future.exception() or future.result(), flush=True)
     _print_table(
         {arm: [runs[arm, seed].result() for seed in options.seeds] for arm in options.arms}
     )

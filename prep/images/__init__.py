@@ -84,12 +84,14 @@ def decode(
     size: tuple[int, int] | None = None,
     area: bool = False,
     pixel_range: PixelRange | None = None,
+    smooth_chroma: bool = True,
 ) -> Pixels:
     """H×W×3 RGB, turned by `orientation` and then resized to `size` (width, height).
 
     Resizing is bilinear, or averages areas when shrinking if `area` is set. A large JPEG is
     decoded at a half, a quarter or an eighth of its size where that still covers `size`.
     `pixel_range` maps an image deeper than 8 bits; without it, the upper 8 of 16 bits are kept.
+    Without `smooth_chroma`, a JPEG's subsampled colour is repeated, and not interpolated.
     """
     if size and orientation > 4:
         size = size[1], size[0]
@@ -100,7 +102,7 @@ def decode(
             reduction *= 2
         reduced = -(-width // reduction), -(-height // reduction)
         try:
-            pixels, _ = jpeg.decode_whole(data, *reduced)
+            pixels, _ = jpeg.decode_whole(data, *reduced, smooth_chroma=smooth_chroma)
         except jpeg.EndsEarlyError:  # `probe` has judged whether enough is left
             pixels = jpeg.decode_partial(data, *reduced)
         if pixels.shape[:2] == (height, width):

@@ -29,11 +29,15 @@ def jpeg_size(data: bytes) -> tuple[int, int]:
     return width, height
 
 
-def decode_whole(data: bytes, width: int, height: int) -> tuple[Pixels, bool]:
+def decode_whole(
+    data: bytes, width: int, height: int, *, smooth_chroma: bool = True
+) -> tuple[Pixels, bool]:
     """The pixels at the given size or in full, and whether the end marker had to be added."""
     for ending in (b"", _END):
         try:
-            pixels = simplejpeg.decode_jpeg(data + ending, min_width=width, min_height=height)
+            pixels = simplejpeg.decode_jpeg(
+                data + ending, min_width=width, min_height=height, fastupsample=not smooth_chroma
+            )
         except (ValueError, KeyError) as error:
             message = str(error)
             if not _says(message, _LOST_PIXELS):

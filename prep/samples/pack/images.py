@@ -9,7 +9,7 @@ import orjson
 
 from prep.catalog import SourceImage
 from prep.errors import DamagedError
-from prep.images import UnreadableImageError
+from prep.images import UnreadableImageError, decode
 from prep.labels import Labels
 from prep.locations import ImageLocation
 from prep.render import picture
@@ -30,7 +30,7 @@ class SharedImages:
         self._descriptor, self._memory = descriptor, mapped_bytes(descriptor)
         self._spec, self._stride = spec, decoded_bytes(spec)
 
-    def get(self, number: int, size: tuple[int, int], decode: Callable[[], Planes]) -> Planes:
+    def get(self, number: int, size: tuple[int, int], make: Callable[[], Planes]) -> Planes:
         """An image's planes, which the first worker to ask for them decodes."""
         slot = self._memory[number * self._stride : (number + 1) * self._stride]
         planes, start = [], 0
@@ -38,7 +38,7 @@ class SharedImages:
             planes.append(slot[start : (start := start + math.prod(shape))].reshape(shape))
         with self._locked(number):
             if not slot[-1]:  # set last, so a killed worker leaves nothing half-written in use
-                for plane, decoded in zip(planes, decode(), strict=True):
+                for plane, decoded in zip(planes, make(), strict=True):
                     plane[...] = decoded
                 slot[-1] = 1
         return tuple(planes)
@@ -83,8 +83,11 @@ class PackImage:
         return DecodedImage(planes, self.source.width, self.source.height)
 
     def _decode(self) -> Planes:
+        size = self._spec.working_size(self.source)
+        # Interpolating the chroma only to halve it again would blur it, and take longer.
+        is_halved = self._spec.is_planar and size == (self.source.width, self.source.height)
         try:
-            rgb = self.source.decode(self._encoded, size=self._spec.working_size(self.source))
+            rgb = decode(self._encoded, size=size, smooth_chroma=not is_halved)
         except UnreadableImageError as error:
             raise DamagedError(f"The pack's {self.source.path} {error.cause}.", REPAIR) from error
         return picture.from_rgb(rgb, self._spec.is_planar)
