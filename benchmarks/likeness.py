@@ -1,6 +1,7 @@
 """Boxes and saturation in samples of BCCD: Ultralytics' own, beside each step of prep's path."""
 
 import argparse
+import random
 import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -28,7 +29,7 @@ def their_samples(source: Path, *, effects: bool) -> Samples:
     settings = get_cfg(overrides={"imgsz": IMGSZ} | ({} if effects else {"augmentations": []}))
     dataset = build_yolo_dataset(settings, data["train"], 16, data)
     while True:
-        for index in np.random.permutation(len(dataset)):
+        for index in random.sample(range(len(dataset)), len(dataset)):
             sample = dataset[index]
             yield sample["img"].permute(1, 2, 0).numpy(), len(sample["cls"])
 

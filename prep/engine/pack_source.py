@@ -7,9 +7,12 @@ from functools import partial
 from prep.catalog import Catalog, ImageTable, content_digest
 from prep.engine.catalogs import LoadedCatalog
 from prep.engine.executor import Executor
+from prep.engine.job import Job
 from prep.errors import NotFoundError, PrepError
 from prep.events import Listener
 from prep.locations import Member
+from prep.recipes.chosen import chosen_settings
+from prep.samples.pack.settings import require_pixels
 from prep.shards.index import read_index
 from prep.shards.layout import ShardId, Split
 from prep.shards.manifest import Manifest, read_manifest
@@ -30,13 +33,17 @@ class SourcePack:
     store: Store
     manifest: Manifest
 
-    def load(self, out: Store, executor: Executor, listener: Listener) -> LoadedCatalog:
+    def load(self, out: Store, job: Job, executor: Executor, listener: Listener) -> LoadedCatalog:
         """Reads the pack once, to check it and to find its images."""
         if f"{out.url}/".startswith(f"{self.store.url}/"):
             raise PrepError(
                 f"The output, {out.url}, is inside the source {self.store.url}.",
                 "prep never writes into a source: give an --out elsewhere.",
             )
+        changed = chosen_settings(job.recipe, job.settings)
+        size = {"imgsz": max(job.settings.width, job.settings.height)}
+        changed = {key: changed[key] for key in changed.keys() - {"width", "height"}} | size
+        require_pixels(self.store.url, self.manifest, job.recipe, job.settings, changed)
         listener.note(f"Reading the pack {self.store.url}.")
         if not is_remote(self.store.url):
             executor.require_shared([self.store.url])
