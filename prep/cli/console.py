@@ -49,6 +49,8 @@ class ConsoleListener(Listener):
         if self._bar:
             task = self._bar.task_ids[0]
             self._bar.update(task, completed=self._done, description=self._figures())
+        elif self._done >= self._total:
+            return  # `end` prints the last line
         elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
             self.note(f"{self._activity}: {self._figures()}")

@@ -20,6 +20,11 @@ class Executor(Protocol):
     def require_shared(self, paths: Sequence[str]) -> None:
         """Raises unless every worker sees these paths of this machine."""
 
+    def start_compiling(self) -> None:
+        """Compiles the renderer in the background, if every worker would otherwise do so."""
+
+    def await_compiling(self) -> None: ...
+
 
 class _InProcess:
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
@@ -29,6 +34,12 @@ class _InProcess:
         return 1
 
     def require_shared(self, paths: Sequence[str]) -> None:
+        pass
+
+    def start_compiling(self) -> None:
+        pass
+
+    def await_compiling(self) -> None:
         pass
 
 

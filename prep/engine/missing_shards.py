@@ -109,6 +109,7 @@ def _write(
         readable = inner_pack.with_inner_pack(
             store, manifest, spec, catalog, splits, executor, listener
         )
+        executor.await_compiling()
         estimate.require_room(store, spec, manifest, readable, due - stored)
         listener.begin("Packing" if manifest.pack else "Rendering", due, "samples", stored)
         plan = SamplePlan(spec, readable)

@@ -14,6 +14,7 @@ from prep.engine.background import in_background
 from prep.engine.ray_session import is_connected, ray_session
 from prep.errors import PrepError
 from prep.events import Listener
+from prep.render.warm_up import warming_up
 from prep.store import open_readable
 from prep.store.archive import ArchiveStore
 from prep.version import __version__
@@ -60,6 +61,7 @@ class RayExecutor:
         self._session: Any = None
         self._nodes: list[_Node] = []
         self._counted_at = -_SECONDS_BETWEEN_COUNTS
+        self._await_compiler: Callable[[], object] | None = None
 
     @property
     def _ray(self) -> Any:
@@ -145,6 +147,15 @@ class RayExecutor:
         finally:
             is_up.set()
         return early.result()
+
+    def start_compiling(self) -> None:
+        if self._is_own:  # other machines have caches of their own
+            self._await_compiler = self._cleanup.enter_context(warming_up())
+
+    def await_compiling(self) -> None:
+        if self._await_compiler:
+            self._worker_nodes()  # Ray starts in the meantime
+            self._await_compiler()
 
     def require_shared(self, paths: Sequence[str]) -> None:
         if self._is_own:  # its one node is this machine

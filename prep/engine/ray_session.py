@@ -1,10 +1,12 @@
 """Starts or joins Ray, quietly. A local Ray stays on loopback and contacts nothing."""
 
 import contextlib
+import fnmatch
 import logging
 import os
 import secrets
 import socket
+import subprocess
 import sys
 import time
 import warnings
@@ -38,6 +40,18 @@ _KEEPING_TO_LOOPBACK = {
 }
 # The autoscaler and the forwarder of logs: two Python processes that only slow a local Ray's start.
 _NOT_NEEDED = ("ray._private.node.Node.start_monitor", "ray._private.node.Node.start_log_monitor")
+# Its two agents, for metrics and runtime environments, are half of what a start costs, and a raylet
+# gives up if they take 15 s. It insists on a command for each: this one waits for its end.
+_IDLE = subprocess.list2cmdline([sys.executable, "-IS", "-c", "open(0).read()"])
+_NO_AGENTS = [
+    f"--dashboard_agent_command={_IDLE}",
+    f"--runtime_env_agent_command={_IDLE}",
+    "--dashboard_agent_listen_port=-1",  # Ray's own value for a service that is not in use
+    "--metrics_agent_port=-1",
+    "--metrics_export_port=-1",
+    "--runtime_env_agent_port=-1",
+]
+_RUNTIME_ENV_VARIABLES = {"RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK"}
 
 
 def is_connected() -> bool:
@@ -96,6 +110,9 @@ def _starting(stack: contextlib.ExitStack, version: str, cpus: int | None) -> di
             )
     for name in _NOT_NEEDED:
         _replace(stack, name)
+    needs_agent = os.name != "posix" or _RUNTIME_ENV_VARIABLES & os.environ.keys()
+    if fnmatch.fnmatch(version, _TESTED_RAY) and not needs_agent:  # another may lack these flags
+        _leave_out_agents(stack)
     return {
         "address": "local",
         "num_cpus": cpus,
@@ -103,6 +120,18 @@ def _starting(stack: contextlib.ExitStack, version: str, cpus: int | None) -> di
         "include_dashboard": False,
         "object_store_memory": _OBJECT_STORE_BYTES,
     }
+
+
+def _leave_out_agents(stack: contextlib.ExitStack) -> None:
+    from ray._private.services import start_ray_process
+
+    def start(command: list[str], kind: str, *arguments: Any, **options: Any) -> Any:
+        last_word = _NO_AGENTS if kind == "raylet" else []
+        return start_ray_process([*command, *last_word], kind, *arguments, **options)
+
+    _replace(stack, "ray._private.services.start_ray_process", start)
+    piped = {"RAY_enable_pipe_based_agent_to_parent_health_check": "1"}  # to an agent's input
+    stack.enter_context(mock.patch.dict(os.environ, piped))
 
 
 def _joining(address: str) -> dict[str, Any]:

@@ -145,6 +145,8 @@ def run(
     frozen_from = (StoredDataset.of(store, stored) if stored else template) if frozen else None
 
     with open_executor(workers, ray_address, listener) as executor:
+        if not job.is_pack:
+            executor.start_compiling()
         if frozen_from:
             loaded = load_frozen(frozen_from, job.options, listener)
         else:

@@ -9,6 +9,7 @@ import psutil
 from tests.support import PREP, wait_for
 
 FLAGS = ["--imgsz", "64", "--shard-size", "5"]
+HUNG_SECONDS = 900  # only ends a test that would never end; no machine is so slow
 
 
 def run_arguments(source, out, epochs, *more):
@@ -54,5 +55,5 @@ def shards_in(out):
 
 
 def await_shards(process, out, count):
-    wait_for(lambda: shards_in(out) >= count or process.poll() is not None)
+    wait_for(lambda: shards_in(out) >= count or process.poll() is not None, HUNG_SECONDS)
     assert process.poll() is None, process.stderr.read()

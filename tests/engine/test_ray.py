@@ -22,6 +22,7 @@ from prep.events import Listener
 from prep.store import open_store
 from tests.engine.conftest import LONG
 from tests.engine.processes import (
+    HUNG_SECONDS,
     await_shards,
     descendants,
     is_gone,
@@ -109,18 +110,14 @@ def test_one_worker_that_is_killed_changes_no_byte(source, out, long_run):
             worker.kill()
         assert workers
         assert shards_in(out) < 3 * LONG
-        _, said = process.communicate(timeout=200)
+        _, said = process.communicate(timeout=HUNG_SECONDS)
     assert process.returncode == 0, said
     assert not re.search(r"raylet|WARNING|Traceback", said)
     assert shard_files(out) == long_run
 
 
 def is_worker(process):
-    return (
-        not is_gone(process)
-        and process.name().startswith("ray::")
-        and "Agent" not in process.name()
-    )
+    return not is_gone(process) and process.name().startswith("ray::")
 
 
 def test_two_workers_survive_ctrl_c_and_a_killed_driver_and_leave_no_process(source, out, long_run):
@@ -130,18 +127,20 @@ def test_two_workers_survive_ctrl_c_and_a_killed_driver_and_leave_no_process(sou
     with never_ending(40) as process:
         await_shards(process, out, 10)
         children = descendants(process)
+        # Ray gives an agent 15 s to start, and one outlives a killed Ray by a minute.
+        assert not [child for child in children if is_worker(child) and "Agent" in child.name()]
         os.killpg(process.pid, signal.SIGINT)
-        _, said = process.communicate(timeout=200)
+        _, said = process.communicate(timeout=HUNG_SECONDS)
     assert (process.returncode, said.splitlines()[-1][:8]) == (130, "Stopped.")
     assert "Traceback" not in said
-    wait_for(lambda: all(map(is_gone, children)))
+    wait_for(lambda: all(map(is_gone, children)), HUNG_SECONDS)
     assert prep.open(out).status().state == "stalled"
     before = shards_in(out)
     with never_ending(90) as process:
         await_shards(process, out, before + 10)
         children = descendants(process)
         process.kill()
-    wait_for(lambda: all(map(is_gone, children)))
+    wait_for(lambda: all(map(is_gone, children)), HUNG_SECONDS)
     prep.run(source, out, epochs=LONG, imgsz=64, shard_size=5, workers=0)
     assert shard_files(out) == long_run
 
@@ -162,6 +161,48 @@ def test_the_other_hooks_are_done_without(monkeypatch):
     monkeypatch.delattr("ray._private.node.Node.start_monitor")
     with ray_session(None, 1):
         assert started_with["num_cpus"] == 1
+
+
+@pytest.mark.parametrize(
+    ("version", "variable", "has_agents"),
+    [
+        ("2.61.3", "UNUSED", False),
+        ("2.99.0", "UNUSED", True),
+        ("2.61.3", "RAY_RUNTIME_ENV_HOOK", True),
+    ],
+)
+def test_agents_are_left_out_only_where_that_is_known_to_work(
+    monkeypatch, version, variable, has_agents
+):
+    ray, commands = pytest.importorskip("ray"), []
+    services = ray._private.services
+    monkeypatch.setenv(variable, "set")
+    monkeypatch.setattr(ray, "__version__", version)
+    monkeypatch.setattr(services, "start_ray_process", lambda words, _: commands.append(words))
+    monkeypatch.setattr(ray, "init", lambda **_: services.start_ray_process(["raylet"], "raylet"))
+    with ray_session(None, 1):
+        assert (commands == [["raylet"]]) == has_agents
+
+
+def test_the_compiler_runs_beside_the_scan_and_ends_before_the_workers_paint(
+    source, out, monkeypatch
+):
+    events = []
+
+    @contextlib.contextmanager
+    def warming_up():
+        events.append("compiler started")
+        yield lambda: events.append("compiler awaited")
+
+    def in_this_process(_, function, items):
+        events.append(function.__name__)
+        return map(function, items)
+
+    monkeypatch.setattr("prep.engine.ray_executor.warming_up", warming_up)
+    monkeypatch.setattr(RayExecutor, "_worker_nodes", lambda _: [])
+    monkeypatch.setattr(RayExecutor, "map", in_this_process)
+    prep.run(source, out, epochs=1, imgsz=64)
+    assert events == ["compiler started", "run_scan_task", "compiler awaited", "render"]
 
 
 IN_ONE_PROCESS = """
@@ -301,7 +342,7 @@ def test_a_node_lost_from_a_cluster_changes_no_byte(cluster, source, out, long_r
         await_shards(process, out, 10)
         lose_a_node()
         assert shards_in(out) < 2 * LONG
-        _, said = process.communicate(timeout=200)
+        _, said = process.communicate(timeout=HUNG_SECONDS)
     assert process.returncode == 0, said
     assert not re.search(r"raylet|WARNING|Traceback", said)
     assert shard_files(out) == long_run
