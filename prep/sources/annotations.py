@@ -136,7 +136,7 @@ LabelParser = Callable[[bytes, str, LabelSchema], Annotation]
 def finite_numbers(values: Any) -> list[float]:
     """The values as floats, or a `LabelError` if any is not a usable number."""
     try:
-        numbers = [float(value) for value in values]
+        numbers = list(map(float, values))
         if sum(map(abs, numbers)) < 1e30:  # false for nan, and for what would overflow once scaled
             return numbers
     except (TypeError, ValueError, OverflowError):

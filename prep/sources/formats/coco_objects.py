@@ -211,11 +211,18 @@ def _polygon(segmentation: Any) -> tuple[tuple["array[float]", ...], bool]:
         return (), isinstance(segmentation, str) and any(map(str.isdigit, segmentation))
     given = segmentation if isinstance(segmentation[0], list) else [segmentation]
     try:
-        parts = [array("f", map(float, part)) for part in given]
+        parts = list(map(_floats, given))
     except (TypeError, ValueError, OverflowError):
         return (), True
     sound = tuple(p for p in parts if len(p) >= 6 and len(p) % 2 == 0 and math.isfinite(sum(p)))
     return sound, len(sound) < len(parts)
+
+
+def _floats(part: Any) -> "array[float]":
+    try:
+        return array("f", part if isinstance(part, list) else map(float, part))
+    except TypeError:  # numbers written as text
+        return array("f", map(float, part))
 
 
 def _box(bbox: Any, polygon: Sequence[Sequence[float]]) -> "array[float]":

@@ -1,6 +1,7 @@
 """One image's YOLO label file. Each row is a box, a polygon, or a box with keypoints."""
 
 import re
+from collections.abc import Sequence
 
 from prep.errors import PrepError
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
@@ -20,6 +21,7 @@ _LARGEST_FRACTION = 2.0  # an object may reach past the edge, but not this far
 # A class name, three figures of the view, a box in pixels and one in 3D, and perhaps a score.
 _KITTI = re.compile(r"[^\W\d]\S*(\s+-?[\d.]+){5}(\s+([3-9]|[1-9]\d+)(\.\d*)?){2}(\s+-?[\d.]+){7,8}")
 _NOT_FRACTIONS = re.compile(r"\s([3-9]|[1-9]\d)|:")
+_VISIBILITIES = frozenset((0, 1, 2))
 _COCO_POSE_VALUES = 4 + 17 * 3
 
 
@@ -110,18 +112,19 @@ def _object(
             "keypoints, but nothing says how many keypoints there are.",
             f"Give --kpt-shape {(len(values) - 4) // 3},3, or kpt_shape in the dataset YAML.",
         )
+    xs, ys = values[0::2], values[1::2]
+    extent = min(xs), min(ys), max(xs), max(ys)
     if len(values) % 2 == 0:
         traits += polygon_traits(values)
-    if len(values) % 2 or min(values) <= -1:
+    if len(values) % 2 or min(extent) <= -1:
         _refuse_pixels(values[:4])
         raise LabelError(
             "malformed-label",
             f"the row's {len(fields)} fields are neither a box nor a polygon"
             + "; if they hold keypoints, give --kpt-shape" * _may_be_pose(values),
         )
-    _refuse_pixels(values)
-    xs, ys = values[0::2], values[1::2]
-    return RawObject(number, (min(xs), min(ys), max(xs), max(ys)), line, polygon=(values,))
+    _refuse_pixels(extent)
+    return RawObject(number, extent, line, polygon=(values,))
 
 
 def _drop_extra_fields(
@@ -168,8 +171,8 @@ def _keypoints(values: list[float], depth: int) -> list[float]:
 
 
 def _is_pose(values: list[float]) -> bool:
-    flags = set(values[6::3])
-    has_flags = len(values) % 3 == 1 and flags <= {0, 1, 2}
+    flags = values[6::3]
+    has_flags = len(values) % 3 == 1 and _VISIBILITIES.issuperset(flags)
     return len(values) == _COCO_POSE_VALUES or (has_flags and (2 in flags or len(values) % 2 == 1))
 
 
@@ -178,7 +181,7 @@ def _may_be_pose(values: list[float]) -> bool:
     return len(values) % 2 == 0 or len(values) % 3 == 1
 
 
-def _refuse_pixels(values: list[float]) -> None:
+def _refuse_pixels(values: Sequence[float]) -> None:
     if (largest := max(values)) > _LARGEST_FRACTION:
         raise LabelError(
             "pixel-coordinates",

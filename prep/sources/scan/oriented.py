@@ -13,37 +13,44 @@ import numpy as np
 
 from prep.catalog import ImageTable
 from prep.labels import Floats, corners
-from prep.sources.annotations import Annotation, RawObject
+from prep.sources.annotations import RawObject
 
 # Of its smallest rectangle. Of DOTA's quadrilaterals, which were clicked corner by corner, 19 in
 # 20 fill more than 0.9.
 _LEAST_FILL = 0.88
 _NEARLY_ALL = 0.9
 _FEWEST_POLYGONS = 0.1  # of all rows: a few among upright boxes are a labeller's slips
+_NONE = (0.0,) * 8
 
 
 def drawn_corners(objects: Sequence[RawObject], scale: tuple[float, float]) -> Floats | None:
-    """The rectangles of the objects that are outlined by four points, before any is cut."""
-    rows, points = _quadrilaterals(objects, scale)
-    if not rows:
+    """The points of the objects that are outlined by four, before any is cut; zeros for others."""
+    is_drawn = [len(raw.polygon) == 1 and len(raw.polygon[0]) == 8 for raw in objects]
+    if not any(is_drawn):
         return None
-    column = np.zeros((len(objects), 4, 2), np.float32)
-    column[rows] = corners.fitted(points)
-    return column
+    rows = [raw.polygon[0] if has else _NONE for raw, has in zip(objects, is_drawn, strict=True)]
+    return np.array(rows, np.float64).reshape(-1, 4, 2) * scale
 
 
-def count_shapes(annotation: Annotation, scale: tuple[float, float], shapes: Counter[str]) -> None:
-    """Adds to `shapes` what speaks for oriented boxes in one image's labels, and what against."""
-    objects = annotation.objects
-    shapes["objects"] += len(objects)
-    if not annotation.row_traits:  # any format but YOLO's polygon rows says what a shape is
-        shapes["stated"] += sum(raw.oriented for raw in objects)
-        return
-    shapes["polygons"] += sum(bool(raw.polygon) for raw in objects)
-    rows, points = _quadrilaterals(objects, scale)
-    if rows:
-        fills = corners.areas(points) >= _LEAST_FILL * corners.areas(corners.fitted(points))
+def fit_rectangles(table: ImageTable, shapes: Counter[str], *, may_be_either: bool) -> ImageTable:
+    """The table with a rectangle in place of each object's `drawn_corners`.
+
+    Adds to `shapes` what speaks for oriented boxes, and what against. `may_be_either` is for
+    YOLO's polygon rows: any other format says what a shape is.
+    """
+    labels = table.labels
+    shapes["objects"] += len(labels)
+    if may_be_either:
+        shapes["polygons"] += int(labels.has_polygon().sum())
+    if labels.corners is None:
+        return table
+    column, rows = labels.corners.copy(), np.flatnonzero(labels.corners.any(axis=(1, 2)))
+    points = column[rows].astype(np.float64)
+    column[rows] = rectangles = corners.fitted(points)
+    if may_be_either:
+        fills = corners.areas(points) >= _LEAST_FILL * corners.areas(rectangles)
         shapes.update(quadrilaterals=len(rows), rectangles=int(fills.sum()))
+    return replace(table, labels=replace(labels, corners=column))
 
 
 def are_oriented(shapes: Counter[str]) -> bool:
@@ -88,15 +95,3 @@ def with_corners(table: ImageTable, oriented: bool) -> ImageTable:
 def _smallest_round(parts: Iterable[Floats]) -> Floats:
     hull = cv2.convexHull(np.concatenate(list(parts), dtype=np.float32)).reshape(1, -1, 2)
     return np.asarray(corners.fitted(hull.astype(np.float64))[0])
-
-
-def _quadrilaterals(
-    objects: Sequence[RawObject], scale: tuple[float, float]
-) -> tuple[list[int], Floats]:
-    """Which objects are outlined by four points, and those points in pixels."""
-    rows = [
-        n for n, raw in enumerate(objects) if len(raw.polygon) == 1 and len(raw.polygon[0]) == 8
-    ]
-    if not rows:
-        return rows, np.zeros((0, 4, 2))
-    return rows, np.array([objects[row].polygon[0] for row in rows]).reshape(-1, 4, 2) * scale

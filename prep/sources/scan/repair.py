@@ -1,5 +1,7 @@
 """Converts labels to pixels and fits them within their image, reporting each repair."""
 
+import functools
+import operator
 from collections.abc import Sequence
 
 import numpy as np
@@ -154,7 +156,7 @@ def _contradicts(outline: Box, box: Box) -> bool:
 
 
 def _gap(one: Box, other: Box) -> float:
-    return max(abs(a - b) for a, b in zip(one, other, strict=True))
+    return max(map(abs, map(operator.sub, one, other)))
 
 
 def _has_area(box: Box) -> bool:
@@ -162,7 +164,18 @@ def _has_area(box: Box) -> bool:
 
 
 def _in_pixels(parts: Sequence[Sequence[float]], scale: Scale) -> Polygon:
-    return tuple(np.array(part, np.float64).reshape(-1, 2) * scale for part in parts)
+    outlines = [np.array(part, np.float64).reshape(-1, 2) for part in parts]
+    if scale != (1, 1):
+        factors = _factors(scale)
+        for outline in outlines:
+            outline *= factors
+    return tuple(outlines)
+
+
+@functools.lru_cache(maxsize=64)
+def _factors(scale: Scale) -> Floats:
+    """As an array: NumPy takes longer to convert the pair than to multiply a polygon by it."""
+    return np.array(scale, np.float64)
 
 
 def _clamped(polygon: Polygon, size: tuple[int, int]) -> Polygon:

@@ -17,7 +17,7 @@ from prep.sources.limits import MAX_OBJECTS, MIN_SIDE
 from prep.sources.paths import below, portable
 from prep.sources.problems import Problem
 from prep.sources.scan.cache import ProbeResult, ScanCache
-from prep.sources.scan.oriented import count_shapes
+from prep.sources.scan.oriented import fit_rectangles
 from prep.sources.scan.repair import Scale, fit_labels, was_resized
 from prep.store import ReadableStore, is_remote
 
@@ -53,7 +53,7 @@ class ScanTaskResult:
     problems: list[Problem] = field(default_factory=list)
     exif_ignored: int = 0
     row_traits: Counter[Trait] = field(default_factory=Counter)
-    shapes: Counter[str] = field(default_factory=Counter)  # see `count_shapes`
+    shapes: Counter[str] = field(default_factory=Counter)  # see `fit_rectangles`
     spans: dict[int, ValueSpan] = field(default_factory=dict)  # of deep images, by row of `table`
 
 
@@ -79,7 +79,9 @@ def run_scan_task(task: ScanTask) -> ScanTaskResult:
             if probed[0].span:
                 result.spans[len(images)] = probed[0].span
             images.append(_source_image(task, entry, *probed, annotation, result))
-    result.table, result.cache = ImageTable.of(images), ScanCache.of(probes)
+    table, has_rows = ImageTable.of(images), bool(result.row_traits)
+    result.table = fit_rectangles(table, result.shapes, may_be_either=has_rows)
+    result.cache = ScanCache.of(probes)
     return result
 
 
@@ -170,7 +172,7 @@ def _source_image(
             cause, scale = "resized-image", (size[0] / stated[0], size[1] / stated[1])
         message = "it is {}×{}, but its annotation says {}×{}".format(*size, *stated)
         result.problems.append(Problem(cause, message, entry.image))
-    count_shapes(annotation, scale, result.shapes)
+    result.shapes["stated"] += any(raw.oriented for raw in annotation.objects)
     labels = fit_labels(
         annotation,
         size,
