@@ -19,6 +19,7 @@ from prep.engine.job import Job, StoredDataset, resolve_job
 from prep.engine.manifest import build_manifest
 from prep.engine.missing_shards import write_missing_shards
 from prep.engine.output_checks import require_writable
+from prep.engine.pack_source import find_pack
 from prep.engine.source_catalog import load_source
 from prep.errors import PrepError
 from prep.events import Listener
@@ -200,6 +201,8 @@ def _load_current(
     listener: Listener,
 ) -> LoadedCatalog:
     """The source as it is now. A new version's scan starts from what the earlier one's found."""
+    if pack := find_pack(job.options):
+        return pack.load(store, job, executor, listener)
     cache = template.store.read_if_present(SCAN_MEMORY) if template and kept is None else None
     return load_source(store, kept, job.options, executor, listener, cache)
 

@@ -56,7 +56,8 @@ class Source:
             if listing.is_output:
                 raise PrepError(
                     f"{self.tree.locate(self.path)} holds shards, and is not a source.",
-                    "Give the images and labels; `prep status` and `prep verify` read shards.",
+                    "Give the images and labels. `prep status`, `prep verify` and `prep preview` "
+                    "read shards, and `prep run` takes a pack as its --src.",
                 )
         if isinstance(self.tree.store, ArchiveStore):
             for member, reason in self.tree.store.index.passed_over.items():
