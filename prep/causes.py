@@ -49,6 +49,7 @@ CAUSES = {
     "maybe-oriented": ("rows that may be oriented boxes", NOTED),
     "class-names": ("doubt about class names", NOTED),
     "unused-images": ("images outside train and val", NOTED),
+    "file-count": ("split whose files are not all there, or are there twice", NOTED),
     "repeated-key": ("YAML key given twice", NOTED),
     "unread-part": ("part of an object that is not read", NOTED),
     "unread-column": ("columns that are not read", NOTED),

@@ -131,6 +131,8 @@ def test_metadata_may_be_csv_or_parquet(tmp_path, name, content):
         {"objects": {"bbox": [XYWH]}},
         {"objects": {"corners": [XYWH]}, "note": None},
         {"text": "a cat"},
+        {"objects": CAT | {"iscrowd": [0, 1]}},
+        {"objects": CAT | {"keypoints": [[90, 45, 91, 46, 92, 47]]}},
     ],
 )
 def test_a_bad_row_leaves_its_image_out_and_an_empty_one_is_a_background(tmp_path, row):
@@ -217,3 +219,42 @@ def test_an_angle_or_a_shape_that_is_not_read_is_reported(folder):
     found = folder({"objects": CAT | {"angle": [30], "landmarks": [[90, 45]], "id": [7]}})
     assert "'angle' is not read" in found.problem("unread-annotation")["message"]
     assert "'landmarks' is not read" in found.problem("unread-part")["message"]
+
+
+def test_names_come_from_the_field_that_is_read(tmp_path):
+    # The image's own `label` has names, and the objects' has none.
+    rows = embedded(1, {"bbox": [XYWH], "label": [1]})
+    assert read(write(tmp_path / "a", {"a.parquet": table(rows)})).classes == ["1"]
+    card = CARD.replace("name: category", "name: label")
+    files = {"a.jpg": None, "metadata.jsonl": jsonl({"objects": CAT | {"label": [0]}})}
+    assert read(write(tmp_path / "b", files | {"README.md": card})).classes == ["1"]
+
+
+def test_dev_is_val_and_a_split_of_another_name_is_reported(tmp_path):
+    names = ("train", "dev", "challenge")
+    files = {
+        f"data/{s}-00000-of-00001.parquet": table(embedded(3)[n::3]) for n, s in enumerate(names)
+    }
+    found = read(write(tmp_path / "a", files))
+    assert (found.counts, found.causes) == ({"train": (1, 1), "val": (1, 1)}, ["unread-file"])
+    rows = ({"file_name": f"{name}/a.jpg", "objects": CAT} for name in names[:2])
+    files = {f"{name}/a.jpg": None for name in names[:2]} | {"metadata.jsonl": jsonl(*rows)}
+    assert read(write(tmp_path / "b", files)).counts == {"train": (1, 1), "val": (1, 1)}
+
+
+def test_a_download_that_stopped_is_noted(tmp_path):
+    found = read(write(tmp_path, {"data/train-00000-of-00003.parquet": table(embedded(1))}))
+    assert found.problem("file-count")["message"] == "it is one of 3, and its split has 1 file"
+
+
+def test_a_second_column_of_boxes_is_reported_and_never_stands_in(tmp_path):
+    guesses = {"predictions": [{"bbox": [1, 1, 9, 9], "category": 0}]}
+    rows = [guesses | {"objects": CAT}, guesses | {"file_name": "b.jpg", "objects": []}]
+    found = read(write(tmp_path, {"a.jpg": None, "b.jpg": None, "metadata.jsonl": jsonl(*rows)}))
+    assert found.boxes == [BOX]
+    assert "'predictions' is not read" in found.problem("unread-part")["message"]
+
+
+def test_wider_faces_invalid_boxes_are_ignore_regions(folder):
+    found = folder({"faces": {"bbox": [XYWH, [1, 1, 9, 9]], "invalid": [False, True]}})
+    assert found.labels.ignore.tolist() == [False, True]

@@ -3,10 +3,8 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
-
-import yaml
 
 from prep.errors import PrepError
 from prep.images import UnreadableImageError, probe
@@ -14,18 +12,20 @@ from prep.locations import ImageLocation, read_image
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
+from prep.sources.formats.annotation_files import split_files
 from prep.sources.formats.coco_objects import unread_key_problems
-from prep.sources.formats.hub_rows import CLASS_KEYS, Conventions, HubRow, corners, is_named
+from prep.sources.formats.hub_features import ClassLabels, Field, card_class_labels
+from prep.sources.formats.hub_rows import Conventions, HubRow, corners, is_named
 from prep.sources.formats.shapes import ONLY_CLASS, are_fractions
 from prep.sources.options import BOX_FORMATS, checked_kpt_shape
-from prep.sources.paths import child
+from prep.sources.paths import below, split_named
 from prep.sources.problems import LabelError
-from prep.sources.text import class_name
 
 _IMAGES_SAMPLED = 100
 _SLACK = 0.02  # of a side, by which a box may leave its image and still fit
 _MOST_MISFITS = 0.05  # of the boxes, for a reading to fit
 _SLOPPY_MISFITS = 0.2
+_DEV = re.compile(r"(?<![a-z])dev(?![a-z])")
 _MEANINGS = {
     "xywh": "x, y, width, height",
     "xyxy": "x1, y1, x2, y2",
@@ -39,7 +39,7 @@ class HubTable(NamedTuple):
     split: str
     file: str
     entries: list[ImageEntry]
-    names: tuple[str, ...] | None = None
+    class_labels: ClassLabels
 
 
 class _Box(NamedTuple):
@@ -48,13 +48,33 @@ class _Box(NamedTuple):
     size: tuple[int, int]
 
 
+def hub_splits(source: Source, paths: Iterable[str]) -> dict[str, list[str]]:
+    """Sorts files or folders into train and val, which the Hub also calls `dev`."""
+    return source.by_split(
+        {f"{path}/val" if _is_dev(source, path) else path: path for path in paths}
+    )
+
+
+def hub_files(source: Source, files: list[str]) -> dict[str, list[str]]:
+    """Like `hub_splits`, and passes over splits of other names, such as `unlabeled`."""
+    dev = [file for file in files if _is_dev(source, file)]
+    return hub_splits(source, split_files(source, [f for f in files if f not in dev]) + dev)
+
+
+def _is_dev(source: Source, path: str) -> bool:
+    relative = below(path, source.home).lower()
+    return bool(_DEV.search(relative)) and not split_named(relative)
+
+
 def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
     """One subset for each table, all read by the same conventions."""
     entries = [entry for table in tables for entry in table.entries]
     has_classes, has_names, points = False, False, 0
     unread: Counter[str] = Counter()
+    fields: Counter[Field] = Counter()
     for entry in (entry for image in entries for entry in _row(image).objects()):
         unread.update(entry["unread"])
+        fields[entry["class_field"]] += 1
         has_classes = has_classes or entry["category"] is not None
         has_names = has_names or is_named(entry["category"])
         if isinstance(entry.get("keypoints"), list):
@@ -67,7 +87,9 @@ def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
         conventions, has_names = conventions._replace(is_classless=True), True
         message = f"no object has a `category`, so every box is of the class {ONLY_CLASS!r}"
         source.report("class-names", message, first)
-    names = next((table.names for table in tables if table.names), None) or _card_names(source)
+    field = max(fields, key=fields.__getitem__, default=("objects", "category"))
+    names = next(filter(None, (table.class_labels.get(field) for table in tables)), None)
+    names = names or card_class_labels(source).get(field)
     names = names or find_names(source, (posixpath.dirname(table.file) for table in tables))
     return [
         Subset(
@@ -76,56 +98,12 @@ def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
                 image._replace(labels=_row(image)._replace(conventions=conventions))
                 for image in table.entries
             ],
-            names=table.names or names,
+            names=table.class_labels.get(field) or names,
             named_in_labels=has_names,
             kpt_shape=checked_kpt_shape((points, 3), origin) if points else None,
         )
         for table in tables
     ]
-
-
-def class_label_names(feature: Any, name: Any = None, depth: int = 0) -> tuple[str, ...] | None:
-    """The names of the objects' `ClassLabel`, in features as JSON or a dataset card has them."""
-    if depth > 12 or not isinstance(feature, dict | list):
-        return None
-    if isinstance(feature, list):
-        parts = [(name, item) for item in feature[:100]]
-    else:
-        name, names = feature.get("name", name), feature.get("names")
-        if name in CLASS_KEYS and isinstance(names, dict):  # by their numbers, as text
-            names = [names.get(str(n), names.get(n, n)) for n in range(len(names))]
-        if name in CLASS_KEYS and isinstance(names, list) and names:
-            return tuple(class_name(str(one)) for one in names if not isinstance(one, list | dict))
-        parts = [(key if key in CLASS_KEYS else name, value) for key, value in feature.items()]
-    # A whole image may have a `label` too.
-    parts.sort(key=lambda part: part[0] in CLASS_KEYS or _name_of(part[1]) in CLASS_KEYS)
-    return next(filter(None, (class_label_names(v, k, depth + 1) for k, v in parts)), None)
-
-
-def _name_of(feature: Any) -> Any:
-    return feature.get("name") if isinstance(feature, dict) else None
-
-
-class _NoAliases(yaml.BaseLoader):
-    """Reads every value as text, and refuses aliases, by which a small card would unfold hugely."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.YAMLError
-        return super().compose_node(parent, index)
-
-
-def _card_names(source: Source) -> tuple[str, ...] | None:
-    """From the YAML at the top of the dataset's README.md."""
-    card = source.tree.file_at(child(source.home, "README.md"))
-    if not card or not (front := re.match(r"---\s(.*?)\n---", source.tree.head(card), re.DOTALL)):
-        return None
-    source.tree.use(card)
-    try:
-        return class_label_names(yaml.load(front[1], _NoAliases))
-    except (yaml.YAMLError, RecursionError):
-        source.report("class-names", "its YAML cannot be read for the classes' names", card)
-        return None
 
 
 def _row(entry: ImageEntry) -> HubRow:

@@ -13,12 +13,16 @@ from prep.sources.text import class_name
 BOX_KEYS = ("bbox", "bboxes", "box", "boxes")
 CLASS_KEYS = (
     *("category", "categories", "label", "labels", "category_id", "category_ids"),
-    *("class", "classes", "class_id", "class_labels", "category_name", "name"),
+    *("class", "classes", "class_id", "class_labels", "category_name", "category_names"),
+    *("class_name", "class_names", "label_name", "label_names", "name"),
 )
 _COCO_KEYS = {
     "area": "area",
     "iscrowd": "iscrowd",
     "is_crowd": "iscrowd",
+    "ignore": "ignore",
+    "difficult": "ignore",
+    "invalid": "ignore",  # WIDER FACE
     "segmentation": "segmentation",
     "keypoints": "keypoints",
 }
@@ -53,7 +57,7 @@ class HubRow(NamedTuple):
         )
 
     def objects(self) -> list[dict[str, Any]]:
-        """As COCO's annotations, with a `category` and `unread` keys; none if it is malformed."""
+        """As COCO's annotations, with `category`, `class_field` and `unread`; none if malformed."""
         objects = pickle.loads(self.packed)
         return [] if isinstance(objects, str) else list(objects)
 
@@ -87,19 +91,31 @@ def corners(bbox: Any, box_format: str) -> Sequence[float]:
 
 def _objects(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
     """`objects` is a list for each field, or a record for each object. The lists may be columns."""
-    holders = (value for value in (row.get("objects"), *row.values(), row) if _has_boxes(value))
-    holder = next(holders, None)
-    stated = (row[key] for key in ("objects", "annotations") if key in row)
-    if holder is None and next(stated, "absent"):  # an empty one is a background
+    stated = [key for key in ("objects", "annotations") if key in row]
+    is_background = bool(stated) and not row[stated[0]]  # whatever `predictions`, say, may hold
+    columns = (
+        [] if is_background else [k for k in dict.fromkeys((*stated, *row)) if _has_boxes(row[k])]
+    )
+    holder = row[columns[0]] if columns else row if _has_boxes(row) else None
+    if holder is None and not is_background:
         raise LabelError("malformed-label", "the row has no `objects` with a `bbox`")
     for record in _records(holder) if isinstance(holder, dict) else holder or ():
         record = record if isinstance(record, dict) else {}
         entry = {ours: record[theirs] for theirs, ours in _COCO_KEYS.items() if theirs in record}
         if isinstance(points := entry.get("keypoints"), list):
-            entry["keypoints"] = [value for point in points for value in _keypoint(point)]
+            entry["keypoints"] = _keypoints(points)
         others = record.keys() - _READ_KEYS
-        entry["unread"] = [key for key in others if places(key, record[key])]
+        entry["unread"] = [key for key in others if places(key, record[key])] + columns[1:]
+        entry["class_field"] = (*columns[:1], _first_key(record, CLASS_KEYS))
         yield entry | {"bbox": _first(record, BOX_KEYS), "category": _first(record, CLASS_KEYS)}
+
+
+def _keypoints(points: list[Any]) -> list[Any]:
+    """As COCO's x, y, visibility, x, y, visibility, ..."""
+    values = [value for point in points for value in _keypoint(point)]
+    if any(isinstance(grade, int | float) and grade > 2 for grade in values[2::3]):
+        raise LabelError("malformed-label", "keypoints are not triples of x, y, visibility")
+    return values
 
 
 def _keypoint(point: Any) -> list[Any]:
@@ -116,8 +132,12 @@ def _has_boxes(value: Any) -> bool:
     return isinstance(record, dict) and any(key in record for key in BOX_KEYS)
 
 
+def _first_key(record: dict[str, Any], keys: Sequence[str]) -> str:
+    return next((key for key in keys if key in record), keys[0])
+
+
 def _first(record: dict[str, Any], keys: Sequence[str]) -> Any:
-    return next((record[key] for key in keys if key in record), None)
+    return record.get(_first_key(record, keys))
 
 
 def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
@@ -128,10 +148,14 @@ def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
         return [columns]  # one object, with no lists round its fields
     if not isinstance(classes, list):  # one for all the boxes, or none
         classes = [classes] * len(boxes)
-        columns = columns | {CLASS_KEYS[0]: classes}
+        columns = columns | {_first_key(columns, CLASS_KEYS): classes}
     if len(classes) != len(boxes):
         message = f"the row has {len(boxes)} boxes and {len(classes)} categories"
         raise LabelError("malformed-label", message)
+    for key in sorted(_COCO_KEYS.keys() - {"area"}):
+        if isinstance(values := columns.get(key), list) and len(values) not in (0, len(boxes)):
+            message = f"the row has {len(boxes)} boxes, and {len(values)} items in `{key}`"
+            raise LabelError("malformed-label", message)
     lists = {k: v for k, v in columns.items() if isinstance(v, list) and len(v) == len(boxes)}
     return [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
 

@@ -3,6 +3,7 @@
 import json
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,9 +11,8 @@ from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.source import Source
 from prep.sources.formats.annotation_files import all_files_fitting
-from prep.sources.formats.hub_dataset import HubTable, hub_subsets
+from prep.sources.formats.hub_dataset import HubTable, hub_files, hub_splits, hub_subsets
 from prep.sources.formats.hub_rows import BOX_KEYS, HubRow
-from prep.sources.formats.label_files import by_image_folder
 from prep.sources.formats.tables import records
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.text import numbered_lines
@@ -39,7 +39,7 @@ def fits(head: str) -> bool:
 
 def read(source: Source, files: list[str]) -> list[Subset]:
     tables = []
-    for split, group in source.by_split({file: file for file in files}).items():
+    for split, group in hub_files(source, files).items():
         for file in group:
             text = source.tree.text(file, MAX_ANNOTATION_BYTES)
             place, is_csv = source.tree.locate(file), file.lower().endswith(".csv")
@@ -47,9 +47,17 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             entries = named_entries(source, file, rows)
             # One file at the top may list the folders of all the splits.
             is_shared = len(files) == 1 and posixpath.dirname(file) == source.home
-            splits = by_image_folder(source, entries) if is_shared and entries else {split: entries}
-            tables += [HubTable(name, file, chosen) for name, chosen in splits.items()]
+            splits = _by_folder(source, entries) if is_shared and entries else {split: entries}
+            tables += [HubTable(name, file, chosen, {}) for name, chosen in splits.items()]
     return hub_subsets(source, tables)
+
+
+def _by_folder(source: Source, entries: list[ImageEntry]) -> dict[str, list[ImageEntry]]:
+    folders = defaultdict(list)
+    for entry in entries:
+        folders[posixpath.dirname(entry.image)].append(entry)
+    splits = hub_splits(source, folders)
+    return {split: [e for folder in splits[split] for e in folders[folder]] for split in splits}
 
 
 def named_entries(

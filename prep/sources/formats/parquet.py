@@ -4,6 +4,7 @@ import contextlib
 import json
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,19 +13,21 @@ import xxhash
 from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.source import Source
-from prep.sources.formats.hub_dataset import HubTable, class_label_names, hub_subsets
+from prep.sources.formats.hub_dataset import HubTable, hub_files, hub_subsets
+from prep.sources.formats.hub_features import ClassLabels, class_labels
 from prep.sources.formats.hub_rows import BOX_KEYS, HubRow
 from prep.sources.formats.imagefolder import named_entries
 from prep.sources.formats.label_files import files_ending
 from prep.sources.limits import MAX_ROW_GROUP_BYTES
 from prep.sources.paths import is_image, portable
-from prep.sources.problems import quoted
+from prep.sources.problems import counted, quoted
 from prep.store.parquet import open_parquet
 
 TITLE = "Hugging Face Parquet"
 
 _DEPTH = 3
 _TAIL_BYTES = 1 << 16
+_NUMBERED = re.compile(r"(.+)-[0-9]+-of-([0-9]{1,9})[^/]*")
 
 
 def recognises(source: Source) -> bool:
@@ -40,8 +43,10 @@ def find(source: Source) -> list[str]:
 
 
 def read(source: Source, files: list[str]) -> list[Subset]:
-    splits = source.by_split({file: file for file in files})
+    splits = hub_files(source, files)
     _require_one_configuration(source, splits["train"])
+    if not source.is_file:
+        _count_files(source, [file for group in splits.values() for file in group])
     tables = [_table(source, split, file) for split, group in splits.items() for file in group]
     return hub_subsets(source, tables)
 
@@ -64,6 +69,19 @@ def _require_one_configuration(source: Source, files: list[str]) -> None:
         )
 
 
+def _count_files(source: Source, files: list[str]) -> None:
+    """Notes a download that stopped, or an older one left beside it, by names like `0-of-3`."""
+    splits = defaultdict(list)
+    for match in filter(None, map(_NUMBERED.fullmatch, files)):
+        splits[match[1]].append(match)
+    for group in splits.values():
+        if wrong := next((match for match in group if int(match[2]) != len(group)), None):
+            message = (
+                f"it is one of {int(wrong[2])}, and its split has {counted(len(group), 'file')}"
+            )
+            source.report("file-count", message, wrong[0])
+
+
 def _table(source: Source, split: str, file: str) -> HubTable:
     version = source.tree.use(file)
     with open_parquet(source.tree.store, file[1:]) as parquet:
@@ -79,7 +97,7 @@ def _table(source: Source, split: str, file: str) -> HubTable:
         else:
             rows = (_with_file_name(row, image) for group in groups for row in group)
             entries = named_entries(source, file, enumerate(rows, 1))
-        return HubTable(split, file, entries, _names(parquet.schema_arrow.metadata))
+        return HubTable(split, file, entries, _class_labels(parquet.schema_arrow.metadata))
 
 
 def _holds_bytes(leaf: Any) -> bool:
@@ -161,7 +179,7 @@ def _embedded(
             count += 1
 
 
-def _names(metadata: dict[bytes, bytes] | None) -> tuple[str, ...] | None:
+def _class_labels(metadata: dict[bytes, bytes] | None) -> ClassLabels:
     with contextlib.suppress(ValueError, RecursionError):
-        return class_label_names(json.loads((metadata or {}).get(b"huggingface", b"{}")))
-    return None
+        return class_labels(json.loads((metadata or {}).get(b"huggingface", b"{}")))
+    return {}
