@@ -25,13 +25,15 @@ CAT = "a.jpg,200,100,cat,80,40,120,60\n"
         "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ncat,80,40,40,20,a.jpg",
         "img,class,xmin,ymin,width,height\na.jpg,cat,80,40,40,20",
         "file,label,x_center,y_center,w,h,width,height\na.jpg,cat,100,50,40,20,200,100",
+        "file,width,height,class,xmin,ymin,box_w,box_h\na.jpg,200,100,cat,80,40,40,20",
         "TRAINING,gs://elsewhere/a.jpg,cat,0.4,0.4,,,0.6,0.6,,\n",
     ],
 )
 def test_each_dialect_gives_the_same_box(tmp_path, text):
     found = read(write(tmp_path, {"a.jpg": None, "labels.csv": text}))
     assert (found.boxes, found.classes) == ([BOX], ["cat"])
-    assert set(found.causes) <= {"moved-paths"}
+    is_headerless = isinstance(text, str) and text.startswith("a.jpg")
+    assert set(found.causes) - {"moved-paths"} == ({"box-format"} if is_headerless else set())
 
 
 def test_roboflows_folders_are_its_splits(tmp_path):
@@ -124,3 +126,25 @@ def test_boxes_with_no_class_column_are_one_class_and_it_is_said(tmp_path):
 def test_a_file_deep_in_a_workspace_is_found(tmp_path):
     files = {"work/demo/annotations/train.csv": HEADER + CAT, "work/demo/images/train/a.jpg": None}
     assert read(write(tmp_path, files)).boxes == [BOX]
+
+
+def test_a_file_with_no_header_takes_the_box_format(tmp_path):
+    write(tmp_path, {"a.jpg": None, "set.csv": "a.jpg,80,40,40,20,cat"})
+    assert read(tmp_path, box_format="xywh").boxes == [BOX]
+
+
+def test_five_numbers_that_start_with_the_class_are_refused(tmp_path):
+    write(tmp_path, {"a.jpg": None, "set.csv": "a.jpg,0,80,40,120,60\na.jpg,0,8,4,12,16"})
+    with pytest.raises(PrepError, match="Name its columns"):
+        read(tmp_path)
+
+
+def test_a_split_of_another_name_is_reported(tmp_path):
+    text = f"split,{HEADER}train,{CAT}holdout,b{CAT[1:]}"
+    found = read(write(tmp_path, {"a.jpg": None, "b.jpg": None, "set.csv": text}))
+    assert "'holdout'" in found.problem("unread-column")["message"]
+
+
+def test_a_column_of_names_is_read_before_one_of_numbers(tmp_path):
+    text = "image,label,label_name,xmin,ymin,xmax,ymax\na.jpg,3,cat,80,40,120,60"
+    assert read(write(tmp_path, {"a.jpg": None, "set.csv": text})).classes == ["cat"]

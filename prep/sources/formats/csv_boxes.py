@@ -83,6 +83,15 @@ def _layout(source: Source, file: str, text: str) -> Layout:
             f"{place} does not have the columns filename, class, xmin, ymin, xmax and ymax.",
             "Name them so in its first row.",
         )
+    if layout.header is None and not layout.normalised:
+        box_format = source.options.box_format or "xyxy"
+        message = (
+            f"it has no header, and its columns are read as {', '.join(layout.columns)}"
+            "; --box-format says if the four are not corners"
+        )
+        if not source.options.box_format:
+            source.report("box-format", message, file)
+        return layout._replace(box_format=box_format)
     if not (box_format := layout.box_format or source.options.box_format):
         raise PrepError(
             f"{place} gives each box as {', '.join(layout.box)}, which may start from its corner "
@@ -102,19 +111,38 @@ def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
     text = source.tree.text(file, MAX_ANNOTATION_BYTES)
     layout = _layout(source, file, text)
     rows = list(table_rows(text, layout.delimiter, source.tree.locate(file), layout.header))
+    if layout.header is None:
+        _require_class_last(layout, rows, source.tree.locate(file))
     normalised = layout.normalised or are_fractions(_coordinates(layout, rows))
     if normalised and not layout.normalised:
         source.report("box-format", "the boxes are read as fractions of their images' sides", file)
     splits: dict[str, dict[str, _ImageRows]] = defaultdict(dict)
+    strangers: dict[str, int] = {}
     for line, fields in rows:
         values = _values(layout, fields)
         if name := values["image"]:
-            images = splits[split_named(values["split"]) or ""]
+            if not (split := split_named(values["split"]) or "") and values["split"]:
+                strangers.setdefault(values["split"], line)
+            images = splits[split]
             image = images.setdefault(name, _ImageRows(file, layout, [], normalised))
             image.rows.append((line, fields))
         else:
             source.report("label-without-image", "the row names no image", file, line)
+    for value, line in strangers.items():
+        message = f"the split {quoted(value)} is not train, val or test, and is taken as none"
+        source.report("unread-column", message, file, line)
     return splits
+
+
+def _require_class_last(layout: Layout, rows: list[Row], place: str) -> None:
+    """Five numbers may as well start with the class, which has fewer values than a coordinate."""
+    firsts, classes = ({_values(layout, row)[key] for _, row in rows} for key in ("x1", "class"))
+    are_numbers = all(re.fullmatch(r"[\d.]*", label) for label in classes)
+    if layout.columns[-1] == "class" and are_numbers and len(classes) > len(firsts):
+        raise PrepError(
+            f"{place} has no header, and the last of its five numbers does not look like a class.",
+            "Name its columns in a first row, such as filename,class,xmin,ymin,xmax,ymax.",
+        )
 
 
 def _values(layout: Layout, fields: list[str]) -> dict[str, str]:

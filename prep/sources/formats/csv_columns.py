@@ -12,7 +12,7 @@ _HEADINGS = {
     for column, spellings in {
         "image": "filename imagepath filepath imagename imagefile imagefilename image imgpath "
         "imgname img fname file path imageid frame",
-        "class": "class classname label labelname category categoryname name classid categoryid",
+        "class": "classname labelname categoryname class label category name classid categoryid",
         "x1": "xmin x1 left minx xtl bboxxmin bboxleft bboxx",
         "y1": "ymin y1 top miny ytl bboxymin bboxtop bboxy",
         "x2": "xmax x2 right maxx xbr bboxxmax",
@@ -21,11 +21,11 @@ _HEADINGS = {
         "cy": "ycenter centery ycentre centrey cy yc",
         "x": "x",
         "y": "y",
-        "w": "bboxwidth boxwidth bboxw w width",
-        "h": "bboxheight boxheight bboxh h height",
+        "w": "bboxwidth boxwidth bboxw boxw bw w width",
+        "h": "bboxheight boxheight bboxh boxh bh h height",
         "bbox": "bbox",
-        "width": "imagewidth imgwidth width",
-        "height": "imageheight imgheight height",
+        "width": "imagewidth imgwidth imagew imgw width",
+        "height": "imageheight imgheight imageh imgh height",
         "split": "split set subset",
         "ignore": "iscrowd isgroupof difficult",
     }.items()
