@@ -154,3 +154,13 @@ def test_the_tracks_of_several_videos_are_refused(tmp_path):
     tracks = "".join(f'<track task_id="{n}">{CAT.format(FIRST_FRAME)}</track>' for n in (1, 2))
     with pytest.raises(PrepError, match="several videos"):
         read(write(tmp_path, {"images/frame_000000.png": None, "a.xml": export(tracks)}))
+
+
+def test_a_tasks_own_subset_is_its_split_unless_its_folder_names_one(tmp_path):
+    for folder, subset in {"1": "Train", "2": "Validation", "3": "Test", "val": "Train"}.items():
+        xml = export(image(CAT.format(""))).replace("</task>", f"<subset>{subset}</subset></task>")
+        write(tmp_path / folder, {"images/a.jpg": None, "annotations.xml": xml})
+    found = read(tmp_path)
+    assert found.catalog.train.paths == ["1/images/a.jpg"]
+    assert found.catalog.val.paths == ["2/images/a.jpg", "val/images/a.jpg"]
+    assert found.problem("unused-images")["file"].startswith("3/")

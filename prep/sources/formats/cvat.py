@@ -47,8 +47,10 @@ def read(source: Source, files: list[str]) -> list[Subset]:
         for record in export.images + _frames(source, file, export):
             by_subset[record.subset].append(record)
         for subset, records in by_subset.items():
-            folder = child(posixpath.dirname(file), f"images/{subset}")
-            groups[folder if split_named(subset) else file].append((file, subset, records))
+            # Whoever put a task's export in a folder named for a split has the last word.
+            stated = subset or ("" if split_named(source.show(file)) else export.subset)
+            folder = child(posixpath.dirname(file), f"images/{stated}")
+            groups[folder if split_named(stated) else file].append((file, subset, records))
     return [
         Subset(
             split=split,

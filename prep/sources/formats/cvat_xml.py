@@ -62,6 +62,7 @@ class Export:
     images: list[ImageRecord] = field(default_factory=list)
     frames: dict[int, list[Node]] = field(default_factory=lambda: defaultdict(list))
     video_size: dict[str, str] = field(default_factory=dict)  # `width` and `height`
+    subset: str = ""  # of a task or a job; a project states one for each image
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -101,7 +102,7 @@ class _Builder:
         self._open.append(Node(tag.rpartition("}")[2], attributes, line, [], []))
 
     def data(self, text: str) -> None:
-        if self._open[-1].tag in ("name", "type", "parent", "width", "height"):
+        if self._open[-1].tag in ("name", "type", "parent", "subset", "width", "height"):
             self._open[-1].text.append(text)
 
     def end(self, tag: str) -> None:
@@ -112,6 +113,8 @@ class _Builder:
             self._add_track(node)
         elif node.tag == "original_size":
             self.export.video_size = {side: node.text_of(side) for side in ("width", "height")}
+        elif node.tag in ("task", "job") and self._open and self._open[-1].tag == "meta":
+            self.export.subset = node.text_of("subset")
         elif node.tag == "label" and self._open and self._open[-1].tag == "labels":
             self.export.labels[node.text_of("parent"), node.text_of("name")] = node.text_of("type")
         elif node.tag != "attribute" and self._open:
