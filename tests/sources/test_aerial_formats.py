@@ -30,6 +30,11 @@ def test_dotas_download_gives_its_splits_and_its_newest_oriented_labels(tmp_path
     assert found.causes == ["second-label-file"] * 4 + ["unused-images"]
 
 
+def test_dotas_meta_files_are_no_labels(tmp_path):
+    files = {"images/a.png": None, "labelTxt/a.txt": DOTA_ROW, "meta/a.txt": "gsd:0.1\n"}
+    assert read(write(tmp_path, files)).boxes == [BOX]
+
+
 def test_visdrone_has_ten_classes_and_ignores_regions_others_and_unscored_boxes(tmp_path):
     rows = "80,40,40,20,1,4,0,0,\r\n5,5,9,9,0,4,0,0\r\n1,1,9,9,0,0,0,0\r\n20,1,9,9,1,11,0,0\r\n"
     found = read(write(tmp_path, {"images/a.jpg": None, "annotations/a.txt": rows}))

@@ -120,3 +120,14 @@ def test_the_xml_of_the_first_labelme_has_boxes_and_deleted_objects(tmp_path):
     found = read(write(tmp_path, {"a.jpg": None, "a.xml": xml}))
     assert (found.boxes, found.causes) == ([BOX], ["unread-part"])
     assert not found.labels.has_polygon().any()
+
+
+def test_a_mask_of_the_images_name_is_not_labelled_too(tmp_path):
+    found = read(write(tmp_path, {"a.jpg": None, "a.png": None, "a.json": document(CAT)}))
+    assert found.catalog.train.paths == ["a.jpg"]
+    assert found.problem("unused-images")["file"] == "a.png"
+
+
+def test_a_difficult_point_is_hidden(dataset):
+    point = shape("point", [[90, 45]], "nose", 0, difficult=True)
+    assert rounded(dataset(CAT | {"group_id": 0}, point).labels.keypoints) == [[[90, 45, 1]]]

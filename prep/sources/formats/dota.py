@@ -26,7 +26,9 @@ def find(source: Source) -> list[str]:
     folders = folders_holding(source, ".txt", _has_numbered_rows)
     if not source.options.format:  # such rows look like other formats'
         folders = [folder for folder in folders if _OWN_FOLDER.search(source.show(folder))]
-    folders = sorted({*folders, *folders_holding(source, ".txt", fits)})
+    # The files in `meta` have the headers alone.
+    named = (f for f in folders_holding(source, ".txt", fits) if not f.lower().endswith("/meta"))
+    folders = sorted({*folders, *named})
     # The download has upright boxes in `hbb` folders too, and v1.5 labels beside those of v1.0.
     folders.reverse()
     return sorted(folders, key=lambda folder: "hbb" in source.show(folder).lower())

@@ -4,7 +4,7 @@ import heapq
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from prep.errors import PrepError
@@ -96,7 +96,9 @@ def pair_by_name(source: Source, files: Sequence[str]) -> tuple[dict[str, str], 
     return pairs, orphans
 
 
-def paired_entries(source: Source, pairs: dict[str, str]) -> list[ImageEntry]:
+def paired_entries(
+    source: Source, pairs: dict[str, str], unwanted: Collection[str] = ()
+) -> list[ImageEntry]:
     """The labelled images, and as backgrounds the other images of their folders."""
     for file in pairs.values():
         source.tree.use(file)
@@ -107,7 +109,9 @@ def paired_entries(source: Source, pairs: dict[str, str]) -> list[ImageEntry]:
         place, ending = posixpath.dirname(example), posixpath.splitext(example)[1]
         source.label_places[folder] = [place]
         for name in filter(is_image, source.tree.listing(folder).files):
-            version = source.tree.use(image := child(folder, name))
+            if (image := child(folder, name)) in unwanted:
+                continue
+            version = source.tree.use(image)
             if image in pairs:
                 entries.append(ImageEntry(image, version, pairs[image]))
             else:

@@ -3,7 +3,9 @@
 import functools
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
@@ -53,7 +55,8 @@ def read(
     jsons = [file for folder in files for file in label_files.files_ending(source, folder, ".json")]
     pairs, orphans = label_files.pair_by_name(source, jsons)
     embedded = [entry for file in orphans if (entry := _by_contents(source, file, pairs))]
-    entries = label_files.paired_entries(source, pairs) + embedded
+    namesakes = _other_namesakes(source, pairs)
+    entries = label_files.paired_entries(source, pairs, namesakes) + embedded
     if not entries:
         raise label_files.no_images_error(source, jsons[0])
     used = sorted({entry.labels for entry in entries if isinstance(entry.labels, str)})
@@ -73,6 +76,27 @@ def read(
     ]
 
 
+def _document(source: Source, file: str) -> dict[str, Any]:
+    """Empty for a file that cannot be read, which the scan reports."""
+    try:
+        return {} if file in source.tree.oversized else load(source.tree.store.read(file[1:]))
+    except LabelError:
+        return {}
+
+
+def _other_namesakes(source: Source, pairs: dict[str, str]) -> set[str]:
+    """Images such as the mask a.png, beside an a.json whose `imagePath` is a.jpg."""
+    claimed, others = defaultdict(list), set()
+    for image, file in pairs.items():
+        claimed[file].append(image)
+    for file, images in claimed.items():
+        if len(images) > 1:
+            ending = posixpath.splitext(str(_document(source, file).get("imagePath")))[1].lower()
+            if ending and any(image.lower().endswith(ending) for image in images):
+                others.update(image for image in images if not image.lower().endswith(ending))
+    return others
+
+
 def _by_contents(source: Source, file: str, pairs: dict[str, str]) -> ImageEntry | None:
     """For a file that no image is named after: its own copy of the image, or else its `imagePath`.
 
@@ -81,10 +105,7 @@ def _by_contents(source: Source, file: str, pairs: dict[str, str]) -> ImageEntry
     tree = source.tree
     if not fits(tree.head(file)):
         return None
-    try:
-        document = {} if file in tree.oversized else load(tree.store.read(file[1:]))
-    except LabelError:
-        document = {}
+    document = _document(source, file)
     written = document.get("imagePath")
     written = written if isinstance(written, str) and is_image(written) else None
     image = written and source.resolver.file(written, source.bases(file))

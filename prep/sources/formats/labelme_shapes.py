@@ -84,7 +84,8 @@ def _add(drawing: Drawing, shape: dict[str, Any]) -> None:
         raise LabelError("malformed-label", f"a {kind} cannot have {len(values) // 2} points")
     group = None if shape.get("group_id") is None else str(shape["group_id"])
     if kind == "point":
-        drawing.points.append(Point(("", label), values[0], values[1], group))
+        visibility = 1 if shape.get("difficult") is True else 2
+        drawing.points.append(Point(("", label), values[0], values[1], group, visibility))
     else:
         raw = _object(kind, label, values, shape)
         drawing.add(raw._replace(ignore=shape.get("difficult") is True), group)
