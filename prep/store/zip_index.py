@@ -3,6 +3,7 @@
 import posixpath
 import struct
 import zipfile
+import zlib
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -21,6 +22,7 @@ _ALWAYS_ALLOWED_BYTES = 250_000_000  # at any ratio
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # its signature, and the lengths of its name and extras
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_UNICODE_PATH = b"up"  # the id of Info-ZIP's extra field, 0x7075
 _UNPACK = "Unpack it, and give the folder."
 
 
@@ -117,11 +119,25 @@ def _check_sizes(infos: list[zipfile.ZipInfo], packed: int, place: str) -> None:
 
 def _name(info: zipfile.ZipInfo) -> str:
     """The name that `unzip` would give. PowerShell writes backslashes."""
-    name = info.filename
-    # Only DOS and Windows mean their code page by an unflagged name. Others store its bytes.
-    if not (name.isascii() or info.flag_bits & 0x800 or info.create_system == 0):
-        name = name.encode("cp437").decode(errors="surrogateescape")
-    return name.replace("\\", "/")
+    name = info.orig_filename  # what `filename` holds depends on Python's version
+    if not info.flag_bits & 0x800:
+        if _UNICODE_PATH in info.extra and (given := _unicode_path(info.extra, name)):
+            name = given.decode(errors="surrogateescape")
+        # Only DOS and Windows mean their code page by an unflagged name. Others store its bytes.
+        elif not name.isascii() and info.create_system != 0:
+            name = name.encode("cp437").decode(errors="surrogateescape")
+    return name.partition("\0")[0].replace("\\", "/")
+
+
+def _unicode_path(extra: bytes, name: str) -> bytes:
+    """The UTF-8 name that WinRAR and WinZip add to one in a code page, after that one's CRC."""
+    start, position = b"\1" + zlib.crc32(name.encode("cp437")).to_bytes(4, "little"), 0
+    while position < len(extra):
+        end = position + 4 + int.from_bytes(extra[position + 2 : position + 4], "little")
+        if extra.startswith(_UNICODE_PATH, position) and extra.startswith(start, position + 4):
+            return extra[position + 4 + len(start) : end]
+        position = end
+    return b""
 
 
 def _add_folder(index: ZipIndex, folder: str, known: set[str]) -> None:

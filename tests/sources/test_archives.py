@@ -2,6 +2,7 @@
 
 import struct
 import zipfile
+import zlib
 
 import pytest
 
@@ -143,3 +144,13 @@ def test_a_folder_that_holds_only_an_archive_says_to_give_that(tmp_path):
 def test_an_archive_without_images_gets_advice_that_can_be_followed(tmp_path, members, advice):
     with pytest.raises(PrepError, match=advice):
         read(zipped(tmp_path / "set.zip", members))
+
+
+def test_a_name_in_a_code_page_gives_way_to_its_unicode_path(tmp_path):
+    written, name = "images/猫.jpg".encode("gbk"), "images/猫.jpg".encode()
+    member = zipfile.ZipInfo("images/XX.jpg")
+    member.extra = struct.pack("<HHBI", 0x7075, 5 + len(name), 1, zlib.crc32(written)) + name
+    archive = zipped(tmp_path / "set.zip", [(member, IMAGE), ("labels/猫.txt", ROW)])
+    archive.write_bytes(archive.read_bytes().replace(b"images/XX.jpg", written))
+    found = read(archive)
+    assert (found.catalog.train.paths, found.boxes) == (["images/猫.jpg"], [BOX])
