@@ -12,7 +12,6 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
-from unittest import mock
 
 import prep
 from benchmarks import peer
@@ -37,13 +36,13 @@ ARMS: dict[str, dict[str, Any] | None] = {
 Scores = dict[str, float]
 
 
-def run(arm: str, seed: int, device: str = "cpu", precision: str = "fp32") -> Scores:
+def run(arm: str, seed: int, device: str = "cpu", imgsz: int = TRAINING["imgsz"]) -> Scores:
     """The scores and the time of one training, on one thread."""
-    folder = RESULTS / f"{arm}-{seed}-{precision}"
+    folder = RESULTS / f"{arm}-{imgsz}-{seed}"
     result = folder / "result.json"
     if not result.exists():
         peer.keep_offline()
-        scores = _train(folder, arm, {"seed": seed, "device": device, "amp": precision})
+        scores = _train(folder, arm, TRAINING | {"seed": seed, "device": device, "imgsz": imgsz})
         unfinished = result.with_suffix(".part")
         unfinished.write_text(json.dumps(scores))
         unfinished.replace(result)
@@ -61,7 +60,7 @@ def _train(folder: Path, arm: str, arguments: dict[str, Any]) -> Scores:
         model, data = ultralytics.YOLO("yolo11n.yaml"), {"data": source}
     else:
         usual = {"epochs": TRAINING["epochs"], "settings": {"close_mosaic": CLOSE_MOSAIC}}
-        usual |= {"recipe": "ultralytics", "imgsz": TRAINING["imgsz"], "seed": arguments["seed"]}
+        usual |= {"recipe": "ultralytics", "imgsz": arguments["imgsz"], "seed": arguments["seed"]}
         url = prep.run(source, f"{folder}-shards", workers=0, **usual | options).url
         model, data = YOLO("yolo11n.yaml"), {"data": url}
     data |= {"replay": True} if arm == "replayed" else {"close_mosaic": CLOSE_MOSAIC}
@@ -71,24 +70,16 @@ def _train(folder: Path, arm: str, arguments: dict[str, Any]) -> Scores:
     model.add_callback("on_train_start", lambda t: t.model.to(memory_format=torch.channels_last))
     common = {"plots": False, "project": str(RESULTS), "exist_ok": True, "workers": 0}
     wall, cpu = time.perf_counter(), time.process_time()
-    with mock.patch("ultralytics.engine.trainer.autocast", _autocast):
-        model.train(name=folder.name, val=False, **TRAINING, **common, **data, **arguments)
+    model.train(name=folder.name, val=False, amp=False, **common, **data, **arguments)
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
     scores = ultralytics.YOLO(folder / "weights/last.pt").val(
         data=source,
-        imgsz=TRAINING["imgsz"],
+        imgsz=arguments["imgsz"],
         name=f"{folder.name}-val",
         device=arguments["device"],
         **common,
     )
     return {"map50": scores.box.map50, "map50_95": scores.box.map, "wall_s": wall, "cpu_s": cpu}
-
-
-def _autocast(dtype: Any, device: str) -> Any:
-    """Ultralytics' own refuses bfloat16 on a CPU, where it halves the study's time."""
-    import torch
-
-    return torch.autocast(device, torch.bfloat16, enabled=dtype is torch.bfloat16)
 
 
 def _mean_and_error(values: list[float]) -> tuple[float, float]:
@@ -117,7 +108,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
     parser.add_argument("--arms", nargs="+", choices=ARMS, default=["online", "stored", "pack"])
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--imgsz", type=int, default=TRAINING["imgsz"])
     parser.add_argument("--jobs", type=int, default=1, help="trainings at once")
     options = parser.parse_args()
     peer.keep_offline()
@@ -125,7 +116,7 @@ def main() -> None:
     context = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(options.jobs, context, max_tasks_per_child=1) as processes:
         runs = {
-            (arm, seed): processes.submit(run, arm, seed, options.device, options.precision)
+            (arm, seed): processes.submit(run, arm, seed, options.device, options.imgsz)
             for seed in options.seeds
             for arm in options.arms
         }
