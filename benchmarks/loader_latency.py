@@ -12,13 +12,16 @@ import os
 import statistics
 import tempfile
 import time
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import cv2
 
-from benchmarks import peer
+from benchmarks import generated, peer
 from benchmarks.latency_proxy import LOOPBACK, delayed
 from benchmarks.loader import BATCH, prepared
+from benchmarks.pack import packed
 from benchmarks.service_data import BUCKET, minio
 from prep.loader import ShardLoader
 from prep.shards.layout import MANIFEST
@@ -26,6 +29,9 @@ from prep.store import open_store
 
 EPOCHS = 16
 PASSES = {"stored order": 0, "replay": EPOCHS}  # the first epoch of each
+PACK_IMAGES = 1536  # too many to keep decoded
+
+Pass = Callable[[str], float]  # reads from a URL, and returns the samples a second
 
 
 def upload(folder: str, url: str) -> None:
@@ -47,6 +53,16 @@ def rate(url: str, first_epoch: int, threads: int, step: float) -> float:
         return samples / (time.perf_counter() - started)
 
 
+def pack_rate(url: str, workers: int, step: float) -> float:
+    """Samples a second in a pack's second epoch, by the clock. The first starts the workers."""
+    with ShardLoader(url, BATCH, workers=workers) as loader:
+        for _ in range(2):
+            started = time.perf_counter()
+            for _ in loader:
+                time.sleep(step)
+        return PACK_IMAGES / (time.perf_counter() - started)
+
+
 def round_trip(url: str) -> float:
     store, times = open_store(url), []
     for _ in range(9):
@@ -56,16 +72,16 @@ def round_trip(url: str) -> float:
     return statistics.median(times)
 
 
-def compare(places: dict[str, tuple[str, int]], rounds: int, threads: int, step: float) -> None:
+def compare(places: dict[str, tuple[str, int]], passes: Mapping[str, Pass], rounds: int) -> None:
     """Each place is a URL and the S3 port to use; the first is the yardstick."""
-    rates: dict[tuple[str, str], list[float]] = {(o, name): [] for o in PASSES for name in places}
+    rates: dict[tuple[str, str], list[float]] = {(o, name): [] for o in passes for name in places}
     trips = {}
     for _ in range(rounds):
         for order, name in rates:
             url, port = places[name]
             os.environ["AWS_ENDPOINT_URL"] = f"http://{LOOPBACK}:{port}"
             trips[name] = round_trip(url)
-            rates[order, name].append(rate(url, PASSES[order], threads, step))
+            rates[order, name].append(passes[order](url))
     print(f"\n{f'Medians of {rounds} rounds':<32}ms a request  samples/s  of local (range)")
     for (order, name), found in rates.items():
         local = rates[order, next(iter(places))]
@@ -83,9 +99,19 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="leave a core for the server")
     parser.add_argument("--imgsz", type=int, default=640)
     parser.add_argument("--step", type=float, default=0.0, help="seconds to sleep for each batch")
+    parser.add_argument("--pack", action="store_true", help="with `--threads` workers")
     options = parser.parse_args()
     cv2.setNumThreads(1)
-    folder = prepared(peer.WORK_DIR / f"loader/far-{options.imgsz}", EPOCHS, options.imgsz)
+    passes: dict[str, Pass]
+    if options.pack:
+        folder = packed(generated.distinct_photos(PACK_IMAGES))
+        passes = {"pack": partial(pack_rate, workers=options.threads, step=options.step)}
+    else:
+        folder = prepared(peer.WORK_DIR / f"loader/far-{options.imgsz}", EPOCHS, options.imgsz)
+        passes = {
+            name: partial(rate, first_epoch=first, threads=options.threads, step=options.step)
+            for name, first in PASSES.items()
+        }
     bucket = f"s3://{BUCKET}/coco128"
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -95,7 +121,7 @@ def main() -> None:
         upload(folder, bucket)
         places = {"Folder": (folder, port), "Bucket": (bucket, port)}
         places["Delayed bucket"] = (bucket, far_port)
-        compare(places, options.rounds, options.threads, options.step)
+        compare(places, passes, options.rounds)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """How a pack's workers start and end."""
 
+import json
 import os
 import signal
 import subprocess
 import sys
 from itertools import islice
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,7 +14,7 @@ import pytest
 import prep
 from tests.engine.processes import is_gone
 from tests.pack.support import epochs_of, loader_for, samples_of
-from tests.support import require, wait_for
+from tests.support import free_port, require, wait_for
 
 SCRIPT = """
 import os, sys, time
@@ -25,6 +27,15 @@ if sys.argv[2:]:
         sys.stdin.read()
         os._exit(0)
     time.sleep(600)
+"""
+RANK_SCRIPT = """
+import json, pathlib, sys, psutil
+from prep.loader import ShardLoader
+
+loader = ShardLoader(sys.argv[1], 16, workers=1)
+paths = [path for batch in loader for path in batch.paths]
+workers = [child.pid for child in psutil.Process().children()]
+pathlib.Path(f"{loader.rank}.json").write_text(json.dumps([paths, workers]))
 """
 
 
@@ -43,6 +54,17 @@ def test_a_script_with_no_main_guard_and_no_room_in_dev_shm_runs(pack, tmp_path)
     command = [*small_shm, sys.executable, tmp_path / "train.py", pack]
     result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert (result.returncode, result.stdout, result.stderr) == (0, "130\n", "")
+
+
+def test_ranks_under_torchrun_share_an_epoch_and_end_their_workers(pack, tmp_path):
+    (tmp_path / "train.py").write_text(RANK_SCRIPT)
+    torchrun = Path(__file__).parents[1] / "trainer/loopback_torchrun.py"
+    command = [sys.executable, torchrun, f"--master-port={free_port()}", "--nproc-per-node=2"]
+    subprocess.run([*command, "train.py", pack], cwd=tmp_path, check=True, timeout=300)
+    ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
+    paths, workers = ([each for rank in ranks for each in rank[part]] for part in (0, 1))
+    assert (len(paths), len(set(paths)), len(workers)) == (130, 130, 2)
+    assert not any(map(psutil.pid_exists, workers))
 
 
 def test_sigkill_leaves_no_process_and_no_file(pack, tmp_path):
