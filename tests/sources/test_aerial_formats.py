@@ -64,6 +64,7 @@ def test_visdrones_three_folders_are_its_splits(tmp_path):
         (DOTA_ROW, "80 40 120 40 120 60 80 nan ship 0", "malformed-label"),
         (DOTA_ROW, "80 40 120 40 120 60 80 60 navío 0".encode("cp1252"), "unreadable-labels"),
         ("80,40,40,20,1,4,0,0", "80,40,40,20,1,12,0,0", "unknown-class"),
+        ("80;40;40;20;1;4;0;0", "1.080;40;40;20;1;4;0;0", "malformed-label"),
         ("80,40,40,20,1,4,0,0", "1,0,80,40,40,20,1,4,0,0", "malformed-label"),
     ],
 )

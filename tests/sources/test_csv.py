@@ -148,3 +148,9 @@ def test_a_split_of_another_name_is_reported(tmp_path):
 def test_a_column_of_names_is_read_before_one_of_numbers(tmp_path):
     text = "image,label,label_name,xmin,ymin,xmax,ymax\na.jpg,3,cat,80,40,120,60"
     assert read(write(tmp_path, {"a.jpg": None, "set.csv": text})).classes == ["cat"]
+
+
+def test_a_point_that_may_mark_thousands_is_not_guessed_at(tmp_path):
+    text = f"{HEADER}{CAT.replace('80,40', '1.125,40.5')}b{CAT[1:].replace('80', '1.080')}"
+    found = read(write(tmp_path, {"a.jpg": None, "b.jpg": None, "s.csv": text.replace(",", ";")}))
+    assert (found.catalog.train.paths, found.causes) == (["a.jpg"], ["malformed-label"])

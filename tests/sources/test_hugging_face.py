@@ -104,7 +104,7 @@ def test_a_bbox_that_nothing_settles_needs_the_flag(folder):
 
 def test_the_card_names_the_classes_and_folders_name_the_splits(tmp_path):
     rows = ({"file_name": f"{split}/a.jpg", "objects": CAT} for split in ("train", "validation"))
-    files = {"train/a.jpg": None, "validation/a.jpg": None, "README.md": CARD}
+    files = {"train/a.jpg": None, "validation/a.jpg": None, "README.md": CARD.replace("\n", "\r")}
     found = read(write(tmp_path, files | {"metadata.jsonl": jsonl(*rows)}))
     assert (found.counts, found.classes) == ({"train": (1, 1), "val": (1, 1)}, ["cat"])
 

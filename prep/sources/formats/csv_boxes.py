@@ -14,7 +14,6 @@ from prep.sources.annotations import (
     LabelSchema,
     RawObject,
     Subset,
-    finite_numbers,
     stated_size,
 )
 from prep.sources.discover.names import find_names
@@ -22,15 +21,13 @@ from prep.sources.discover.source import Source
 from prep.sources.formats.annotation_files import files_fitting, image_folders, with_endings
 from prep.sources.formats.csv_columns import Layout, find_layout
 from prep.sources.formats.shapes import ONLY_CLASS, are_fractions, box_corners
-from prep.sources.formats.tables import Row, table_rows
+from prep.sources.formats.tables import Row, cell_numbers, table_rows
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import split_named
 from prep.sources.problems import LabelError, counted, quoted
 from prep.sources.text import class_name
 
 TITLE = "CSV"
-
-_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 
 
 def recognises(source: Source) -> bool:
@@ -167,10 +164,7 @@ def _box_numbers(layout: Layout, values: dict[str, str]) -> list[float]:
     texts = [values[column] for column in layout.box]
     if len(texts) == 1 and len(texts := re.findall(r"[^\s,()\[\]]+", texts[0])) != 4:
         raise LabelError("malformed-label", f"the bbox {quoted(texts)} is not four numbers")
-    if layout.delimiter != ";" and (text := next(filter(_THOUSANDS.fullmatch, texts), "")):
-        message = f"the comma in {quoted(text)} may mark thousands or decimals"
-        raise LabelError("malformed-label", message)
-    return finite_numbers([text.replace(",", ".") for text in texts])
+    return cell_numbers(texts, layout.delimiter)
 
 
 class _ImageRows(NamedTuple):

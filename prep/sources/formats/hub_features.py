@@ -29,7 +29,9 @@ def class_labels(features: Any) -> ClassLabels:
 def card_class_labels(source: Source) -> ClassLabels:
     """From the YAML at the top of the dataset's README.md."""
     card = source.tree.file_at(child(source.home, "README.md"))
-    if not card or not (front := re.match(r"---\s(.*?)\n---", source.tree.head(card), re.DOTALL)):
+    if not card or not (
+        front := re.match(r"---\s(.*?)[\r\n]---", source.tree.head(card), re.DOTALL)
+    ):
         return {}
     source.tree.use(card)
     try:

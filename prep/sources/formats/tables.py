@@ -10,11 +10,15 @@ from collections.abc import Iterator
 from typing import Any
 
 from prep.errors import PrepError
+from prep.sources.annotations import finite_numbers
 from prep.sources.limits import MAX_LABEL_BYTES
+from prep.sources.problems import LabelError, quoted
 
 Row = tuple[int, list[str]]  # its line and its fields
 
 _TITLE_ROWS = 10
+_COMMA_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")
+_POINT_THOUSANDS = re.compile(r"-?[1-9]\.\d{3}")
 
 
 def first_rows(text: str) -> Iterator[tuple[str, list[str]]]:
@@ -47,6 +51,19 @@ def table_rows(
     except csv.Error as error:
         cause = f"Line {reader.line_num} of {place} is not valid CSV: {error}."
         raise PrepError(cause, "Export it again.") from None
+
+
+def cell_numbers(texts: list[str], delimiter: str) -> list[float]:
+    """A box's numbers, which may have decimal commas. One like 1,200 is not guessed at."""
+    if delimiter == ";":  # a spreadsheet that writes these marks thousands with a point
+        pointed = [text for text in texts if "." in text]
+        doubtful = pointed if all(map(_POINT_THOUSANDS.fullmatch, pointed)) else []
+    else:
+        doubtful = list(filter(_COMMA_THOUSANDS.fullmatch, texts))
+    if doubtful:
+        message = f"the mark in {quoted(doubtful[0])} may be for thousands or for decimals"
+        raise LabelError("malformed-label", message)
+    return finite_numbers([text.replace(",", ".") for text in texts])
 
 
 def find_header(text: str, column: str) -> tuple[str, list[str]] | None:

@@ -7,6 +7,7 @@ from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset,
 from prep.sources.discover.source import Source
 from prep.sources.formats.label_files import Splits, folders_holding, label_text, text_subsets
 from prep.sources.formats.shapes import add_ignore_regions
+from prep.sources.formats.tables import cell_numbers
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import numbered_lines
 
@@ -60,7 +61,7 @@ def _numbers(row: str) -> list[float]:
     fields = _SEPARATOR.split(row.replace('"', "").rstrip(",; \t"))
     if len(fields) != 8:
         raise LabelError("malformed-label", f"{quoted(row)} does not have VisDrone's 8 fields")
-    return finite_numbers(fields)
+    return cell_numbers(fields, ";") if ";" in row else finite_numbers(fields)
 
 
 def _object(row: str, line: int) -> RawObject:
