@@ -1,12 +1,15 @@
 """Merges the subsets' class names into one list, and their keypoints into one shape."""
 
 import dataclasses
+import re
+import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from prep.errors import PrepError
 from prep.sources.annotations import Category, Subset
 from prep.sources.options import SourceOptions
+from prep.sources.problems import Problem, quoted
 
 
 def inherit_names(train: list[Subset], val: list[Subset]) -> list[Subset]:
@@ -83,6 +86,18 @@ def merge_classes(
             )
         maps.append({c: classes[(c, 0) if isinstance(c, str) else keys[c]] for c in categories})
     return tuple(name for name, _ in classes), maps
+
+
+def lookalikes(names: Sequence[str]) -> Iterator[Problem]:
+    """Notes names that differ in case, spacing or a final full stop, as typing them leaves."""
+    firsts: dict[str, str] = {}
+    for name in names:
+        key = re.sub(r"[\s_\0]|\.$", "", unicodedata.normalize("NFKC", name).casefold())
+        if (first := firsts.setdefault(key, name)) != name and len(key) > 1:  # A and a are letters
+            message = (
+                f"{quoted(first)} and {quoted(name)} are two classes; --rename-class merges them"
+            )
+            yield Problem("class-names", message, ".")
 
 
 def category_ids(subsets: Sequence[Subset], names: tuple[str, ...]) -> tuple[int | str, ...] | None:

@@ -131,3 +131,9 @@ def test_a_mask_of_the_images_name_is_not_labelled_too(tmp_path):
 def test_a_difficult_point_is_hidden(dataset):
     point = shape("point", [[90, 45]], "nose", 0, difficult=True)
     assert rounded(dataset(CAT | {"group_id": 0}, point).labels.keypoints) == [[[90, 45, 1]]]
+
+
+def test_labels_that_were_typed_two_ways_are_noted(dataset):
+    shapes = [CAT | {"label": label} for label in ("cat", "Cat", "A", "a")]
+    assert dataset(*shapes).problem("class-names")["message"].startswith("'Cat' and 'cat' are two")
+    assert dataset(*shapes, rename_class=["Cat=cat"]).causes == []

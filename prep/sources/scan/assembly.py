@@ -10,7 +10,7 @@ from prep.catalog import Catalog, ImageTable
 from prep.errors import PrepError
 from prep.images import PixelRange, ValueSpan
 from prep.sources.annotations import Category
-from prep.sources.classes import category_ids, merge_classes
+from prep.sources.classes import category_ids, lookalikes, merge_classes
 from prep.sources.discover.discovery import Discovery
 from prep.sources.problems import Problem
 from prep.sources.scan import oriented
@@ -54,6 +54,7 @@ def assemble_catalog(
         category_ids=category_ids(subsets, names),
     )
     catalog, drops = edit_classes(catalog, options)
+    problems += lookalikes(catalog.names)
     return catalog, [*problems, *drops, *missing_objects(catalog), *leaks(catalog, siblings)]
 
 
