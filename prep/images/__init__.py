@@ -1,5 +1,6 @@
 """Decodes image files to RGB pixels. The scan and the renderer share this, so they agree."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import cv2
@@ -24,6 +25,7 @@ __all__ = [
     "UnreadableImageError",
     "ValueSpan",
     "decode",
+    "decode_windows",
     "probe",
 ]
 
@@ -120,6 +122,24 @@ def decode(
             resized = cv2.warpAffine(pixels, matrix, size, borderMode=cv2.BORDER_REPLICATE)
         pixels = np.asarray(resized[: size[1], : size[0]], np.uint8)
     return _turn(pixels, orientation)
+
+
+def decode_windows(
+    data: bytes,
+    windows: Iterable[tuple[int, int, int, int]],
+    *,
+    orientation: int = 1,
+    pixel_range: PixelRange | None = None,
+) -> Iterator[Pixels]:
+    """The parts x1, y1, x2, y2 of what `decode` gives, from one decoding.
+
+    A deep image is brought to 8 bits part by part, which spares a whole copy of it.
+    """
+    parts = (np.s_[y1:y2, x1:x2] for x1, y1, x2, y2 in windows)
+    if pixel_range and orientation == 1 and (values := depth.deep_values(data)) is not None:
+        return (depth.to_rgb(values[part], pixel_range) for part in parts)
+    rgb = decode(data, orientation=orientation, pixel_range=pixel_range)
+    return (rgb[part] for part in parts)
 
 
 def _decode_other(data: bytes, pixel_range: PixelRange | None) -> Pixels:

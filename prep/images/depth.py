@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.images import tiff
-from prep.images.pillow import Pixels, UnreadableImageError, open_image
+from prep.images.pillow import Pixels, UnreadableImageError, open_image, strips
 
 PixelRange = tuple[float, float]  # the values that become black and white
 
@@ -51,28 +51,45 @@ def deep_values(data: bytes) -> NDArray[Any] | None:
 def value_span(values: NDArray[Any], data: bytes) -> ValueSpan:
     """The span of the values that were read from a file, without those that mark missing pixels."""
     is_float, header = values.dtype.kind == "f", tiff.deep_header(data)
-    is_real = values != _NO_DATA
-    with np.errstate(all="ignore"):
-        if is_float:
-            is_real &= np.abs(values) < _LARGEST
-        if header and header.no_data is not None:
-            is_real &= values != header.no_data
-    flat = values[is_real]
-    if not flat.size:
+    kept = _outliers(values.size) + 1
+    count, ends = 0, np.empty(0, values.dtype)
+    for rows in strips(*values.shape[1::-1]):
+        real = _real_values(values[rows], header.no_data if header else None)
+        count, ends = count + real.size, np.concatenate([ends, real])
+        if ends.size > 2 * kept:
+            ends.partition((kept, ends.size - kept))
+            ends = np.concatenate([ends[:kept], ends[-kept:]])
+    if not count:
         return ValueSpan(0, 0, is_float)
-    skipped = min(max(int(flat.size * _OUTLIERS), 6), (flat.size - 1) // 2)
-    flat.partition((skipped, flat.size - 1 - skipped))
-    return ValueSpan(float(flat[skipped]), float(flat[-1 - skipped]), is_float)
+    skipped = min(_outliers(count), (count - 1) // 2)
+    ends.sort()
+    return ValueSpan(float(ends[skipped]), float(ends[-1 - skipped]), is_float)
 
 
 def to_rgb(values: NDArray[Any], pixel_range: PixelRange) -> Pixels:
     """Maps the range linearly to 0..255. Values outside it are clipped, and NaN is black."""
-    low, high = pixel_range
+    (low, high), (height, width) = pixel_range, values.shape[:2]
+    rgb = np.empty((height, width, 3), np.uint8)
     with np.errstate(all="ignore"):
-        levels = np.subtract(values, low, dtype=np.result_type(values, np.float32))
-        levels *= 255 / (high - low)
-        pixels: Pixels = np.fmin(np.fmax(levels, 0), 255).round().astype(np.uint8, order="C")
-    return pixels if pixels.ndim == 3 else np.repeat(pixels[..., None], 3, axis=2)
+        for rows in strips(width, height):
+            levels = np.subtract(values[rows], low, dtype=np.result_type(values, np.float32))
+            levels *= 255 / (high - low)
+            rgb[rows] = np.atleast_3d(np.fmin(np.fmax(levels, 0), 255).round())
+    return rgb
+
+
+def _outliers(count: int) -> int:
+    return max(int(count * _OUTLIERS), 6)
+
+
+def _real_values(values: NDArray[Any], no_data: float | None) -> NDArray[Any]:
+    is_real = values != _NO_DATA
+    with np.errstate(all="ignore"):
+        if values.dtype.kind == "f":
+            is_real &= np.abs(values) < _LARGEST
+        if no_data is not None:
+            is_real &= values != no_data
+    return np.asarray(values[is_real])
 
 
 def _is_deep_colour(data: bytes) -> bool:

@@ -14,6 +14,7 @@ Pixels = NDArray[np.uint8]
 MAX_PIXELS = 175_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "AVIF", "GIF")
 _EXIF_ORIENTATION = 0x0112
+_STRIP_PIXELS = 1_000_000
 
 
 class UnreadableImageError(PrepError):
@@ -49,12 +50,26 @@ def load_rgb(image: Image.Image) -> Pixels:
     """The pixels as 8-bit RGB. Of 16 bits, the upper 8 are kept."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-                grey = (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)
-                return np.repeat(grey[..., None], 3, axis=2)
-            return np.array(image.convert("RGB"))
+            image.load()  # which may turn a TIFF, and so change its size
+            width, height = image.size
+            rgb = np.empty((height, width, 3), np.uint8)
+            for rows in strips(width, height):
+                rgb[rows] = _rgb(image.crop((0, rows.start, width, rows.stop)))
+            return rgb
     except Exception as error:
         raise UnreadableImageError(f"is truncated or damaged ({error})") from error
+
+
+def strips(width: int, height: int) -> list[slice]:
+    """An image's rows, a few at a time: converting it whole would copy it several times over."""
+    step = max(_STRIP_PIXELS // max(width, 1), 1)
+    return [slice(top, min(top + step, height)) for top in range(0, height, step)]
+
+
+def _rgb(image: Image.Image) -> Pixels:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
+        return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)[..., None]
+    return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
 def exif_orientation(image: Image.Image) -> int:

@@ -9,7 +9,7 @@ import simplejpeg
 
 from prep.catalog import SourceImage
 from prep.frames import frame_of
-from prep.images import Pixels
+from prep.images import Pixels, decode_windows
 from prep.locations import ImageLocation
 from prep.render import picture
 
@@ -31,12 +31,18 @@ def cut_tiles(
     for place, tile in enumerate(tiles):
         by_frame[frame_of(tile)[0].location].append(place)
     for places in by_frame.values():
-        frame, _ = frame_of(tiles[places[0]])
-        rgb = frame.decode(read(frame))
-        for place in places:
-            x1, y1, x2, y2 = frame_of(tiles[place])[1]
-            yield place, _encoded(rgb[y1:y2, x1:x2], encoding)
-        del rgb  # before the next is decoded
+        encoded = _of_one_frame([tiles[place] for place in places], read, encoding)
+        yield from zip(places, encoded, strict=True)
+
+
+def _of_one_frame(
+    tiles: Sequence[SourceImage], read: Callable[[SourceImage], bytes], encoding: TileEncoding
+) -> Iterator[bytes]:
+    frame, windows = frame_of(tiles[0])[0], [frame_of(tile)[1] for tile in tiles]
+    for rgb in decode_windows(
+        read(frame), windows, orientation=frame.orientation, pixel_range=frame.pixel_range
+    ):
+        yield _encoded(rgb, encoding)
 
 
 def _encoded(rgb: Pixels, encoding: TileEncoding) -> bytes:

@@ -1,8 +1,10 @@
 """The scan's unit of work, which runs on a worker: reads some images and their labels."""
 
 import posixpath
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
+from collections import Counter, deque
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from prep.catalog import ImageTable, SourceImage, content_digest
@@ -21,7 +23,8 @@ from prep.sources.scan.oriented import fit_rectangles
 from prep.sources.scan.repair import Scale, fit_labels, was_resized
 from prep.store import ReadableStore, is_remote
 
-_REMOTE_THREADS = 16
+_REMOTE_THREADS, _READS_AHEAD = 16, 24
+_LARGE_FILE = 16_000_000  # bytes: such an image is read only in its turn
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,10 +65,13 @@ def run_scan_task(task: ScanTask) -> ScanTaskResult:
     entries, root = task.entries.unpack(), task.store.child(task.folder[1:])
     # Rows that share one read are taken in order, or that read would be made again and again.
     if is_remote(task.store.url) and not shared_read(entries[0].member):
-        with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
-            fetched = list(pool.map(lambda entry: _fetch(task, root, entry), entries))
+        read = _read_ahead(task, root, entries)
     else:
-        fetched = [_fetch(task, root, entry) for entry in entries]
+        read = (_read(task, root, entry, ahead=False) for entry in entries)
+    fetched = [
+        (_probe(task, root, entry, data), annotation)
+        for entry, (data, annotation) in zip(entries, read, strict=True)
+    ]
     result = ScanTaskResult(number=task.number)
     images: list[SourceImage] = []
     probes = {}
@@ -89,31 +95,61 @@ def _location(task: ScanTask, entry: ImageEntry) -> ImageLocation:
     return ImageLocation(task.root, below(entry.file, task.folder), entry.member)
 
 
-def _fetch(
-    task: ScanTask, root: ReadableStore, entry: ImageEntry
-) -> tuple[ProbeResult, Annotation]:
-    try:
-        probed = task.cached.get(entry.version) or _probe(
-            read_image(root, _location(task, entry)), task.schema.legacy
-        )
+def _read_ahead(
+    task: ScanTask, root: ReadableStore, entries: list[ImageEntry]
+) -> Iterator[tuple[bytes | None, Annotation]]:
+    """Hides a bucket's latency. The threads decode nothing, so one large frame is held at most."""
+    with ThreadPoolExecutor(_REMOTE_THREADS) as pool:
+        reads: deque[Future[tuple[bytes | None, Annotation]]] = deque()
+        for entry in entries:
+            reads.append(pool.submit(_read, task, root, entry, ahead=True))
+            if len(reads) >= _READS_AHEAD:
+                yield reads.popleft().result()
+        while reads:
+            yield reads.popleft().result()
+
+
+def _read(
+    task: ScanTask, root: ReadableStore, entry: ImageEntry, *, ahead: bool
+) -> tuple[bytes | None, Annotation]:
+    """An image's labels; and with `ahead` its bytes, if they are needed and not too many."""
+    data, location = None, _location(task, entry)
+    with _still_there():
+        if ahead and entry.version not in task.cached:
+            if location.member:
+                data = read_image(root, location)
+            elif len(start := root.read_range(location.key, 0, _LARGE_FILE)) < _LARGE_FILE:
+                data = bytes(start)
         if isinstance(entry.labels, str):
             assert task.parse, "a subset with label files says how to parse them"
-            data = task.store.read(entry.labels[1:])
-            return probed, task.parse(data, entry.labels, task.schema)
+            return data, task.parse(task.store.read(entry.labels[1:]), entry.labels, task.schema)
+    return data, entry.labels.parse(task.schema) if entry.labels else Annotation(entry.image)
+
+
+def _probe(
+    task: ScanTask, root: ReadableStore, entry: ImageEntry, data: bytes | None
+) -> ProbeResult:
+    if cached := task.cached.get(entry.version):
+        return cached
+    if data is None:
+        with _still_there():
+            data = read_image(root, _location(task, entry))
+    try:
+        return probe(data, legacy=task.schema.legacy), content_digest(data)
+    except UnreadableImageError as error:
+        return f"the file {error.cause}"
+
+
+@contextmanager
+def _still_there() -> Iterator[None]:
+    try:
+        yield
     except NotFoundError as error:
         raise PrepError(
             f"{error.cause} It was there when the source was listed.",
             "If files are being moved, run again. Workers on other machines need the source "
             "in a bucket or on a shared mount.",
         ) from error
-    return probed, entry.labels.parse(task.schema) if entry.labels else Annotation(entry.image)
-
-
-def _probe(data: bytes, legacy: bool) -> ProbeResult:
-    try:
-        return probe(data, legacy=legacy), content_digest(data)
-    except UnreadableImageError as error:
-        return f"the file {error.cause}"
 
 
 def _reasons_to_leave_out(
