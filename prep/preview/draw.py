@@ -87,6 +87,7 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
         else:
             ring = labels.corners[row, (0, 1, 2, 3, 0)] * zoom - 0.5
             pen.line(ring.ravel().tolist(), colour, width=thickness)
+            x1 = max(round(ring[ring[:, 1].argmin(), 0]), x1)  # the name sits on the top corner
         if row in named or not is_crowded:
             score = "" if panel.scores is None else f" {panel.scores[row]:.2f}"
             tags.append((x1, y1, _name(names, kind) + score + " (ignore)" * bool(ignored), colour))
