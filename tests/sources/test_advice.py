@@ -74,3 +74,14 @@ def test_a_misspelt_split_folder_is_named(tmp_path):
     assert "write `val: validate/images`" in refusal(tmp_path)
     (tmp_path / "valid/images").mkdir(parents=True)
     assert "validate/images is there" in read(tmp_path).problem("missing-list")["message"]
+
+
+@pytest.mark.parametrize("name", ["annotations.xml", "project-1.json", "metadata.jsonl"])
+def test_an_export_that_is_empty_is_named(tmp_path, name):
+    assert f"{name} is empty" in refusal(write(tmp_path, {"a.jpg": None, name: ""}))
+
+
+def test_a_damaged_export_is_named_and_then_explained(tmp_path):
+    write(tmp_path, {"a.jpg": None, "set.csv": "filename,class,xmin,ymin,xmax\na.jpg,cat,1,1,9"})
+    assert "If set.csv is a damaged export, give it as the source" in refusal(tmp_path)
+    assert "does not have the columns" in refusal(tmp_path / "set.csv")

@@ -51,8 +51,17 @@ def _advice(source: Source, image_name: str) -> str:
         holds_numbers = any(len(re.findall(r"[\d.]+", row)) >= 4 for row in rows)
         if not path.lower().endswith(".txt") or (holds_numbers and _LABEL_WORD.search(path)):
             unknown.append(path)
+    exports = {source.show(file): file for file in source.files_like(r".+\.(jsonl?|[ct]sv|xml)")}
+    suspect = next(iter(unknown or exports), "")
+    if suspect in exports and not source.tree.head(exports[suspect]).strip():
+        return f"{suspect} is empty: save or export it again."
+    is_checked = suspect in exports and not suspect.lower().endswith(".xml")
+    hint = f"If {suspect} is a damaged export, give it as the source to see what it lacks."
     if unknown:
-        return f"prep does not read the format of {unknown[0]}; convert it to YOLO, COCO or VOC."
+        advice = f"prep does not read the format of {suspect}; convert it to YOLO, COCO or VOC."
+        return f"{advice} {hint}" if is_checked else advice
+    if is_checked:
+        return f"{hint} If all the images are backgrounds, give --allow-empty."
     return (
         "Give the annotation file, if there is one; `--help` lists the formats that are read. "
         "If all the images are backgrounds, give --allow-empty."
