@@ -35,6 +35,7 @@ class Annotation:
     normalised: bool = False  # fractions of the image's sides, not pixels
     size: tuple[int, int] | None = None  # the image's width and height, where they are stated
     image_id: int | str | None = None
+    drawn_upright: bool = False  # whatever `size` suggests; see `scan.upright`
     row_traits: Sequence[tuple[str, int]] = ()  # evidence for `formats.row_traits`
 
     def report(self, cause: str, message: str, line: int | None = None) -> None:

@@ -9,7 +9,7 @@ from faster_coco_eval.core import mask as reference
 
 import prep
 from prep.sources.formats.masks import coco_runs, run_outlines
-from tests.sources.support import BOX, HEIGHT, WIDTH, coco, read, write
+from tests.sources.support import BOX, HEIGHT, WIDTH, coco, picture, read, write
 
 CVAT = {"attributes": {"occluded": False}}
 
@@ -120,3 +120,14 @@ def test_an_id_that_json_cannot_carry_is_stored_as_text(tmp_path, given, stored)
     prep.run(source, val=source, out=tmp_path / "out", epochs=1, workers=0, imgsz=64)
     (shard,) = (tmp_path / "out/val").rglob("*.tar")
     assert json.dumps(stored).encode() in shard.read_bytes()
+
+
+def test_label_studio_draws_on_the_upright_photo_and_states_its_stored_size(tmp_path):
+    # 200×100 as stored, and 100×200 upright. The polygon is at 10 to 30% across, 60 to 80% down.
+    polygon = {"bbox": [20, 60, 40, 20], "segmentation": [[20, 60, 60, 60, 60, 80]]}
+    document = coco([{"bbox": [10, 120, 20, 40], "segmentation": []}, polygon])
+    document["info"] = {"contributor": "Label Studio"}
+    found = read(write(tmp_path, {"a.jpg": picture(orientation=6), "result.json": document}))
+    assert (found.boxes, found.causes) == ([[10, 120, 30, 160]] * 2, [])
+    assert found.labels.polygons[1][0].tolist() == [[10, 120], [30, 120], [30, 160]]
+    assert found.report["exif"] == {"applied": 1, "ignored": 0}

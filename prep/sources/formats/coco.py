@@ -88,6 +88,8 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
     classes = {id_key(category["id"]): number for number, category in enumerate(categories)}
     crowds_are_objects = _report_conventions(source, file, document, packer)
     _report_unread(source, file, document, packer)
+    info = document.get("info")
+    is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     images, entries = document.pop("images"), []
     uses = Counter(id_key(_image_id(image)) for image in images)
     images.reverse()
@@ -106,6 +108,7 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
             classes,
             shares_id=uses[key] > 1,
             crowds_are_objects=crowds_are_objects,
+            drawn_upright=is_label_studio,
         )
         entries.append((None, name, entry))
     for key, packed in packer.by_image.items():

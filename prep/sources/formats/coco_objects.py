@@ -130,9 +130,11 @@ class CocoImage(NamedTuple):
     classes: dict[str, int]  # by category id; shared by the file's images
     shares_id: bool
     crowds_are_objects: bool  # those with masks are, in CVAT's exports
+    drawn_upright: bool
 
     def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file, size=self.size, image_id=self.image_id)
+        annotation.drawn_upright = self.drawn_upright and not schema.legacy
         if self.shares_id:
             annotation.report("repeated-id", f"several images have the id {quoted(self.image_id)}")
         entries = unpacked(self.packed)

@@ -21,6 +21,7 @@ from prep.sources.problems import Problem
 from prep.sources.scan.cache import ProbeResult, ScanCache
 from prep.sources.scan.oriented import fit_rectangles
 from prep.sources.scan.repair import Scale, fit_labels, was_resized
+from prep.sources.scan.upright import set_upright
 from prep.store import ReadableStore, is_remote
 
 _REMOTE_THREADS, _READS_AHEAD = 16, 24
@@ -198,6 +199,8 @@ def _source_image(
     if info.lost_share:
         message = f"{max(info.lost_share, 0.0001):.2%} of its picture is lost"
         result.problems.append(Problem("short-jpeg", message, entry.image))
+    if annotation.drawn_upright and task.forced_exif != "ignore":
+        set_upright(annotation, info)
     orientation = _orientation(task, info, annotation.size)
     result.exif_ignored += orientation != info.orientation
     size = info.size(orientation)
