@@ -111,7 +111,7 @@ def resolve_job(
     """Fills in what was not given, which is None, from `like` or else from the defaults."""
     given = {name: value for name, value in source_options.items() if value is not None}
     options = _source_options(like, locations, given)
-    tile = options.tile
+    tile = options.tile or (None if like else _tile_of_pack(options.sources[0]))
     base: tuple[str, Mapping[str, Any]] = DEFAULT_RECIPE, {}
     if like:
         spec = SampleSpec.stored_in(like.manifest)
@@ -137,6 +137,15 @@ def resolve_job(
         quality=None if lossless else quality or DEFAULT_QUALITY,
         defer=steps_to_defer(recipe, defer or ()),
     )
+
+
+def _tile_of_pack(source: str) -> int | None:
+    """The side of the tiles that a source holds, if it is a pack of them."""
+    try:
+        tiling = read_manifest(open_store(source)).tiling
+    except PrepError:  # the scan will say what is wrong with any other source
+        return None
+    return int(tiling["size"]) if tiling else None
 
 
 def _size_follows_tile(spec: SampleSpec, origin: Origin) -> bool:

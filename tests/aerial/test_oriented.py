@@ -162,7 +162,8 @@ def rendered(recipe, values, outline, seed, *, outlined=True):
     more = {"corners": outline[None]} | ({"polygons": ((outline,),)} if outlined else {})
     pool = [source_image(256, 200, [[*outline.min(axis=0), *outline.max(axis=0)]], **more)]
     pool += [source_image(150 + 3 * n, 330 - 3 * n) for n in range(40)]
-    values = values | NO_COLOUR_CHANGE[recipe] | (NO_FILTER if recipe == "yolov5" else {})
+    family = "yolov5" if recipe == "ultralytics" else recipe
+    values = values | NO_COLOUR_CHANGE[family] | (NO_FILTER if family == "yolov5" else {})
     spec = spec_for(catalog_of(pool), recipe, 256, plan={"seed": seed, "quality": None}, **values)
     composition, sources = spec.compose(pool, 0, 0, 0), {}
     assume(composition.context.sources.count(0) == 1)
@@ -205,6 +206,7 @@ def _has_thin_tip(labels):
 RECIPES = {
     "turned": ("yolov5", {"degrees": 180, "flipud": 0.5, "translate": 0.3}),
     "skewed": ("yolov5", {"degrees": 180, "shear": 15, "perspective": 0.001, "mosaic": 0.5}),
+    "ultralytics": ("ultralytics", {"degrees": 180, "flipud": 0.5}),
     "yolov4": ("yolov4", {}),
     "darknet": ("darknet", {"zoom_min": 0.7}),
 }

@@ -103,6 +103,16 @@ def test_a_damaged_inner_pack_is_cut_again(source, tmp_path):
     assert mended.read_bytes() == whole.read_bytes()
 
 
+def test_epochs_from_a_pack_of_tiles_keep_their_size_and_frames(source, tmp_path):
+    pack = prep.run(source, tmp_path / "pack", tile=TILE, defer="all", workers=0)
+    shutil.rmtree(source.parent)
+    prep.run(pack.url, tmp_path / "out", epochs=1, workers=0)
+    manifest = json.loads((tmp_path / "out/manifest.json").read_text())
+    assert (manifest["width"], manifest["height"], manifest["tiling"]["size"]) == (TILE,) * 3
+    frames = {parse_tile_path(each["sources"][0])[0] for _, each in stored(tmp_path / "out/val")}
+    assert frames == {"images/val/0.png"}
+
+
 def test_check_foretells_the_tiles_that_a_run_makes(command, source, tmp_path):
     advice = json.loads(command("check", source, "--imgsz", 64, "--json"))["tile_advice"]
     prep.run(source, tmp_path / "out", tile=advice["tile"], defer="all", workers=0)
