@@ -16,6 +16,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import cv2
+import numpy as np
 from sahi.slicing import slice_coco
 
 import prep
@@ -28,6 +29,13 @@ from prep.sources.scan.tiles import cut_catalog
 from prep.tiling import Tiling
 
 TILE, FRAMES, HUGE = 640, 4, (12500, 8000)
+HUGE_FILES = {
+    "JPEG": ("jpg", 8),
+    "PNG": ("png", 8),
+    "uncompressed TIFF": ("tif", 8),
+    "uncompressed 16-bit RGB TIFF": ("tif", 16),
+    "16-bit RGB PNG": ("png", 16),
+}
 LEAST_RATIO, MOST_MB = 2.0, 1500
 MOST_GROWTH = 5.0  # of the time, for four times the work
 
@@ -90,36 +98,51 @@ def growth(title: str, cases: dict[str, Case], rounds: int) -> list[str]:
 
 def worker_memory() -> list[str]:
     source, missed = frames(1, size=HUGE), []
-    for suffix in ("jpg", "png", "tif"):
+    for title, (suffix, bits) in HUGE_FILES.items():
         with tempfile.TemporaryDirectory(dir=peer.WORK_DIR) as scratch:
             copy = Path(shutil.copytree(source, Path(scratch, "source")))
-            frame, labels = copy / "train/0.jpg", copy / "train.json"
-            pixels = cv2.imread(str(frame))
-            frame.unlink()
-            cv2.imwrite(str(frame.with_suffix(f".{suffix}")), pixels)
-            labels.write_text(labels.read_text().replace(".jpg", f".{suffix}"))
+            labels = copy / "train.json"
+            if suffix != "jpg":
+                _convert(copy / "train/0.jpg", suffix, bits)
+                labels.write_text(labels.read_text().replace(".jpg", f".{suffix}"))
             flags = ("--tile", TILE, "--epochs", 2, "--workers", 1, "--out", Path(scratch, "out"))
             peak = watch([*PREP, "run", "--src", labels, *flags]).worker_mb
-        print(f"a worker's peak on a {suffix} of 100 megapixels: {peak:.0f} MB")
-        missed += [f"{MOST_MB} MB on a {suffix}"] * (not 0 < peak < MOST_MB)
+        print(f"a worker's peak at 100 megapixels, {title}: {peak:.0f} MB")
+        missed += [f"{MOST_MB} MB on a {title}"] * (not 0 < peak < MOST_MB)
     return missed
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
+def _convert(frame: Path, suffix: str, bits: int) -> None:
+    pixels = cv2.imread(str(frame))
+    frame.unlink()
+    pixels = pixels if bits == 8 else np.multiply(pixels, 257, dtype=np.uint16)
+    uncompressed = [cv2.IMWRITE_TIFF_COMPRESSION, 1] * (suffix == "tif")
+    cv2.imwrite(str(frame.with_suffix(f".{suffix}")), pixels, uncompressed)
+
+
+def linear_growth(rounds: int) -> list[str]:
     sizes = {f"{w}×{h}": (w, h) for w, h in ((2500, 1500), (5000, 3000), (10000, 6000))}
     by_size = {name: frames(FRAMES, size=size, objects=200) for name, size in sizes.items()}
     by_count = {f"{count:,}": frames(FRAMES, objects=count) for count in (500, 2000, 8000)}
-    missed = [
-        *beside_sahi(rounds),
+    return [
         *growth("pixels", {name: partial(ours, s) for name, s in by_size.items()}, rounds),
         *growth("objects", {name: partial(ours, s) for name, s in by_count.items()}, rounds),
         *growth("labels alone", {name: labels_alone(s) for name, s in by_count.items()}, rounds),
-        *worker_memory(),
     ]
-    if missed:
+
+
+def main() -> None:
+    parts: dict[str, Callable[[int], list[str]]] = {
+        "sahi": beside_sahi,
+        "growth": linear_growth,
+        "memory": lambda _: worker_memory(),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--only", choices=parts)
+    given = parser.parse_args()
+    chosen = [given.only] if given.only else parts
+    if missed := [aim for name in chosen for aim in parts[name](given.rounds)]:
         raise SystemExit(f"Missed: {'; '.join(missed)}.")
 
 
