@@ -50,6 +50,7 @@ def test_a_training_under_a_time_limit_runs_past_its_first_length(train, pack):
 
 
 def test_rt_detr_trains_and_is_scored_on_stretched_images(train, make_shards, sources, tmp_path):
+    from torchvision.transforms.functional import rgb_to_grayscale
     from ultralytics.cfg import get_cfg
     from ultralytics.data.utils import check_det_dataset
     from ultralytics.models.rtdetr.val import RTDETRDataset
@@ -81,6 +82,10 @@ def test_rt_detr_trains_and_is_scored_on_stretched_images(train, make_shards, so
     for batch in seen:
         for image, path in enumerate(batch["im_file"]):
             expected = theirs[int(path[-7:-4])]
-            assert (batch["img"][image].float() - expected["img"]).abs().mean() < 6
+            # In grey, since the pack's JPEGs hold colour at half the size.
+            grey, their_grey = (
+                rgb_to_grayscale(each.float()) for each in (batch["img"][image], expected["img"])
+            )
+            assert (grey - their_grey).abs().mean() < 3
             boxes = batch["bboxes"][batch["batch_idx"] == image]
             torch.testing.assert_close(boxes, expected["bboxes"], atol=0.005, rtol=0)
