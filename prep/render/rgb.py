@@ -36,11 +36,13 @@ def _convert(lumas: Pixels, blues: Pixels, reds: Pixels, target: Pixels) -> None
         _doubled(blues[near], blues[far], padded, cbs)
         _doubled(reds[near], reds[far], padded, crs)
         row, out = lumas[y], target[y]
+        # A loop for each channel: with terms in common, the compiler would add in 64 bits.
         for x in range(width):
-            luma, cb, cr = i16(i16(row[x]) * 16 + 8), cbs[x], crs[x]
-            rs[x] = _byte(luma + cr + _times(cr, 0.402))
-            gs[x] = _byte(luma - cr + _times(cr, 0.285864) - _times(cb, 0.344136))
-            bs[x] = _byte(luma + cb + cb - _times(cb, 0.228))
+            rs[x] = _byte(row[x], crs[x] + _times(crs[x], 0.402))
+        for x in range(width):
+            gs[x] = _byte(row[x], _times(crs[x], 0.285864) - crs[x] - _times(cbs[x], 0.344136))
+        for x in range(width):
+            bs[x] = _byte(row[x], 2 * cbs[x] - _times(cbs[x], 0.228))
         for x in range(width):
             out[3 * x], out[3 * x + 1], out[3 * x + 2] = rs[x], gs[x], bs[x]
 
@@ -63,5 +65,6 @@ def _times(value: Any, factor: float) -> Any:
 
 
 @inlined
-def _byte(sixteenths: Any) -> Any:
-    return min(max(i16(i16(sixteenths) >> 4), i16(0)), i16(255))
+def _byte(luma: Any, sixteenths: Any) -> Any:
+    """Their sum. Clamping before the shift keeps it in 16 bits."""
+    return min(max(i16(i16(luma) * 16 + 8 + sixteenths), i16(0)), i16(255 * 16)) >> 4
