@@ -23,6 +23,7 @@ from prep.loader import ShardLoader
 BATCH = 16
 WORKERS = 2
 UNCACHED_IMAGES = 1536  # more than the loader keeps decoded, or Ultralytics' buffer holds
+LARGE_SIDE = 1920  # a pack shrinks such photos once, and Ultralytics on every read
 WARM_STEPS, TIMED_STEPS = 24, 48
 
 
@@ -104,7 +105,7 @@ def memory(source: Path, epochs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=["cached", "uncached", "memory"])
+    parser.add_argument("case", choices=["cached", "uncached", "large", "memory"])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--images", type=int, default=UNCACHED_IMAGES, help="but for `cached`")
     parser.add_argument("--epochs", type=int, default=100, help="for `memory`")
@@ -114,6 +115,11 @@ def main() -> None:
         speed(peer.real_dataset("coco128"), "ram", options.rounds)
     elif options.case == "uncached":
         speed(generated.distinct_photos(options.images), False, options.rounds)
+    elif options.case == "large":
+        folder = peer.WORK_DIR / f"large-photos-{options.images}"
+        if not folder.exists():
+            generated.enlarged_photos(folder, options.images, LARGE_SIDE)
+        speed(folder, False, options.rounds)
     else:
         memory(generated.distinct_photos(options.images), options.epochs)
 
