@@ -2,6 +2,7 @@ import functools
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
@@ -29,9 +30,12 @@ def pytest_configure(config):
         name for name in os.environ if name.startswith(("AWS_", "AZUR", "GOOGLE_", "RAY_"))
     ]:
         del os.environ[name]
+    refusing = socket.socket()  # bound and never listening, so no other program can answer there
+    refusing.bind(("127.0.0.1", 0))
+    config.add_cleanup(refusing.close)
     os.environ.update(
         S3_KEYS,
-        AWS_ENDPOINT_URL="http://127.0.0.1:9",
+        AWS_ENDPOINT_URL=f"http://127.0.0.1:{refusing.getsockname()[1]}",
         AWS_CONFIG_FILE=os.devnull,
         AWS_REGION="us-east-1",
         AWS_EC2_METADATA_DISABLED="true",

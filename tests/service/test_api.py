@@ -26,7 +26,7 @@ from tests.service.support import (
     scrape,
     serving,
 )
-from tests.support import free_port, prep_command
+from tests.support import prep_command
 
 ODD = f"/{quote(ODD_NAME, safe='')}"
 
@@ -281,24 +281,25 @@ def test_unknown_things_are_404_and_bad_queries_422(client):
         get(client, "/demo/epochs/0/ready", 422, timeout=timeout)
 
 
-def test_an_unreachable_store_is_a_503_that_names_the_cause(
-    bucket, uncached, monkeypatch, tmp_path
-):
-    def assert_down(root, cause):
-        with serving(root) as client:
-            for path in ("/readyz", "/v1/datasets", "/v1/datasets/demo/shards"):
-                response = client.get(path)
-                assert response.status_code == 503
-                assert cause in response.json()["detail"]
-            assert client.get("/healthz").status_code == 200
-            assert scrape(client)["prep_store_up",] == 0
+def assert_down(root, cause):
+    with serving(root) as client:
+        for path in ("/readyz", "/v1/datasets", "/v1/datasets/demo/shards"):
+            response = client.get(path)
+            assert response.status_code == 503
+            assert cause in response.json()["detail"]
+        assert client.get("/healthz").status_code == 200
+        assert scrape(client)["prep_store_up",] == 0
 
+
+def test_an_unreachable_store_is_a_503_that_names_the_cause(uncached, request, tmp_path):
     assert_down(tmp_path / "unmounted", "There is no folder")
-    assert_down("s3://no-such-bucket", "does not exist")
+    assert_down("s3://bucket", "Check that the store is up")  # without `bucket`, nothing listens
+    assert_down(f"{request.getfixturevalue('bucket')}-other", "does not exist")
+
+
+def test_a_wrong_key_is_a_503_that_says_so(minio, bucket, uncached, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "a-wrong-secret")
     assert_down(bucket, "access was refused")
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
-    assert_down(bucket, "Check that the store is up")
 
 
 def test_a_store_that_comes_back_is_served_again(root, client, tmp_path):

@@ -10,7 +10,6 @@ import pytest
 from prep.errors import NotFoundError, StoreError
 from prep.store import open_store
 from tests.conftest import S3_KEYS
-from tests.support import free_port
 
 
 @pytest.fixture(params=["folder", "bucket", "container"])
@@ -86,8 +85,7 @@ def test_a_mistyped_setting_is_an_error_and_not_a_panic(monkeypatch, variable, v
         open_store("s3://bucket").read("key")
 
 
-def test_a_store_that_never_answered_names_the_endpoint_setting(monkeypatch):
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+def test_a_store_that_never_answered_names_the_endpoint_setting():
     with pytest.raises(StoreError, match="AWS_ENDPOINT_URL"):
         open_store("s3://bucket").read("key")
 
