@@ -5,6 +5,7 @@
 const RENEW_MILLISECONDS = 2000;
 const OVERDUE_MILLISECONDS = 4000;
 const GIVE_UP_MILLISECONDS = 60_000; // the first listing of a large bucket takes many seconds
+const HEALTH = "healthz";
 
 /** Paths are relative, so the page also works under a proxy's prefix. */
 const route = (name, rest = "", query = {}) =>
@@ -26,6 +27,20 @@ async function request(path, signal) {
   } catch {
     return { error: { status: 0, message: "The service does not answer." } };
   }
+}
+
+let freeConnections = 5; // of the six that a browser opens to one host
+const queued = [];
+
+/** Keeps a connection free for `healthz`, which must get through while a hung store holds the rest. */
+async function requestInTurn(path, signal) {
+  if (path === HEALTH) return request(path, signal);
+  if (freeConnections) freeConnections--;
+  else await new Promise((start) => queued.push(start));
+  const answer = await request(path, signal);
+  if (queued.length) queued.shift()();
+  else freeConnections++;
+  return answer;
 }
 
 /** Whether an error is the service's or the store's, and so says nothing about what was asked. */
@@ -53,7 +68,7 @@ class Answer {
     const pending = (this.#pending = new AbortController());
     this.#askedAt = performance.now();
     this.#version = version;
-    const { body, error } = await request(path, pending.signal);
+    const { body, error } = await requestInTurn(path, pending.signal);
     if (this.#pending !== pending) return release(body);
     this.#pending = null;
     this.outage = error && isOutage(error) ? error : undefined;

@@ -68,7 +68,7 @@ function drawTrouble(refusal, receivedAt) {
 /** `healthz` never asks the store, so it tells a hung store from a hung service. */
 function causeOfDelay() {
   if (!answers.find((answer) => answer.isOverdue)) return null;
-  const health = answers.read("healthz");
+  const health = answers.read(HEALTH);
   return health.body && !health.isOverdue ? "The service is waiting for its store." : "The service does not answer.";
 }
 
