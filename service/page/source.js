@@ -10,7 +10,8 @@ function drawSource(answers, dataset, place) {
   show("classes", { names: dataset.names, counts: dataset.class_counts }, classHistogram);
 
   const sizes = answers.read(route(name, "/box-sizes"), { version });
-  show("box-sizes-note", sizes.body && `${where}, at ${sizes.body.imgsz} px`);
+  const measured = dataset.has_corners ? "upright bounds " : "";
+  show("box-sizes-note", sizes.body && `${measured}${where}, at ${sizes.body.imgsz} px`);
   show("box-sizes", sizes, ({ body, error }) => (body ? boxSizeChart(body) : error && errorText(error.message)));
 
   const { body: report, error } = answers.read(route(name, "/report", { limit: 1 }), { version });

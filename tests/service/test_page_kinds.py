@@ -82,6 +82,7 @@ def test_oriented_boxes_are_drawn_turned_and_a_crowd_has_no_captions(
     with serving(tmp_path / "out") as client:
         page.goto(f"{client.base_url}/#out/sample=train-0000-00000000")
         expect(fact(page, "Labels")).to_have_text("oriented boxes")
+        expect(page.locator("#box-sizes-note")).to_contain_text("upright bounds")
         expect(page.locator("#viewer .oriented")).to_have_count(count)
         expect(page.locator("#viewer rect")).to_have_count(0)
         expect(page.locator("#viewer text")).to_have_count(captions)
