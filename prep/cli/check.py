@@ -23,7 +23,9 @@ _USUAL_SIDE = 640
 def check(
     sources: Annotated[
         list[str],
-        typer.Argument(metavar="SRC...", help="demo, coco128, a folder or an annotation file."),
+        typer.Argument(
+            metavar="SRC...", help="demo, coco128, a folder, a zip or an annotation file."
+        ),
     ],
     imgsz: Annotated[
         int | None,

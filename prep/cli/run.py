@@ -21,8 +21,8 @@ def run(
         typer.Option(
             "--src",
             metavar="SRC",
-            help="demo, coco128, or the path or URL of a dataset's folder or annotation file. "
-            "Repeat it to merge sources.",
+            help="demo, coco128, or the path or URL of a dataset's folder, zip or annotation "
+            "file. Repeat it to merge sources.",
         ),
     ] = None,
     like: Annotated[
