@@ -47,11 +47,11 @@ def ours(source: Path, out: Path) -> int:
     return int(json.loads(Path(made.url, "manifest.json").read_text())["train_samples"])
 
 
-def sahi(source: Path, out: Path) -> int:
-    """As JPEG, which is much faster than its default of PNG."""
+def sahi(source: Path, out: Path, suffix: str | None = ".jpg") -> int:
+    """As JPEG of quality 75, which is much faster than the PNG that it writes with no suffix."""
     sides = {"slice_height": TILE, "slice_width": TILE}
     labels = str(source / "train.json")
-    cut, _ = slice_coco(labels, str(source), "tiles", str(out), out_ext=".jpg", **sides)
+    cut, _ = slice_coco(labels, str(source), "tiles", str(out), out_ext=suffix, **sides)
     return len(cut["images"])
 
 
@@ -76,6 +76,8 @@ def timed(cases: list[Case], rounds: int) -> list[tuple[float, int]]:
 
 
 def beside_sahi(rounds: int) -> list[str]:
+    [(seconds, _)] = timed([partial(sahi, frames(FRAMES, objects=20), suffix=None)], 1)
+    print(f"SAHI with its default output, 20 objects a frame: {seconds:.3f} s")
     missed = []
     for objects in (20, 200, 800):
         source = frames(FRAMES, objects=objects)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import simplejpeg
 
 from prep.catalog import SourceImage
@@ -48,5 +47,5 @@ def _of_one_frame(
 def _encoded(rgb: Pixels, encoding: TileEncoding) -> bytes:
     if encoding.quality is None:
         return picture.encode((rgb,), None)
-    pixels, (quality, chroma) = np.ascontiguousarray(rgb), encoding
-    return bytes(simplejpeg.encode_jpeg(pixels, quality, colorsubsampling=chroma, fastdct=False))
+    quality, chroma = encoding
+    return bytes(simplejpeg.encode_jpeg(rgb, quality, colorsubsampling=chroma, fastdct=False))

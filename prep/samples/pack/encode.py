@@ -1,5 +1,6 @@
 """Turns source images into the samples of a pack: upright, and no larger than it needs them."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from prep.catalog import SourceImage
@@ -12,6 +13,8 @@ from prep.samples.spec import packed_size
 from prep.shards.layout import sample_key
 from prep.shards.manifest import Manifest
 from prep.shards.sample import Sample, encode_annotation
+
+_APP1 = re.compile(b"\xff\xe1")
 
 
 def packed_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iterator[Sample]:
@@ -38,6 +41,8 @@ def packed_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iter
 def _serves_as_it_is(image: SourceImage, data: bytes, size: tuple[int, int]) -> bool:
     if not data.startswith(jpeg.START) or image.orientation != 1:
         return False
+    if jpeg.jpeg_size(data) != size:
+        return False
     # An orientation that the scan ignored would still turn the picture for other readers.
-    opened = open_image(data)
-    return opened.size == size and exif_orientation(opened) == 1
+    # It would stand in an APP1 segment, without which Pillow's slow header parser is spared.
+    return not _APP1.search(data) or exif_orientation(open_image(data)) == 1
