@@ -150,13 +150,13 @@ def test_a_bad_bucket_is_named_before_any_work(made, bucket, request, suffix, en
 
 
 def test_a_newer_format_is_refused_by_name(made, tmp_path):
-    body = json.loads((made / "out/manifest.json").read_text()) | {"format_version": 2}
+    body = json.loads((made / "out/manifest.json").read_text()) | {"format_version": 99}
     (tmp_path / "manifest.json").write_text(json.dumps(body))
     for arguments in (
         ["status", tmp_path],
         ["run", "--src", made / "source", "--out", tmp_path, *QUICK],
     ):
-        assert "format_version 2" in prep_command(*arguments, ok=False).stderr
+        assert "format_version 99" in prep_command(*arguments, ok=False).stderr
 
 
 def test_a_run_imports_neither_torch_nor_albumentations(made, tmp_path):
