@@ -258,3 +258,18 @@ def test_a_second_column_of_boxes_is_reported_and_never_stands_in(tmp_path):
 def test_wider_faces_invalid_boxes_are_ignore_regions(folder):
     found = folder({"faces": {"bbox": [XYWH, [1, 1, 9, 9]], "invalid": [False, True]}})
     assert found.labels.ignore.tolist() == [False, True]
+
+
+def test_a_damaged_footer_that_pyarrow_would_abort_on_gets_a_message(tmp_path):
+    # A column that is optional becomes required, and its statistics no longer fit it.
+    sound = table(embedded(1))
+    damaged = sound.replace(b"\x35\x02\x18\x07objects", b"\x35\x00\x18\x07objects")
+    assert damaged != sound
+    with pytest.raises(PrepError, match="not a whole Parquet file"):
+        read(write(tmp_path, {"a.parquet": damaged}))
+
+
+def test_a_row_group_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("prep.sources.formats.parquet.MAX_ROW_GROUP_BYTES", len(picture()))
+    with pytest.raises(PrepError, match="row_group_size=100"):
+        read(write(tmp_path, {"a.parquet": table(embedded(3))}))

@@ -81,14 +81,13 @@ def _layout(source: Source, file: str, text: str) -> Layout:
             "Name them so in its first row.",
         )
     if layout.header is None and not layout.normalised:
-        box_format = source.options.box_format or "xyxy"
         message = (
             f"it has no header, and its columns are read as {', '.join(layout.columns)}"
             "; --box-format says if the four are not corners"
         )
         if not source.options.box_format:
             source.report("box-format", message, file)
-        return layout._replace(box_format=box_format)
+        return layout._replace(box_format=source.options.box_format or "xyxy")
     if not (box_format := layout.box_format or source.options.box_format):
         raise PrepError(
             f"{place} gives each box as {', '.join(layout.box)}, which may start from its corner "

@@ -86,7 +86,7 @@ def _document(source: Source, file: str) -> dict[str, Any]:
 
 def _other_namesakes(source: Source, pairs: dict[str, str]) -> set[str]:
     """Images such as the mask a.png, beside an a.json whose `imagePath` is a.jpg."""
-    claimed, others = defaultdict(list), set()
+    claimed, others = defaultdict(list), set[str]()
     for image, file in pairs.items():
         claimed[file].append(image)
     for file, images in claimed.items():

@@ -21,7 +21,7 @@ from prep.sources.formats.label_files import files_ending
 from prep.sources.limits import MAX_ROW_GROUP_BYTES
 from prep.sources.paths import is_image, portable
 from prep.sources.problems import counted, quoted
-from prep.store.parquet import open_parquet
+from prep.store.parquet import open_parquet, read_cell
 
 TITLE = "Hugging Face Parquet"
 
@@ -47,7 +47,12 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     _require_one_configuration(source, splits["train"])
     if not source.is_file:
         _count_files(source, [file for group in splits.values() for file in group])
-    tables = [_table(source, split, file) for split, group in splits.items() for file in group]
+    tables = []
+    for split, (first, *others) in splits.items():
+        tables.append(table := _table(source, split, first))
+        # To look would cost a row group of images in every file.
+        is_embedded = any(entry.container for entry in table.entries)
+        tables += [_table(source, split, file, is_embedded) for file in others]
     return hub_subsets(source, tables)
 
 
@@ -82,7 +87,7 @@ def _count_files(source: Source, files: list[str]) -> None:
             source.report("file-count", message, wrong[0])
 
 
-def _table(source: Source, split: str, file: str) -> HubTable:
+def _table(source: Source, split: str, file: str, is_embedded: bool = False) -> HubTable:
     version = source.tree.use(file)
     with open_parquet(source.tree.store, file[1:]) as parquet:
         leaves = [parquet.schema.column(n) for n in range(len(parquet.schema))]
@@ -92,7 +97,8 @@ def _table(source: Source, split: str, file: str) -> HubTable:
         image = _image_column(source, file, blobs, others)
         _check_sizes(source, file, parquet.metadata)
         groups = _row_groups(parquet, others)
-        if image and not _is_all_null(parquet.metadata, image):
+        count = parquet.metadata.row_group(0).num_rows if parquet.num_row_groups else 0
+        if image and (is_embedded or _has_bytes(source, file, version, image, count)):
             entries = list(_embedded(file, version, image, groups))
         else:
             rows = (_with_file_name(row, image) for group in groups for row in group)
@@ -124,14 +130,10 @@ def _image_column(source: Source, file: str, blobs: list[str], others: list[str]
     return image
 
 
-def _chunks(metadata: Any) -> Iterator[list[Any]]:
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        yield [group.column(n) for n in range(group.num_columns)]
-
-
 def _check_sizes(source: Source, file: str, metadata: Any) -> None:
-    for chunks in _chunks(metadata):
-        if sum(chunk.total_uncompressed_size for chunk in chunks) > MAX_ROW_GROUP_BYTES:
+    # Never ask for a group's `column()`: where that is damaged, pyarrow aborts the process.
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        if group.total_byte_size > MAX_ROW_GROUP_BYTES:
             raise PrepError(
                 f"A row group of {source.tree.locate(file)} is past the limit of "
                 f"{MAX_ROW_GROUP_BYTES:,} bytes.",
@@ -139,12 +141,10 @@ def _check_sizes(source: Source, file: str, metadata: Any) -> None:
             )
 
 
-def _is_all_null(metadata: Any, column: str) -> bool:
-    """An image feature may hold only the paths of its files."""
-    ours = (c for chunks in _chunks(metadata) for c in chunks if c.path_in_schema == column)
-    return all(
-        chunk.is_stats_set and chunk.statistics.null_count == chunk.num_values for chunk in ours
-    )
+def _has_bytes(source: Source, file: str, version: int, column: str, rows: int) -> bool:
+    """Whether the first row group holds images. An image feature may hold only their paths."""
+    store = source.tree.store
+    return any(read_cell(store, file[1:], column, 0, version, row) for row in range(min(rows, 100)))
 
 
 def _row_groups(parquet: Any, columns: list[str]) -> Iterator[list[dict[str, Any]]]:
