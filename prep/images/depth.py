@@ -32,12 +32,9 @@ def deep_values(data: bytes) -> NDArray[Any] | None:
     if header := tiff.deep_header(data):
         return tiff.deep_values(data, header)
     if _is_deep_colour(data):  # Pillow drops the lower bits of these
-        try:
-            values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-        except cv2.error:
-            values = None
-        if values is not None and values.dtype != np.uint8:
-            return values[..., 2::-1] if values.ndim == 3 else values
+        values = _png_values(data) if data.startswith(b"\x89PNG") else _ppm_values(data)
+        if values is not None:
+            return values
     image = open_image(data)
     if not image.mode.startswith(("I", "F")):
         return None
@@ -76,6 +73,26 @@ def to_rgb(values: NDArray[Any], pixel_range: PixelRange) -> Pixels:
             levels *= 255 / (high - low)
             rgb[rows] = np.atleast_3d(np.fmin(np.fmax(levels, 0), 255).round())
     return rgb
+
+
+def _png_values(data: bytes) -> NDArray[Any] | None:
+    """None if it is damaged. OpenCV reads these too, but holds the values twice."""
+    import imagecodecs  # slow to import, and seldom needed
+
+    try:
+        values = np.asarray(imagecodecs.png_decode(data))
+    except (imagecodecs.PngError, ValueError):
+        return None
+    return values[..., :3] if values.shape[2] >= 3 else values[..., 0]
+
+
+def _ppm_values(data: bytes) -> NDArray[Any] | None:
+    """None if it is damaged."""
+    try:
+        values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
+    except cv2.error:
+        return None
+    return None if values is None else values[..., ::-1]
 
 
 def _outliers(count: int) -> int:

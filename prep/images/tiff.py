@@ -6,6 +6,7 @@ plane for each colour, big-endian floats, and unsigned values of 32 bits.
 
 import io
 import warnings
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from prep.images.pillow import MAX_PIXELS, UnreadableImageError, too_large
 _STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _WIDTH, _HEIGHT, _BITS, _COLOURS, _ORIENTATION, _BANDS, _PLANES = 256, 257, 258, 262, 274, 277, 284
 _DEPTH, _TILE_WIDTH, _TILE_HEIGHT, _GDAL_NO_DATA = 32997, 322, 323, 42113
+_COMPRESSION, _BIT_ORDER, _STRIP_STARTS, _STRIP_BYTES, _NUMBER_KIND = 259, 266, 273, 279, 339
+_PLAIN_TYPES: dict[tuple[int, ...], str] = {(1, 16): "u2", (2, 16): "i2", (3, 32): "f4"}
 _GREY_OR_RGB = (0, 1, 2)
 _MOST_BANDS = 4
 
@@ -30,6 +33,7 @@ class DeepTiff(NamedTuple):
     is_planar: bool
     orientation: int
     no_data: float | None  # the value that marks missing pixels
+    plain: NDArray[Any] | None  # the file's own bytes as values, if they need no decoding
 
 
 def deep_header(data: bytes) -> DeepTiff | None:
@@ -51,6 +55,7 @@ def deep_header(data: bytes) -> DeepTiff | None:
                 is_planar=tags.get(_PLANES) == 2,
                 orientation=int(tags.get(_ORIENTATION, 1)),
                 no_data=float(tags[_GDAL_NO_DATA]) if _GDAL_NO_DATA in tags else None,
+                plain=_plain_values(data, tags),
             )
             tile = int(tags.get(_TILE_WIDTH, 0)) * int(tags.get(_TILE_HEIGHT, 0))
             pixels = max(header.width * header.height, tile) * int(tags.get(_DEPTH, 1))
@@ -68,9 +73,11 @@ def deep_values(data: bytes, header: DeepTiff) -> NDArray[Any]:
     import imagecodecs  # slow to import, and seldom needed
 
     try:
-        values = np.asarray(imagecodecs.tiff_decode(data, 0))
+        values = header.plain
+        if values is None or values.size != header.width * header.height * header.bands:
+            values = np.asarray(imagecodecs.tiff_decode(data, 0))
         if header.is_planar and header.bands > 1:
-            values = np.moveaxis(values, 0, -1)
+            values = np.moveaxis(values.reshape(header.bands, header.height, header.width), 0, -1)
         values = values.reshape(header.height, header.width, header.bands)
     except Exception as error:
         raise UnreadableImageError(f"is truncated or damaged ({error})") from error
@@ -81,3 +88,16 @@ def deep_values(data: bytes, header: DeepTiff) -> NDArray[Any]:
         values = values.swapaxes(0, 1)
     axes = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(header.orientation, ())
     return np.flip(values, axes)
+
+
+def _plain_values(data: bytes, tags: TiffImagePlugin.ImageFileDirectory_v2) -> NDArray[Any] | None:
+    """A view of uncompressed strips that follow one another. A copy would double the memory."""
+    starts, lengths = tags.get(_STRIP_STARTS, ()), tags.get(_STRIP_BYTES, ())
+    kind = _PLAIN_TYPES.get((*set(tags.get(_NUMBER_KIND, (1,))), *set(tags[_BITS])))
+    if not (kind and starts and tags.get(_COMPRESSION, 1) == tags.get(_BIT_ORDER, 1) == 1):
+        return None
+    *expected, end = accumulate(lengths, initial=starts[0])
+    dtype = np.dtype(("<" if data.startswith(b"II") else ">") + kind)
+    if expected != list(starts) or end > len(data):
+        return None
+    return np.frombuffer(data, dtype, (end - starts[0]) // dtype.itemsize, starts[0])

@@ -4,11 +4,13 @@ import io
 import threading
 
 import cv2
+import imagecodecs
 import numpy as np
 import pytest
 from PIL import Image
 
 from prep import images
+from prep.images import depth
 from prep.sources.scan import task
 from tests.aerial.support import write_frames
 from tests.sources.support import read
@@ -53,6 +55,30 @@ def test_windows_of_a_deep_frame(orientation, turns, bands):
     cut = images.decode_windows(data, windows, orientation=orientation, pixel_range=(1000, 2020))
     for (x1, y1, x2, y2), rgb in zip(windows, cut, strict=True):
         np.testing.assert_array_equal(rgb, upright[y1:y2, x1:x2])
+
+
+@pytest.mark.parametrize("kind", ["u2", "i2", "f4"])
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("planes", ["contig", "separate"])
+def test_an_uncompressed_deep_tiff_is_read_in_place(kind, order, planes):
+    values = np.random.default_rng(0).integers(-999, 999, (HEIGHT, WIDTH, 3)).astype(kind)
+    stored = np.moveaxis(values, 2, 0).copy() if planes == "separate" else values.copy()
+    layout = {"photometric": "rgb", "planarconfig": planes, "byteorder": order, "rowsperstrip": 7}
+    data = bytes(imagecodecs.tiff_encode(stored, **layout))
+    found = depth.deep_values(data)
+    np.testing.assert_array_equal(found, values)
+    assert np.shares_memory(found, np.frombuffer(data, np.uint8))
+    assert images.probe(data).span[:2] == tuple(np.sort(values, axis=None)[[6, -7]])
+
+
+@pytest.mark.parametrize("bands", [2, 3, 4])
+def test_a_deep_png_loses_only_its_alpha_and_is_refused_when_cut(bands):
+    values = np.random.default_rng(0).integers(0, 65536, (HEIGHT, WIDTH, bands), np.uint16)
+    data = bytes(imagecodecs.png_encode(values))
+    colours = values[..., :3] if bands > 2 else values[..., 0]
+    np.testing.assert_array_equal(depth.deep_values(data), colours)
+    with pytest.raises(images.UnreadableImageError, match="truncated"):
+        images.probe(data[: len(data) // 2])
 
 
 @pytest.mark.parametrize("large_file", [100, 1_000_000])
