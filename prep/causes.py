@@ -40,6 +40,7 @@ CAUSES = {
     "moved-paths": ("paths found by their endings", NOTED),
     "few-labels": ("few or no labels", NOTED),
     "no-label-file": ("folder with images that have no label file", NOTED),
+    "shared-label-file": ("label file of two images", NOTED),
     "maybe-keypoints": ("polygons that may be keypoints", NOTED),
     "maybe-tracked": ("polygon that may be a tracker's row", NOTED),
     "keypoint-order": ("keypoints that go by name", NOTED),

@@ -92,7 +92,7 @@ def _why_no_boxes(report: dict[str, Any]) -> str:
     cause = max(losses, key=lambda cause: (cause in _HIDE_BOXES, counts[cause]))
     entry = next(entry for entry in report["problems"] if entry["cause"] == cause)
     example = Problem(*(entry[field] for field in Problem._fields))
-    return f"; see {counts[cause]:,} × {CAUSES[cause][0]}, such as {example}"
+    return f" ({counts[cause]:,} × {CAUSES[cause][0]}: {example})"
 
 
 def _notice(difference: str) -> str:

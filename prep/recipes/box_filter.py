@@ -52,7 +52,8 @@ def loss_warnings(limits: BoxFilter, train: ImageTable, names: Sequence[str]) ->
             named = [f"{1 - kept[n]:.0%} of {names[n]}" for n in lost[:_CLASSES_NAMED]]
             if more := len(lost) - len(named):
                 named.append(f"most of {more:,} more")
-            yield f"The box filter would drop {', '.join(named)}: {_explanation(reason, limits)}"
+            explanation = _explanation(reason, limits, train)
+            yield f"The box filter would drop {', '.join(named)}: {explanation}"
 
 
 def _chances_of_loss(limits: BoxFilter, train: ImageTable) -> dict[str, NDArray[np.float64]]:
@@ -79,7 +80,7 @@ def _chances_of_loss(limits: BoxFilter, train: ImageTable) -> dict[str, NDArray[
     }
 
 
-def _explanation(reason: str, limits: BoxFilter) -> str:
+def _explanation(reason: str, limits: BoxFilter, train: ImageTable) -> str:
     if reason == "thin":
         return (
             f"their boxes are over {limits.most_aspect:g} times as long as wide. "
@@ -90,8 +91,12 @@ def _explanation(reason: str, limits: BoxFilter) -> str:
             f"their images hold more than the {limits.most_objects:,} objects of one sample. "
             f"Raise the limit with --set {limits.objects_setting}=N."
         )
-    lower = f", or lower the limit with --set {limits.side_setting}=N" * bool(limits.side_setting)
+    side = max(limits.width, limits.height)
+    is_shrunk = np.median(np.maximum(train.rows["width"], train.rows["height"])) > side
+    remedy = "Cut the images with --tile, or raise --imgsz" if is_shrunk else "Raise --imgsz"
+    if limits.side_setting:
+        remedy += f", or lower the limit with --set {limits.side_setting}=N"
     return (
-        f"in samples of {max(limits.width, limits.height)} px, their boxes have a side of "
-        f"{limits.least_side:.2g} px or less. Cut large images with --tile, raise --imgsz{lower}."
+        f"in samples of {side} px, their boxes have a side of {limits.least_side:.2g} px or less. "
+        f"{remedy}."
     )

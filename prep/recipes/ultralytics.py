@@ -16,6 +16,7 @@ from prep.labels import Floats, Labels, boxes
 from prep.labels.points import project
 from prep.recipes import canvas as canvases
 from prep.recipes import geometry, yolov5, yolov5_settings
+from prep.recipes.box_filter import BoxFilter
 from prep.recipes.canvas import MOST_COVERED_BY_A_PASTE, Canvas
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import Batching, Recipe, Warn, closing_schedule
@@ -35,6 +36,9 @@ class UltralyticsSettings(Yolov5Settings):
     mixup: float = setting(0.0, "Probability of blending a sample with a second one.")
     hue_shift: bool = setting(True, "Add to the hue; YOLOv5 multiplies it.")
     stretch: bool = setting(False, "Stretch every image to a square, as for RT-DETR.")
+
+    def box_filter(self) -> BoxFilter:
+        return replace(super().box_filter(), stretches=self.stretch)
 
 
 def build_settings(given: Mapping[str, Any], warn: Warn) -> UltralyticsSettings:

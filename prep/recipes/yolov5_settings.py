@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from prep.errors import PrepError
+from prep.recipes.box_filter import BoxFilter
 from prep.recipes.effects import EFFECTS
 from prep.recipes.recipe import SourceFacts, Warn
 from prep.recipes.settings import LARGEST_SIDE, Settings, setting
@@ -62,6 +63,21 @@ class Yolov5Settings(Settings):
     image_weights: bool = setting(False, "Draw images so that rare classes are seen more often.")
     # Holds one for each class, once matched with the source's names.
     class_weights: Any = setting(None, "Your own weights for that: 1,1,5 or cat:5,dog:2.")
+
+    def box_filter(self) -> BoxFilter:
+        least, most = (
+            self.scale if isinstance(self.scale, list) else (1 - self.scale, 1 + self.scale)
+        )
+        return BoxFilter(
+            width=self.width,
+            height=self.height,
+            zoom=(least, most),
+            degrees=self.degrees,
+            least_side=self.min_box_side,
+            side_setting="min_box_side",
+            most_aspect=self.max_box_aspect,
+            aspect_setting="max_box_aspect",
+        )
 
 
 S = TypeVar("S", bound=Yolov5Settings)

@@ -272,3 +272,32 @@ def test_utf16_with_a_byte_order_mark_is_read(tmp_path, layout, encoding):
             path.write_bytes(f"\ufeff{path.read_text()}".encode(encoding))
     found = read(tmp_path)
     assert (found.boxes, found.causes) == ([BOX], [])
+
+
+@pytest.mark.parametrize("flat", [[0] * 6, [80, 40, 100, 50, 120, 60], [80, 40, 120, 60, 80, 40]])
+def test_a_placeholder_among_a_polygons_parts_is_dropped(tmp_path, flat):
+    real = [80, 40, 80, 40, 100, 40, 120, 40, 120, 60]
+    annotations = [{"segmentation": [flat, real]}, {"segmentation": [flat]}]
+    found = read(write(tmp_path, {"a.jpg": None, "train.json": coco(annotations)}))
+    assert (found.boxes, found.causes) == ([BOX, BOX], ["bad-polygon", "polygon-off-box"])
+    assert [[p.ravel().tolist() for p in parts] for parts in found.labels.polygons] == [[real], []]
+
+
+def test_a_label_file_of_two_images_is_noted(tmp_path):
+    found = read(write(tmp_path, pairs("a") | {"images/a.png": None}))
+    assert found.boxes == [BOX, BOX]
+    assert found.problem("shared-label-file")["message"] == "it is read for both a.jpg and a.png"
+
+
+@pytest.mark.parametrize(
+    ("names", "messages"),
+    [
+        ("[cat, dog, cat]", ["classes 0 and 2 are both named 'cat'"]),
+        ("{1: cat, 2: dog}", ["class 0 has 1 object and no name"]),
+        ("[0, 1, A, B]", []),
+    ],
+)
+def test_doubtful_class_names_are_noted(tmp_path, names, messages):
+    found = read(write(tmp_path, pairs("a") | {"data.yaml": f"train: images\nnames: {names}"}))
+    for problem, message in zip(found.report["problems"], messages, strict=True):
+        assert problem["message"].startswith(message)

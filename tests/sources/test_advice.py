@@ -5,7 +5,7 @@ import re
 import pytest
 
 from prep.errors import PrepError
-from tests.sources.support import BOX, pairs, read, voc, voc_object, write
+from tests.sources.support import BOX, coco, pairs, read, voc, voc_object, write
 
 YAML = {"data.yaml": "train: images\nnames: [cat]"}
 DOTA, VISDRONE = "80 40 120 40 120 60 80 60 ship 0", "80,40,40,20,1,4,0,0"
@@ -85,3 +85,11 @@ def test_a_damaged_export_is_named_and_then_explained(tmp_path):
     write(tmp_path, {"a.jpg": None, "set.csv": "filename,class,xmin,ymin,xmax\na.jpg,cat,1,1,9"})
     assert "If set.csv is a damaged export, give it as the source" in refusal(tmp_path)
     assert "does not have the columns" in refusal(tmp_path / "set.csv")
+
+
+@pytest.mark.parametrize("name", ["a.json", "exports/may/v2/instances.json"])
+def test_a_coco_file_that_was_not_found_is_to_be_given(tmp_path, name):
+    images = [{"id": 1, "file_name": str(tmp_path / "a.jpg")}]
+    said = refusal(write(tmp_path, {"a.jpg": None, name: coco([{}], images)}))
+    assert f"{name} is COCO JSON: give that file" in said
+    assert read(tmp_path / name).boxes == [BOX]

@@ -41,6 +41,8 @@ def test_an_unknown_name_suggests_the_nearest(street, options):
     [
         ({"rename_class": ["van"]}, "OLD=NEW"),
         ({"rename_class": ["van=a", "van=b"]}, "two names"),
+        ({"drop_class": ["1"]}, "class 1 is 'van'"),
+        ({"drop_class": ["car,van"]}, "Repeat the flag"),
         ({"drop_class": ["car", "van", "person"]}, "leaves no class"),
     ],
 )

@@ -95,6 +95,12 @@ def test_files_that_fill_16_bits_keep_their_upper_byte(tmp_path):
     assert (picture[0, 0, 0], picture[20, 30, 0], found.causes) == (0x01, 0xF0, [])
 
 
+def test_files_that_reach_the_15th_bit_keep_their_upper_byte_with_a_note(tmp_path):
+    found, [picture] = scanned(tmp_path, png(scene("u2", 0, 0x50FF)))
+    assert picture[20, 30, 0] == 0x50
+    assert "0 to 65535 is mapped" in found.problem("pixel-range")["message"]
+
+
 @pytest.mark.parametrize(
     ("kind", "white", "missing", "tags"),
     [("f4", 1, np.nan, {}), ("f4", 1, -9999, {}), ("u2", 4095, 65535, {42113: "65535"})],

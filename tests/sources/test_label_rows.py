@@ -157,7 +157,7 @@ def test_empty_and_missing_label_files_are_background(tmp_path):
 
 def test_where_most_labels_are_missing_the_place_is_named(tmp_path):
     found = read(write(tmp_path, pairs("a") | {"images/b.jpg": None, "images/c.jpg": None}))
-    assert "looked for in labels and images" in found.problem("few-labels")["message"]
+    assert "looked for in labels and beside them" in found.problem("few-labels")["message"]
 
 
 def test_no_labels_at_all_is_an_error_that_names_the_place(tmp_path):

@@ -79,6 +79,7 @@ def audit_files(source: Source, subsets: Sequence[Subset]) -> FileAudit:
             audit.folders_in_use.add(folder)
             folder = posixpath.dirname(folder)
     audit.used.difference_update(audit.unused.values())
+    audit.problems += _shared_labels(subsets)
     audit.problems += _unlabelled(source, unlabelled, totals, audit.unused)
     return audit
 
@@ -173,6 +174,17 @@ def _broken_links(folder: str, names: Iterable[str], known: set[str]) -> Iterato
         yield Problem("broken-link", "it is a link to a file that is not there", path)
 
 
+def _shared_labels(subsets: Sequence[Subset]) -> Iterator[Problem]:
+    """Reports each label file that serves two images, as a.txt does a.jpg and a.png."""
+    owners: dict[str, str] = {}
+    for entry in (entry for subset in subsets for entry in subset.entries):
+        if isinstance(entry.labels, str):
+            first = owners.setdefault(entry.labels, entry.image)
+            if first != entry.image:
+                names = " and ".join(map(posixpath.basename, (first, entry.image)))
+                yield Problem("shared-label-file", f"it is read for both {names}", entry.labels)
+
+
 def _unlabelled(
     source: Source,
     unlabelled: dict[str, set[str]],
@@ -188,7 +200,8 @@ def _unlabelled(
         message = f"no label file for {len(images):,} of {counted(total, 'image')}"
         message += f", such as {posixpath.basename(images[0])}; they count as background"
         if places := source.label_places.get(folder):
-            message += f". Labels were looked for in {' and '.join(map(source.show, places))}"
+            shown = ("beside them" if p == folder else f"in {source.show(p)}" for p in places)
+            message += f". Labels were looked for {' and '.join(shown)}"
         names = (folded(posixpath.basename(image)) for image in images)
         namesakes = (by_name.get(stem_of(name)) or by_name.get(name) for name in names)
         if candidate := next(filter(None, namesakes), None) or by_folder.get(folder):

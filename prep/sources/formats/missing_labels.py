@@ -7,6 +7,7 @@ from prep.causes import LEFT_OUT
 from prep.errors import PrepError
 from prep.sources.annotations import LabelSchema
 from prep.sources.discover.source import Source
+from prep.sources.formats import coco
 from prep.sources.formats.yolo_rows import other_format, parse_rows
 from prep.sources.paths import child, stem_of
 from prep.sources.text import numbered_lines
@@ -48,6 +49,8 @@ def _advice(source: Source, image_name: str) -> str:
             return f"{path} holds YOLO rows: move or link the label files to either place."
         if other := next(filter(None, map(other_format, rows)), None):
             return f"{path} {other}."
+        if path.lower().endswith(".json") and coco.fits(head):
+            return f"{path} is COCO JSON: give that file as the source."
         holds_numbers = any(len(re.findall(r"[\d.]+", row)) >= 4 for row in rows)
         if not path.lower().endswith(".txt") or (holds_numbers and _LABEL_WORD.search(path)):
             unknown.append(path)

@@ -38,8 +38,8 @@ def polygon_traits(values: Sequence[float]) -> list[Trait]:
         for depth in (2, 3):
             if (fields - 5) % depth == 0 and _has_points_in_box(values, depth):
                 traits.append((f"keypoints of {depth}", fields))
-        if fields == _FOUR_CORNERS and _is_convex(values):
-            traits.append(("convex", fields))
+                if fields == _FOUR_CORNERS and _is_convex(values):
+                    traits.append(("convex", fields))
     return traits
 
 

@@ -144,7 +144,8 @@ def _drop_extra_fields(
         if 0 <= last <= 1:
             message = "the last field is taken for a confidence"
         else:
-            message = f"the last field, {last:g}, is dropped; if it is an angle, the box is wrong"
+            fate = "is taken for a track's id" if last > 0 and last.is_integer() else "is dropped"
+            message = f"the last field, {last:g}, {fate}; if it is an angle, the box is wrong"
         annotation.report("confidence", message, line)
     elif may_be_tracked and len(values) != 4 + points * depth and ends_as_tracked(values):
         annotation.report("track-id", "the last two fields are taken for those of a tracker", line)

@@ -16,7 +16,7 @@ from prep.sources.problems import Problem
 from prep.sources.scan import oriented
 from prep.sources.scan.class_edits import edit_classes
 from prep.sources.scan.pixel_range import choose_range, describe_range
-from prep.sources.scan.report import missing_objects
+from prep.sources.scan.report import missing_objects, name_doubts
 from prep.sources.scan.splits import Siblings, hold_out, leaks
 from prep.sources.scan.task import ScanTaskResult
 
@@ -55,7 +55,8 @@ def assemble_catalog(
     )
     catalog, drops = edit_classes(catalog, options)
     problems += lookalikes(catalog.names)
-    return catalog, [*problems, *drops, *missing_objects(catalog), *leaks(catalog, siblings)]
+    problems += [*drops, *name_doubts(catalog), *missing_objects(catalog)]
+    return catalog, [*problems, *leaks(catalog, siblings)]
 
 
 def _set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> list[Problem]:

@@ -60,14 +60,19 @@ def edit_classes(catalog: Catalog, options: SourceOptions) -> tuple[Catalog, lis
 def _require_known(flag: str, given: Iterable[str], names: Sequence[str]) -> None:
     for name in given:
         if name not in names:
-            spellings = {known.casefold(): known for known in names}
-            nearest = get_close_matches(name.casefold(), spellings, 1, cutoff=0)
             raise PrepError(
-                f"{flag} names {name!r}, and the source has no such class.",
-                f"The nearest is {spellings[nearest[0]]!r}; `prep check` lists them all."
-                if nearest
-                else "Drop the flag.",
+                f"{flag} names {name!r}, and the source has no such class.", _hint(name, names)
             )
+
+
+def _hint(name: str, names: Sequence[str]) -> str:
+    if name in map(str, range(len(names))):
+        return f"Give a name, not a number: class {name} is {names[int(name)]!r}."
+    if all(part.strip() in names for part in name.split(",")):
+        return "Repeat the flag for each class."
+    spellings = {known.casefold(): known for known in names}
+    [nearest] = get_close_matches(name.casefold(), spellings, 1, cutoff=0)
+    return f"The nearest is {spellings[nearest]!r}; `prep check` lists them all."
 
 
 def _renumbered(table: ImageTable, numbers: NDArray[np.int32]) -> ImageTable:

@@ -34,9 +34,10 @@ def describe_range(spans: Sequence[ValueSpan], chosen: PixelRange | None) -> str
     """What the report says of the mapping; None where it is the plain one, and suits them all."""
     low, high = chosen or _FULL
     dark = sum(span.low < span.high and span.high < low + (high - low) / 16 for span in spans)
-    if not chosen and not dark:
-        return None
     lowest, highest = min(span.low for span in spans), max(span.high for span in spans)
+    is_dim = lowest < highest < high / 2
+    if not (chosen or dark or is_dim):
+        return None
     return (
         f"values from {lowest:g} to {highest:g} were found in {counted(len(spans), 'image')}, "
         f"and {low:g} to {high:g} is mapped to 8 bits"

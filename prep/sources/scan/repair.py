@@ -19,6 +19,7 @@ _SLACK = 2  # pixels by which tools' boxes differ from their polygons' extents
 _LEAST_IOU = 0.5
 
 Scale = tuple[float, float]  # from a file's x and y to pixels
+Parts = Sequence[Sequence[float]]  # of a polygon: x, y, x, y...
 
 
 def was_resized(objects: list[RawObject], stated: tuple[int, int], size: tuple[int, int]) -> bool:
@@ -73,9 +74,13 @@ def fit_labels(
         if raw.polygon and legacy:
             polygon = _clamped(_in_pixels(raw.polygon, scale), size)
         elif raw.polygon and _has_area(box):
-            polygon, box = _fit_polygon(raw, box, scale, size)
+            parts = raw.polygon if annotation.normalised else _with_area(raw.polygon)
+            if parts:
+                polygon, box = _fit_polygon(parts, box, scale, size)
             if not polygon and _has_area(box):
                 report("polygon-off-box", "a polygon does not match its box", raw)
+            elif len(parts) < len(raw.polygon):
+                report("bad-polygon", "a part of a polygon has no area", raw)
         if not _has_area(box):
             flaw = "lies outside the image" if _has_area((x1, y1, x2, y2)) else "has no area"
             report("empty-box", f"a box {flaw}", raw)
@@ -119,16 +124,29 @@ def _fit_keypoints(
     return keypoints, np.flatnonzero((labelled & ~inside).any(axis=1)).tolist()
 
 
+def _with_area(parts: Parts) -> Parts:
+    """The parts that are not placeholders, whose points all lie in one place or on one line."""
+    return [part for part in parts if not _is_flat(part)]
+
+
+def _is_flat(part: Sequence[float]) -> bool:
+    x0, y0, along_x, along_y = part[0], part[1], 0.0, 0.0
+    for start in range(2, len(part), 2):
+        x, y = part[start] - x0, part[start + 1] - y0
+        if along_x * y != along_y * x:
+            return False
+        if x or y:
+            along_x, along_y = x, y
+    return True
+
+
 def _fit_polygon(
-    raw: RawObject, box: Box, scale: Scale, size: tuple[int, int]
+    parts: Parts, box: Box, scale: Scale, size: tuple[int, int]
 ) -> tuple[Polygon, Box]:
     """An object's polygon, cut at the image's edge, and its box, which shrinks with it.
 
     The polygon is empty where it contradicts the box: augmentation would take its word.
     """
-    parts = raw.polygon
-    if len(parts) > 1:  # a placeholder among real parts is one point, over and over
-        parts = tuple(p for p in parts if len({*p[0::2]}) + len({*p[1::2]}) > 2) or parts
     (width, height), (x1, y1, x2, y2) = size, outline_extent(parts)
     x1, y1, x2, y2 = x1 * scale[0], y1 * scale[1], x2 * scale[0], y2 * scale[1]
     inside = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
@@ -163,7 +181,7 @@ def _has_area(box: Box) -> bool:
     return box[2] - box[0] >= 0.01 and box[3] - box[1] >= 0.01
 
 
-def _in_pixels(parts: Sequence[Sequence[float]], scale: Scale) -> Polygon:
+def _in_pixels(parts: Parts, scale: Scale) -> Polygon:
     outlines = [np.array(part, np.float64).reshape(-1, 2) for part in parts]
     if scale != (1, 1):
         factors = _factors(scale)

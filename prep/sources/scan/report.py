@@ -8,7 +8,7 @@ import numpy as np
 
 from prep.catalog import Catalog, ImageTable
 from prep.causes import CAUSES
-from prep.sources.problems import Problem, counted
+from prep.sources.problems import Problem, counted, quoted
 
 READER_VERSION = 2  # reports of version 0.1.0, which read some sources wrongly, have none
 _SMALLEST_SIDE = 2  # pixels; the recipes drop a box with a side no longer than this
@@ -64,6 +64,26 @@ def missing_objects(catalog: Catalog) -> Iterator[Problem]:
             "(marked as crowds or as difficult), so a model cannot learn it"
         )
         yield Problem("only-ignored", message, ".")
+
+
+def name_doubts(catalog: Catalog) -> Iterator[Problem]:
+    """Notes a name that two classes share, and objects of a class that the names skip."""
+    numbers = defaultdict(list)
+    for number, name in enumerate(catalog.names):
+        numbers[name].append(str(number))
+    for name, shared in numbers.items():
+        if len(shared) > 1:
+            message = f"classes {' and '.join(shared)} are both named {quoted(name)}"
+            yield Problem("class-names", f"{message}, and stay apart", ".")
+    first, *others = catalog.names
+    # Among other digits, as on licence plates, 0 is a name.
+    is_nameless = first == "0" and others and not any(map(str.isdigit, others))
+    if is_nameless and (objects := int((catalog.train.labels.classes == 0).sum())):
+        message = (
+            f"class 0 has {counted(objects, 'object')} and no name; "
+            "if the names count from 1 and the labels from 0, each name is off by one"
+        )
+        yield Problem("class-names", message, ".")
 
 
 def box_sizes(catalog: Catalog, imgsz: int) -> dict[str, Any]:
