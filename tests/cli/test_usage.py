@@ -108,7 +108,7 @@ def test_settings_show_a_presets_values(command):
 
 def test_next_steps_can_be_pasted_into_a_shell_and_into_python(command, source, tmp_path):
     out = str(tmp_path / 'Ann\'s "new" \\shards')
-    printed, messages = command("run", source, "--out", out, *QUICK)
+    printed, messages = command("run", "--src", source, "--out", out, *QUICK)
     *_, train, _, imports, call = (line.strip() for line in printed.splitlines())
     assert shlex.split(train, comments=True) == ["prep", "train", "--data", out]
     assert imports.startswith("from prep.integrations.ultralytics import YOLO")
@@ -125,14 +125,13 @@ def test_next_steps_name_the_model_for_the_labels(command, tmp_path, row, model)
     for path in source.parent.glob("labels/*/*.txt"):
         path.write_text(row)
     flags = ["--oriented"] * ("obb" in model)
-    assert (
-        f'YOLO("{model}")' in command("run", source, "--out", tmp_path / "out", *QUICK, *flags)[0]
-    )
+    printed, _ = command("run", "--src", source, "--out", tmp_path / "out", *QUICK, *flags)
+    assert f'YOLO("{model}")' in printed
 
 
 def test_a_run_with_no_val_split_ends_with_a_warning(command, tmp_path):
     source = write_source(tmp_path / "source", val=0)
-    _, messages = command("run", source, "--out", tmp_path / "out", *QUICK)
+    _, messages = command("run", "--src", source, "--out", tmp_path / "out", *QUICK)
     assert re.fullmatch("Warning: .*no val split.*--val-fraction.*", messages.splitlines()[-1])
 
 
