@@ -9,6 +9,7 @@ from typing import Any
 from prep import images
 from prep.cli.console import ConsoleListener
 from prep.errors import PrepError, StoreError
+from prep.sources.limits import MAX_IMAGE_BYTES
 from prep.store import open_store
 from trainer.checkpoint import Checkpoint, read_checkpoint
 from trainer.detections import Detections
@@ -46,7 +47,7 @@ def predict_files(
     listener.begin("Predicting", len(files), "images")
     for file in files:
         try:
-            rgb = _as_trained(open_store(file.parent).read(file.name), checkpoint)
+            rgb = _as_trained(_read(file), checkpoint)
         except images.UnreadableImageError as error:
             listener.warn(f"{file} {error.cause}, and is left out.")
             continue
@@ -68,6 +69,13 @@ def predict_files(
     store.write("predictions.json", f"{json.dumps(results)}\n".encode())
     count = sum(len(result["detections"]) for result in results)
     listener.note(f"Found {count:,} objects. The drawings and predictions.json are in {store.url}")
+
+
+def _read(file: Path) -> bytes:
+    store = open_store(file.parent)
+    if (entry := store.stat(file.name)) and entry.size > MAX_IMAGE_BYTES:
+        raise images.UnreadableImageError(f"is larger than the limit of {MAX_IMAGE_BYTES:,} bytes")
+    return store.read(file.name)
 
 
 def _as_trained(data: bytes, checkpoint: Checkpoint) -> images.Pixels:

@@ -73,6 +73,8 @@ def _rgb(image: Image.Image) -> Pixels:
 
 
 def exif_orientation(image: Image.Image) -> int:
+    if image.format == "JPEG" and "exif" not in image.info and "xmp" not in image.info:
+        return 1  # the usual case, which Pillow is slow to rule out
     try:
         with warnings.catch_warnings(action="ignore"):
             value = image.getexif().get(_EXIF_ORIENTATION)

@@ -58,7 +58,8 @@ def to_arrays(polygons: Polygons) -> dict[str, NDArray[Any]]:
 def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Polygons | None:
     if "polygon_points" not in arrays:
         return None
-    parts = iter(np.split(arrays["polygon_points"], np.cumsum(arrays["part_points"])))
+    points, ends = arrays["polygon_points"], np.cumsum(arrays["part_points"]).tolist()
+    parts = (points[start:end] for start, end in itertools.pairwise([0, *ends]))
     return tuple(tuple(itertools.islice(parts, n)) for n in arrays["polygon_parts"].tolist())
 
 

@@ -1,6 +1,7 @@
 """`--set`, presets, and users' own hyp files."""
 
 import json
+import os
 import re
 from dataclasses import fields
 from importlib.util import find_spec
@@ -11,6 +12,7 @@ import pytest
 from prep.errors import PrepError
 from prep.recipes.resolve import resolve
 from prep.recipes.table import RECIPES
+from prep.store.folder import FolderStore
 from tests.support import require
 
 HYP = """\
@@ -152,6 +154,13 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, name, text, message):
     with pytest.raises(PrepError, match=message) as caught:
         resolved(hyp=saved(tmp_path, name, text))
     assert name in str(caught.value)
+
+
+def test_a_huge_file_is_refused_unread(tmp_path, monkeypatch):
+    os.truncate(hyp := saved(tmp_path, "a.yaml", HYP), 5 * 10**9)  # sparse
+    monkeypatch.setattr(FolderStore, "read", lambda *_: pytest.fail("it was read"))
+    with pytest.raises(PrepError, match="over 1,000,000 bytes"):
+        resolved(hyp=hyp)
 
 
 @pytest.mark.parametrize(

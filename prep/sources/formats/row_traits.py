@@ -131,7 +131,14 @@ def _corners(values: Sequence[float]) -> list[complex]:
 
 def _is_convex(values: Sequence[float]) -> bool:
     """Whether four corners make an outline with no dent, as those of an oriented box do."""
-    corners = _corners(values)
-    sides = [corners[n] - corners[n - 1] for n in range(4)]
-    turns = [(sides[n - 1].conjugate() * sides[n]).imag for n in range(4)]
-    return min(turns) >= 0 or max(turns) <= 0
+    ax, ay, bx, by, cx, cy, dx, dy = values
+    # Each diagonal has the other two corners on either side of it.
+    b, d = (
+        (cx - ax) * (by - ay) - (cy - ay) * (bx - ax),
+        (cx - ax) * (dy - ay) - (cy - ay) * (dx - ax),
+    )
+    a, c = (
+        (dx - bx) * (ay - by) - (dy - by) * (ax - bx),
+        (dx - bx) * (cy - by) - (dy - by) * (cx - bx),
+    )
+    return b * d <= 0 and a * c <= 0

@@ -73,6 +73,8 @@ def fit_labels(
         polygon: Polygon = ()
         if raw.polygon and legacy:
             polygon = _clamped(_in_pixels(raw.polygon, scale), size)
+        elif raw.polygon and annotation.row_traits and excess <= 0:  # the box is its extent
+            polygon = _in_pixels(raw.polygon, scale)
         elif raw.polygon and _has_area(box):
             parts = raw.polygon if annotation.normalised else _with_area(raw.polygon)
             if parts:
