@@ -67,7 +67,9 @@ def _probe_jpeg(data: bytes, legacy: bool) -> ImageInfo:
     image = open_image(data)
     width, height = image.size
     try:
-        _, lacks_end_marker = jpeg.decode_whole(data, -(-width // 8), -(-height // 8))
+        _, lacks_end_marker = jpeg.decode_whole(
+            data, -(-width // 8), -(-height // 8), grey=image.mode == "RGB"
+        )
     except jpeg.EndsEarlyError:
         if legacy or (share := jpeg.lost_share(data)) is None:
             raise

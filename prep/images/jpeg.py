@@ -30,13 +30,20 @@ def jpeg_size(data: bytes) -> tuple[int, int]:
 
 
 def decode_whole(
-    data: bytes, width: int, height: int, *, smooth_chroma: bool = True
+    data: bytes, width: int, height: int, *, smooth_chroma: bool = True, grey: bool = False
 ) -> tuple[Pixels, bool]:
-    """The pixels at the given size or in full, and whether the end marker had to be added."""
+    """The pixels at the given size or in full, and whether the end marker had to be added.
+
+    `grey` skips the colour where it can, and still reads all of the data.
+    """
     for ending in (b"", _END):
         try:
             pixels = simplejpeg.decode_jpeg(
-                data + ending, min_width=width, min_height=height, fastupsample=not smooth_chroma
+                data + ending,
+                "GRAY" if grey else "RGB",
+                min_width=width,
+                min_height=height,
+                fastupsample=not smooth_chroma,
             )
         except (ValueError, KeyError) as error:
             message = str(error)

@@ -87,6 +87,9 @@ def test_predict_turns_photos_upright_and_passes_over_broken_files(
     for name in (latin, "gone.png"):
         upright.save(photos / name)
 
+    with (photos / "huge.jpg").open("wb") as huge:
+        huge.truncate(5 * 10**9)  # sparse
+
     def remove_a_listed_file(*_):
         (photos / "gone.png").unlink()
 
@@ -98,6 +101,7 @@ def test_predict_turns_photos_upright_and_passes_over_broken_files(
     said = capsys.readouterr().err
     assert "empty.jpg is empty, and is left out" in said
     assert "gone.png" in said
+    assert "huge.jpg is larger than the limit" in said
 
 
 def test_predict_never_draws_over_its_input(learnt, demo_source, tmp_path):
