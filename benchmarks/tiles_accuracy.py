@@ -1,7 +1,7 @@
 """`prep train` on frames of 5000×3000 with objects of 14 px, with `--tile` and without.
 
-Both trainings see as many pixels, and both are scored on the whole val frames. They are kept under
-`.benchmarks/tiles`, so the command resumes.
+By default both trainings see as many pixels. Both are scored on the whole val frames, and kept
+under `.benchmarks/tiles`, so the command resumes.
 """
 
 import argparse
@@ -38,11 +38,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tile", type=int, default=320)
     parser.add_argument("--epochs", type=int, default=4, help="of tiles")
+    parser.add_argument("--whole-epochs", type=int, help="of frames; by default, as many pixels")
     given = parser.parse_args()
     name = f"{given.tile}x{given.epochs}"
     tiled, pixels = scores(f"tiled-{name}", ["--tile", str(given.tile)], given.epochs)
-    epochs = round(pixels / (TRAIN_FRAMES * WHOLE_SIDE**2))
-    whole, _ = scores(f"whole-{name}", ["--imgsz", str(WHOLE_SIDE)], epochs)
+    epochs = given.whole_epochs or round(pixels / (TRAIN_FRAMES * WHOLE_SIDE**2))
+    whole, _ = scores(f"whole-{WHOLE_SIDE}x{epochs}", ["--imgsz", str(WHOLE_SIDE)], epochs)
     for title, row in ((f"--tile {given.tile}", tiled), (f"--imgsz {WHOLE_SIDE}", whole)):
         print(f"{title:14}mAP50 {row['map50']:.3f}   mAP50-95 {row['map50_95']:.3f}")
     if tiled["map50"] < GOAL:

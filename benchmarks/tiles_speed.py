@@ -108,9 +108,13 @@ def worker_memory() -> list[str]:
                 _convert(copy / "train/0.jpg", suffix, bits)
                 labels.write_text(labels.read_text().replace(".jpg", f".{suffix}"))
             flags = ("--tile", TILE, "--epochs", 2, "--workers", 1, "--out", Path(scratch, "out"))
-            peak = watch([*PREP, "run", "--src", labels, *flags]).worker_mb
-        print(f"a worker's peak at 100 megapixels, {title}: {peak:.0f} MB")
-        missed += [f"{MOST_MB} MB on a {title}"] * (not 0 < peak < MOST_MB)
+            seen = watch([*PREP, "run", "--src", labels, *flags])
+        # The driver takes the first tasks itself while Ray starts, so it is held to the aim too.
+        print(
+            f"{title}: a worker's peak {seen.worker_mb:.0f} MB, the driver's {seen.driver_mb:.0f}"
+        )
+        is_met = seen.worker_mb and max(seen.worker_mb, seen.driver_mb) < MOST_MB
+        missed += [f"{MOST_MB} MB ({title})"] * (not is_met)
     return missed
 
 
