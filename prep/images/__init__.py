@@ -1,5 +1,6 @@
 """Decodes image files to RGB pixels. The scan and the renderer share this, so they agree."""
 
+import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -138,18 +139,17 @@ def decode_windows(
     A deep image is brought to 8 bits part by part, which spares a whole copy of it.
     """
     parts = (np.s_[y1:y2, x1:x2] for x1, y1, x2, y2 in windows)
-    if pixel_range and orientation == 1 and (values := depth.deep_values(data)) is not None:
+    is_deep = pixel_range or depth.is_colour_tiff(data)
+    if is_deep and orientation == 1 and (values := depth.deep_values(data)) is not None:
         return (depth.to_rgb(values[part], pixel_range) for part in parts)
     rgb = decode(data, orientation=orientation, pixel_range=pixel_range)
     return (rgb[part] for part in parts)
 
 
 def _decode_other(data: bytes, pixel_range: PixelRange | None) -> Pixels:
-    if not pixel_range:
-        try:
+    if not (pixel_range or depth.is_colour_tiff(data)):
+        with contextlib.suppress(UnreadableImageError):  # Pillow does not read every deep TIFF
             return load_rgb(open_image(data))
-        except UnreadableImageError:
-            pixel_range = 0, 65535  # a TIFF that Pillow does not read
     values = depth.deep_values(data)
     return load_rgb(open_image(data)) if values is None else depth.to_rgb(values, pixel_range)
 

@@ -45,6 +45,12 @@ def deep_values(data: bytes) -> NDArray[Any] | None:
         raise UnreadableImageError(f"is truncated or damaged ({error})") from error
 
 
+def is_colour_tiff(data: bytes) -> bool:
+    """Whether it is a deep TIFF of three bands or several planes, which Pillow may garble."""
+    header = tiff.deep_header(data)
+    return bool(header and (header.bands == 3 or (header.is_planar and header.bands > 1)))
+
+
 def value_span(values: NDArray[Any], data: bytes) -> ValueSpan:
     """The span of the values that were read from a file, without those that mark missing pixels."""
     is_float, header = values.dtype.kind == "f", tiff.deep_header(data)
@@ -63,12 +69,20 @@ def value_span(values: NDArray[Any], data: bytes) -> ValueSpan:
     return ValueSpan(float(ends[skipped]), float(ends[-1 - skipped]), is_float)
 
 
-def to_rgb(values: NDArray[Any], pixel_range: PixelRange) -> Pixels:
-    """Maps the range linearly to 0..255. Values outside it are clipped, and NaN is black."""
-    (low, high), (height, width) = pixel_range, values.shape[:2]
+def to_rgb(values: NDArray[Any], pixel_range: PixelRange | None) -> Pixels:
+    """Maps the range linearly to 0..255. Values outside it are clipped, and NaN is black.
+
+    With no range, the upper 8 of 16 bits are kept.
+    """
+    low, high = pixel_range or (0, 65535)
+    height, width = values.shape[:2]
+    is_shifted = not pixel_range and (values.dtype.kind, values.itemsize) == ("u", 2)
     rgb = np.empty((height, width, 3), np.uint8)
     with np.errstate(all="ignore"):
         for rows in strips(width, height):
+            if is_shifted:
+                rgb[rows] = np.atleast_3d(values[rows] >> 8)
+                continue
             levels = np.subtract(values[rows], low, dtype=np.result_type(values, np.float32))
             levels *= 255 / (high - low)
             rgb[rows] = np.atleast_3d(np.fmin(np.fmax(levels, 0), 255).round())

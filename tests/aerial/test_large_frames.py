@@ -71,6 +71,18 @@ def test_an_uncompressed_deep_tiff_is_read_in_place(kind, order, planes):
     assert images.probe(data).span[:2] == tuple(np.sort(values, axis=None)[[6, -7]])
 
 
+@pytest.mark.parametrize("bands", [3, 4])
+@pytest.mark.parametrize("compression", [None, "lzw"])
+def test_planes_that_fill_16_bits_keep_their_upper_8(bands, compression):
+    planes = np.random.default_rng(0).integers(0, 65536, (bands, HEIGHT, WIDTH), np.uint16)
+    layout = {"photometric": "rgb", "planarconfig": "separate", "compression": compression}
+    data = bytes(imagecodecs.tiff_encode(planes, **layout))
+    expected = np.moveaxis(planes[:3], 0, 2) // 256
+    np.testing.assert_array_equal(images.decode(data), expected)
+    [window] = images.decode_windows(data, [(3, 5, 40, 41)])
+    np.testing.assert_array_equal(window, expected[5:41, 3:40])
+
+
 @pytest.mark.parametrize("bands", [2, 3, 4])
 def test_a_deep_png_loses_only_its_alpha_and_is_refused_when_cut(bands):
     values = np.random.default_rng(0).integers(0, 65536, (HEIGHT, WIDTH, bands), np.uint16)
