@@ -13,7 +13,12 @@ from prep.catalog import Catalog
 from prep.errors import NotFoundError, PrepError
 from prep.integrations.pack_cache import CachedPack
 from prep.integrations.ultralytics.packing import pack_of
-from prep.integrations.ultralytics.source import Source, is_source, locate_source, require_val_split
+from prep.integrations.ultralytics.source import (
+    LocatedSource,
+    is_source,
+    locate_source,
+    require_val_split,
+)
 from prep.loader.layout import STRIDE
 from prep.loader.waiting import await_manifest
 from prep.shards.layout import Split
@@ -41,7 +46,7 @@ class Origin:
     """Where a run's shards are. The ranks that Ultralytics starts get it, and search no more."""
 
     url: str
-    source: Source | None = None  # if they are its pack in the cache
+    source: LocatedSource | None = None  # if they are its pack in the cache
 
 
 class ShardData:
@@ -170,7 +175,7 @@ class ShardData:
             )
         return Origin(data)
 
-    def _packed(self, source: Source, side: int) -> Origin:
+    def _packed(self, source: LocatedSource, side: int) -> Origin:
         self.release()
         self._cached = pack_of(source, self._args, side, for_training=self._for_training)
         return Origin(self._cached.url, source)

@@ -21,7 +21,7 @@ from prep.integrations.pack_cache import (
     packs_folder,
     writing_cache,
 )
-from prep.integrations.ultralytics.source import Source
+from prep.integrations.ultralytics.source import LocatedSource
 from prep.shards.manifest import read_manifest
 from prep.shards.stored_catalog import read_report
 from prep.sources.scan.report import count_lines, problem_lines
@@ -30,7 +30,7 @@ from prep.store import open_store
 _FOR_FLAGS = "To give flags, make a pack with `prep run --defer all`, and pass that as data."
 
 
-def pack_of(source: Source, args: Any, side: int, *, for_training: bool) -> CachedPack:
+def pack_of(source: LocatedSource, args: Any, side: int, *, for_training: bool) -> CachedPack:
     """For scoring alone, the train split is packed only if a training has done so."""
     train, val = (get_split_fraction(args.fraction, split) for split in ("train", args.split))
     whole = PackRequest(
@@ -59,7 +59,7 @@ def pack_of(source: Source, args: Any, side: int, *, for_training: bool) -> Cach
     return pack
 
 
-def _location(source: Source, args: Any, *, train: str) -> str:
+def _location(source: LocatedSource, args: Any, *, train: str) -> str:
     """What prep reads. For a dataset YAML that is a copy, with the paths that Ultralytics found."""
     if (described := source.described) is None:
         return source.name
@@ -77,7 +77,7 @@ def _location(source: Source, args: Any, *, train: str) -> str:
     return store.locate(name)
 
 
-def _log_report(url: str, source: Source, *, for_training: bool) -> None:
+def _log_report(url: str, source: LocatedSource, *, for_training: bool) -> None:
     """What the scan found, on every run. Whatever it left out or changed is a warning."""
     store = open_store(url)
     report = read_report(store, read_manifest(store))

@@ -27,7 +27,7 @@ class UnservedError(PrepError):
 
 
 @dataclass(frozen=True)
-class Source:
+class LocatedSource:
     name: str  # for a run's arguments and checkpoints: it stays right from any working folder
     described: dict[str, Any] | None = None  # its dataset YAML, as Ultralytics reads it
 
@@ -56,7 +56,7 @@ def is_source(data: str) -> bool:
     return not (is_unwritten or "catalog" in folders)
 
 
-def locate_source(data: str, split: str) -> Source:
+def locate_source(data: str, split: str) -> LocatedSource:
     """The source, with `split` as its val. What Ultralytics reads means what it says there."""
     data = str(convert_ndjson_to_yolo_if_needed(data, split=split))
     is_local = os.path.exists(data)
@@ -71,7 +71,7 @@ def locate_source(data: str, split: str) -> Source:
         else:
             return _described(described)
     require_val_split(split)
-    return Source(open_store(data).url if is_local or is_remote(data) else data)
+    return LocatedSource(open_store(data).url if is_local or is_remote(data) else data)
 
 
 def is_for_ultralytics(data: str) -> bool:
@@ -108,11 +108,11 @@ def _is_named_dataset(data: str) -> bool:
     return data in _BUILT_IN or Path(ROOT, "cfg/datasets", f"{data}.yaml").is_file()
 
 
-def _described(described: dict[str, Any]) -> Source:
+def _described(described: dict[str, Any]) -> LocatedSource:
     file, top = (Path(os.path.abspath(described[key])) for key in ("yaml_file", "path"))
     if described["channels"] != 3:
         raise UnservedError(
             f"{file} has channels: {described['channels']}, and prep gives 3.",
             "Remove that line for RGB, or leave this dataset to Ultralytics' own loader.",
         )
-    return Source(str(file), described | {"yaml_file": str(file), "path": top})
+    return LocatedSource(str(file), described | {"yaml_file": str(file), "path": top})
