@@ -22,28 +22,48 @@ from tests.recipes.originals import Figures, measure
 class Case(NamedTuple):
     data: str
     settings: dict
-    figures: Figures | None = None
+    figures: Figures
 
 
 CASES = {
-    "default": Case("coco128", {"imgsz": 640}),
-    "mixup": Case("coco128", {"imgsz": 320, "mosaic": 0.5, "mixup": 0.5, "scale": 0.9}),
+    "default": Case(
+        "coco128",
+        {"imgsz": 640},
+        Figures(13.1247, 0.017, 0.0804, 0.3382, 0.3336, 108.8351, 31.2094, 30.2387),
+    ),
+    "mixup": Case(
+        "coco128",
+        {"imgsz": 320, "mosaic": 0.5, "mixup": 0.5, "scale": 0.9},
+        Figures(14.3458, 0.0154, 0.0671, 0.3414, 0.222, 110.1585, 31.1907, 22.7432),
+    ),
     "cutmix": Case(
-        "coco128", {"imgsz": 320, "mosaic": 0.3, "cutmix": 1, "degrees": 10, "shear": 5}
+        "coco128",
+        {"imgsz": 320, "mosaic": 0.3, "cutmix": 1, "degrees": 10, "shear": 5},
+        Figures(9.147, 0.0214, 0.0937, 0.4108, 0.2469, 110.2299, 31.6634, 25.0542),
     ),
-    "paste_flip": Case("coco16-seg", {"imgsz": 320, "mosaic": 0.5, "copy_paste": 0.7}),
+    "paste_flip": Case(
+        "coco16-seg",
+        {"imgsz": 320, "mosaic": 0.5, "copy_paste": 0.7},
+        Figures(9.0256, 0.0175, 0.0769, 0.3785, 0.2942, 119.2457, 31.3306, 28.3869),
+    ),
     "paste_mixup": Case(
-        "coco16-seg", {"imgsz": 320, "copy_paste": 0.8, "copy_paste_mode": "mixup"}
+        "coco16-seg",
+        {"imgsz": 320, "copy_paste": 0.8, "copy_paste_mode": "mixup"},
+        Figures(12.963, 0.0179, 0.0783, 0.348, 0.3876, 119.8055, 30.9171, 33.2346),
     ),
-    "stretch": Case("coco128", {"imgsz": 320, "mosaic": 0.5, "stretch": True}),
+    "stretch": Case(
+        "coco128",
+        {"imgsz": 320, "mosaic": 0.5, "stretch": True},
+        Figures(8.9389, 0.0227, 0.1002, 0.4149, 0.3312, 108.5859, 33.5235, 30.5831),
+    ),
 }
 
 # The deviation of hue in degrees, on flat pictures of each of these hues.
 HUES = (20, 220)
 HUE_CASES = [
-    ({"imgsz": 64}, ()),
-    ({"imgsz": 64, "hsv_h": 0.1, "mixup": 0.5}, ()),
-    ({"imgsz": 64, "hsv_h": 0.04, "hsv_s": 0.2, "mosaic": 0}, ()),
+    ({"imgsz": 64}, (3.23, 3.22)),
+    ({"imgsz": 64, "hsv_h": 0.1, "mixup": 0.5}, (20.68, 20.67)),
+    ({"imgsz": 64, "hsv_h": 0.04, "hsv_s": 0.2, "mosaic": 0}, (8.37, 8.37)),
 ]
 
 
