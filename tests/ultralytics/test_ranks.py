@@ -10,7 +10,7 @@ from prep.store import open_store
 from tests.trainer.builders import TORCHRUN
 
 
-def test_two_ranks_share_every_epoch_and_the_val_split_of_a_source(
+def test_two_ranks_share_a_source_resume_and_leave_a_model_to_validate_and_export(
     sources, small_model, tmp_path, monkeypatch
 ):
     from ultralytics.utils.dist import generate_ddp_command
@@ -54,6 +54,9 @@ def test_two_ranks_share_every_epoch_and_the_val_split_of_a_source(
         assert launcher == "torch.distributed.run"
         return [*TORCHRUN, *arguments], file
 
+    def records():
+        return [json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in (0, 1)]
+
     monkeypatch.setattr("ultralytics.engine.trainer.generate_ddp_command", on_loopback)
     metrics = YOLO(small_model("segment")).train(
         data=sources["segment"],
@@ -64,10 +67,11 @@ def test_two_ranks_share_every_epoch_and_the_val_split_of_a_source(
         batch=6,
         device="cpu",
         plots=False,
+        save_period=1,
         project=str(tmp_path),
     )
 
-    first, second = (json.loads((tmp_path / f"rank-{rank}.json").read_text()) for rank in (0, 1))
+    first, second = records()
     assert len(first["epochs"]) == 2
     for own, other in zip(first["epochs"], second["epochs"], strict=True):
         assert (len(own), len(other), len({*own, *other})) == (8, 8, 16)
@@ -75,6 +79,13 @@ def test_two_ranks_share_every_epoch_and_the_val_split_of_a_source(
     assert first["weights"] == second["weights"]
     assert first["objects"] == 72
     assert metrics["val/seg_loss"] > 0
+
+    model = YOLO(tmp_path / "train/weights/epoch0.pt")
+    model.train(resume=True, trainer=OnCpu)
+    assert [record["epochs"] for record in records()] == [first["epochs"][1:], second["epochs"][1:]]
+    exported = YOLO(model.export(format="torchscript"))
+    for scored, data in ((model, {}), (exported, {"data": sources["segment"]})):
+        assert scored.val(project=str(tmp_path), plots=False, **data).nt_per_class.sum() == 72
     (manifest,) = (tmp_path / "cache").rglob("manifest.json")
     (report,) = read_trainer_reports(open_store(manifest.parent))
     assert (report.state, report.world_size, report.samples) == ("finished", 2, 16)
