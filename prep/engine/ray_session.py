@@ -123,7 +123,10 @@ def _starting(stack: contextlib.ExitStack, version: str, cpus: int | None) -> di
 
 
 def _leave_out_agents(stack: contextlib.ExitStack) -> None:
-    from ray._private.services import start_ray_process
+    try:
+        from ray._private.services import start_ray_process
+    except ImportError:
+        return
 
     def start(command: list[str], kind: str, *arguments: Any, **options: Any) -> Any:
         last_word = _NO_AGENTS if kind == "raylet" else []

@@ -19,10 +19,11 @@ from prep.render import picture
 from prep.shards import writer
 from prep.shards.manifest import read_manifest
 from prep.shards.verify import verify
+from prep.status import activity
 from prep.store import open_store
 from prep.store.folder import FolderStore
 from tests.engine.conftest import LONG, SMALL
-from tests.engine.processes import await_shards, run_arguments, shards_in, started
+from tests.engine.processes import HUNG_SECONDS, await_shards, run_arguments, shards_in, started
 from tests.proxy import faulty_proxy
 from tests.shapes import shard_files
 from tests.support import PREP, prep_command, require, wait_for
@@ -53,6 +54,7 @@ class Killed(BaseException):
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_run_stopped_before_any_one_of_its_writes(run, out, expected, monkeypatch, overwrite):
     first_epoch = {k: v for k, v in expected.items() if not k.startswith("train") or "-0000/" in k}
+    monkeypatch.setattr(activity, "_QUIET_SECONDS", 0)  # or each stale heartbeat is waited out
     for allowed in itertools.count():
         shutil.rmtree(out, ignore_errors=True)
         if overwrite:
@@ -114,7 +116,7 @@ def test_a_faulty_network_and_a_30_second_outage(source, bucket, s3_server, expe
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
         training = thread.submit(train)
         prep.run(source, f"{bucket}/out", epochs=6, **SMALL)
-        training.result(timeout=200)
+        training.result(timeout=HUNG_SECONDS)
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     assert set(injected) == {None, "busy", "reset", "lost", "cut", "stall", "hang", "outage"}
     assert trained == [f"train-{e:04d}-{p:08d}" for e in range(6) for p in range(12)]
@@ -144,7 +146,7 @@ def test_a_disk_that_fills_up(source, out, tmp_path, long_run):
         ["unshare", "-rm", "sh", "-c", FILLING_DISK, "sh", disk, out, size, *command],
         capture_output=True,
         text=True,
-        timeout=200,
+        timeout=HUNG_SECONDS,
     )
     assert result.returncode == 0, result.stderr
     last_words = result.stderr.partition("there is room again")[0].splitlines()[-1]
@@ -189,7 +191,7 @@ def test_what_a_writer_killed_during_the_run_leaves_is_removed(run, out, expecte
 def test_two_equal_runs_at_once(source, out, long_run):
     arguments = run_arguments(source, out, LONG, "--workers", 0)
     with started(arguments) as first, started(arguments) as second:
-        said = [process.communicate(timeout=200)[1] for process in (first, second)]
+        said = [process.communicate(timeout=HUNG_SECONDS)[1] for process in (first, second)]
     assert (first.returncode, second.returncode) == (0, 0), said
     assert shard_files(out) == long_run
 
@@ -212,7 +214,7 @@ def test_of_two_different_runs_that_start_together_the_second_is_refused(
 
 def test_a_run_that_is_overwritten_stops_and_spoils_nothing(run, out, expected):
     with pytest.raises(PrepError, match="Another run has overwritten"):
-        run(epochs=9, seed=1, _listener=Meddler(lambda: run(overwrite=True)))
+        run(epochs=9, seed=1, _listener=Meddler(lambda: run(overwrite=True, force=True)))
     assert (shard_files(out), faults_in(out)) == (expected, [])
     assert prep.open(out).status().state == "complete"
 
@@ -227,7 +229,7 @@ def test_an_upload_that_outlasts_an_overwrite_is_never_adopted(
         if key.endswith(".tar") and not late:
             late.append(key)
             upload = Meddler(lambda: lands == "after it" or create(store, key, data))
-            run(overwrite=True, _listener=upload)
+            run(overwrite=True, force=True, _listener=upload)
             late.append("done")
         return create(store, key, data)
 

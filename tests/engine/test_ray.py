@@ -59,7 +59,7 @@ def headline(coco128, tmp_path_factory):
         env=plain | coco128 | {"HOME": str(folder / "home")},
         capture_output=True,
         text=True,
-        timeout=280,
+        timeout=HUNG_SECONDS,
     )
     assert result.returncode == 0, result.stderr
     calls = (folder / "trace").read_text()
@@ -145,11 +145,12 @@ def test_two_workers_survive_ctrl_c_and_a_killed_driver_and_leave_no_process(sou
     assert shard_files(out) == long_run
 
 
-def test_a_missing_hook_that_keeps_ray_off_the_network_is_named(monkeypatch):
+@pytest.mark.parametrize("hook", ["node.Node.start_api_server", "ray_constants.ENABLE_RAY_CLUSTER"])
+def test_a_missing_hook_that_keeps_ray_off_the_network_is_named(monkeypatch, hook):
     ray = pytest.importorskip("ray")
     monkeypatch.setattr(ray, "init", lambda **_: pytest.fail("Ray was started"))
-    monkeypatch.delattr("ray._private.node.Node.start_api_server")
-    with pytest.raises(PrepError, match=r"has no .*start_api_server.*--workers 0"):
+    monkeypatch.delattr(f"ray._private.{hook}")
+    with pytest.raises(PrepError, match=f"has no .*{hook}.*--workers 0"):
         ray_session(None, 1).__enter__()
 
 
@@ -159,6 +160,8 @@ def test_the_other_hooks_are_done_without(monkeypatch):
     monkeypatch.delattr("ray._private.worker.print_to_stdstream")
     monkeypatch.delattr("ray._raylet.AuthenticationTokenLoader")
     monkeypatch.delattr("ray._private.node.Node.start_monitor")
+    monkeypatch.delattr("ray._private.node.Node.start_log_monitor")
+    monkeypatch.delattr("ray._private.services.start_ray_process")
     with ray_session(None, 1):
         assert started_with["num_cpus"] == 1
 
@@ -223,7 +226,9 @@ print(prep.run(*sys.argv[1:], epochs=1, imgsz=64, workers=1).status().state)
 def test_a_process_can_start_ray_twice_and_keeps_nothing_in_its_object_store(source, out):
     command = [sys.executable, "-c", IN_ONE_PROCESS, source, out]
     environment = os.environ | {"RAY_ADDRESS": "127.0.0.1:9"}
-    result = subprocess.run(command, capture_output=True, text=True, timeout=200, env=environment)
+    result = subprocess.run(
+        command, capture_output=True, text=True, timeout=HUNG_SECONDS, env=environment
+    )
     assert result.stdout.split() == ["True", "complete"], result.stderr
     assert "RAY_ADDRESS is set to 127.0.0.1:9, but a local Ray is used" in result.stderr
 
@@ -298,7 +303,7 @@ with open_executor(None, sys.argv[1], Listener()) as executor:
 
 def test_each_task_asks_for_memory(cluster):
     command = [sys.executable, "-c", ASKED_FOR, cluster[0]]
-    asked = subprocess.check_output(command, env=os.environ | OFFLINE_RAY, timeout=200)
+    asked = subprocess.check_output(command, env=os.environ | OFFLINE_RAY, timeout=HUNG_SECONDS)
     assert ast.literal_eval(asked.decode()) == {"CPU": 1, "memory": 1.2e9}
 
 
@@ -329,7 +334,7 @@ def test_joining_from_a_machine_with_no_raylet_says_so(cluster, source, out):
         env=os.environ | OFFLINE_RAY | {"RAY_gcs_server_request_timeout_seconds": "2"},
         capture_output=True,
         text=True,
-        timeout=200,
+        timeout=HUNG_SECONDS,
     )
     assert re.search(r"needs a raylet .*ray start --address", result.stderr.splitlines()[-1])
 
