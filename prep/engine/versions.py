@@ -144,7 +144,8 @@ def _summary(version: Version) -> dict[str, Any]:
 def _settings(manifest: Manifest | None) -> dict[str, Any]:
     if manifest is None:
         return {}
-    values = manifest.settings | {"epochs": manifest.epochs, "close_mosaic": close_mosaic(manifest)}
+    schedule = {"epochs": manifest.training_epochs, "close_mosaic": close_mosaic(manifest)}
+    values = manifest.settings | schedule
     values["lossless"] = values.get("quality") is None
     return {key: value for key, value in values.items() if key != "mosaic_until"}
 

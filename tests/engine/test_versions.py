@@ -80,6 +80,12 @@ def test_diff_compares_the_settings_of_two_datasets(pristine, run, out):
     assert differences(out, out)["same"]
 
 
+def test_diff_compares_the_training_lengths_of_two_packs(run, out, tmp_path):
+    run(50, defer="all")
+    prep.run(like=out, out=tmp_path / "longer", epochs=80, workers=0)
+    assert differences(out, tmp_path / "longer")["settings"] == {"epochs": {"a": 50, "b": 80}}
+
+
 @pytest.mark.parametrize(
     ("options", "changed"),
     [
