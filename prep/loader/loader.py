@@ -88,7 +88,7 @@ class ShardLoader:
         world_size: int | None = None,
         threads: int | None = None,
         workers: int | None = None,
-        cache_bytes: int = 800_000_000,
+        cache_bytes: int = 600_000_000,
         read_concurrency: int = 16,
         prefetch: int = 3,
         timeout: float | None = 600.0,

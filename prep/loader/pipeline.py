@@ -1,6 +1,6 @@
 """Chooses the reader and the painter that suit a dataset and a device, and starts them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -12,6 +12,7 @@ from prep.loader.painter import Painter
 from prep.loader.prefetch import Limits, Prefetcher
 from prep.loader.reader import Reader
 from prep.loader.transfer import gpu_in_use, transfer_to
+from prep.samples.order import MEAN_BLOCK
 from prep.store import Store
 
 
@@ -31,7 +32,14 @@ class Pipeline:
         reader = Reader(
             self.store, planner.manifest, planner.split, self.tar_grace, scattered=scattered
         )
-        return Prefetcher(reader, self._painter(planner), transfer_to(self.device), self.limits)
+        return Prefetcher(reader, self._painter(planner), transfer_to(self.device), self._limits())
+
+    def _limits(self) -> Limits:
+        if self.pack is None:
+            return self.limits
+        # A pack's step is many reads, so fewer steps keep them all in flight, in less memory.
+        steps = -(-self.limits.read_concurrency * MEAN_BLOCK // self.pack.share)
+        return replace(self.limits, read_ahead=min(steps, self.limits.read_ahead))
 
     def _painter(self, planner: BatchPlanner) -> Painter:
         pin_for = gpu_in_use(self.device)

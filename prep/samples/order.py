@@ -16,7 +16,7 @@ from prep.shards.layout import Partition
 from prep.shards.manifest import Manifest
 
 SHARDS_MIXED = 8
-_MEAN_BLOCK = 8  # samples: near a megabyte at 640 px
+MEAN_BLOCK = 8  # samples: near a megabyte at 640 px
 _FEWEST_BLOCKS = 16  # in an epoch: a tiny dataset gets shorter ones
 
 
@@ -76,7 +76,7 @@ def _blocks(
     groups, _ = _groups(order, partition)
     if number == len(groups) - 1:
         return groups[number], [0, len(groups[number][0])]
-    mean = max(1, min(_MEAN_BLOCK, partition.samples // fewest))
+    mean = max(1, min(MEAN_BLOCK, partition.samples // fewest))
     blocks: list[range] = []
     for stretch in groups[number]:
         if order.batch:
