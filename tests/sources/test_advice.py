@@ -1,5 +1,6 @@
 """Advice is right or absent: following it gives the right boxes."""
 
+import json
 import re
 
 import pytest
@@ -93,3 +94,16 @@ def test_a_coco_file_that_was_not_found_is_to_be_given(tmp_path, name):
     said = refusal(write(tmp_path, {"a.jpg": None, name: coco([{}], images)}))
     assert f"{name} is COCO JSON: give that file" in said
     assert read(tmp_path / name).boxes == [BOX]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("train.json", "", "train.json is empty"),
+        ("label.txt", "\n", "label.txt is empty"),
+        ("train.json", f"// May\n{json.dumps(coco([{}]))}", "train.json is COCO JSON"),
+    ],
+    ids=range(3),
+)
+def test_a_spoilt_annotation_file_is_named(tmp_path, name, text, words):
+    assert words in refusal(write(tmp_path, {"a.jpg": None, name: text}))

@@ -160,3 +160,9 @@ def test_fiftyones_only_split_is_read_though_it_is_called_val(tmp_path, source):
 def test_val_never_stands_in_for_training_images_that_are_there(tmp_path):
     write(tmp_path, pairs("train/a", "val/b") | {"data.yaml": "names: [cat]\nval: images/val"})
     assert read(tmp_path).catalog.train.paths == ["images/train/a.jpg"]
+
+
+@pytest.mark.parametrize("first", ["train: images", "nc: 1"])
+def test_a_yaml_with_bare_carriage_returns_is_found(tmp_path, first):
+    found = read(write(tmp_path, pairs("a") | {"set.yaml": f"{first}\rnames: [cat]\r"}))
+    assert (found.classes, found.causes) == (["cat"], [])

@@ -9,7 +9,7 @@ from prep.sources.annotations import LabelSchema
 from prep.sources.discover.source import Source
 from prep.sources.formats import coco
 from prep.sources.formats.yolo_rows import other_format, parse_rows
-from prep.sources.paths import child, stem_of
+from prep.sources.paths import child, split_named, stem_of
 from prep.sources.text import numbered_lines
 
 _ANY = LabelSchema.of(None)
@@ -39,9 +39,9 @@ def _advice(source: Source, image_name: str) -> str:
         for folder, listing in source.tree.walk(source.home, lenient=True)
         for name in listing.files
         if name.lower().endswith((".txt", ".xml", ".json", ".csv"))
-        and (is_namesake(name) or _LABEL_WORD.search(name))
+        and (is_namesake(name) or _LABEL_WORD.search(name) or split_named(name))
     ][:_MOST_TRIED]
-    unknown = []
+    unknown, empty = [], []
     for file in files:
         path, head = source.show(file), source.tree.head(file)
         rows = [row for _, row in numbered_lines(head[:4096])]
@@ -49,7 +49,12 @@ def _advice(source: Source, image_name: str) -> str:
             return f"{path} holds YOLO rows: move or link the label files to either place."
         if other := next(filter(None, map(other_format, rows)), None):
             return f"{path} {other}."
-        if path.lower().endswith(".json") and coco.fits(head):
+        if not rows and not is_namesake(posixpath.basename(file)):
+            empty.append(path)
+            continue
+        # A line of other text before it is named once the file is parsed.
+        is_object = path.lower().endswith(".json") and not head.lstrip().startswith("[")
+        if is_object and coco.fits(head[head.find("{") :]):
             return f"{path} is COCO JSON: give that file as the source."
         holds_numbers = any(len(re.findall(r"[\d.]+", row)) >= 4 for row in rows)
         if not path.lower().endswith(".txt") or (holds_numbers and _LABEL_WORD.search(path)):
@@ -65,6 +70,8 @@ def _advice(source: Source, image_name: str) -> str:
         return f"{advice} {hint}" if is_checked else advice
     if is_checked:
         return f"{hint} If all the images are backgrounds, give --allow-empty."
+    if empty:
+        return f"{empty[0]} is empty; if it should hold the labels, save or export it again."
     return (
         "Give the annotation file, if there is one; `--help` lists the formats that are read. "
         "If all the images are backgrounds, give --allow-empty."

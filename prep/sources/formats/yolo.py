@@ -13,7 +13,7 @@ from prep.sources.text import numbered_lines
 
 TITLE = "YOLO"
 
-_NAMES_KEY = re.compile(r"""(?:^|[{,]\s*)["']?names["']?\s*:""", re.MULTILINE | re.IGNORECASE)
+_NAMES_KEY = re.compile(r"""(?:^|\r|[{,]\s*)["']?names["']?\s*:""", re.MULTILINE | re.IGNORECASE)
 # The plain names come first, since Darknet's users join the years' lists into a train.txt.
 _LISTS = (
     r"(train|val(id(ation)?)?)\d*\.txt",

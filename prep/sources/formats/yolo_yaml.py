@@ -95,7 +95,9 @@ def _stem(file: str) -> str:
 
 
 def _fits(source: Source, file: str, split: str) -> bool:
-    keys = set(re.findall(r"""(?:^|[{,])[ \t]*["']?(\w+)["']?\s*:""", source.tree.head(file), re.M))
+    head = source.tree.head(file)
+    head = head if source.options.legacy else head.replace("\r", "\n")
+    keys = set(re.findall(r"""(?:^|[{,])[ \t]*["']?(\w+)["']?\s*:""", head, re.M))
     keys = {key.lower() for key in keys}
     if split == "val":
         return keys >= {"val", "names"}
