@@ -1,6 +1,7 @@
 """Wall time of the whole headline command, beside a bare Ray and the rendering; and its memory.
 
-Also times Ctrl-C, and a rerun with nothing to do. The machine must be otherwise idle.
+Also times a first run, which compiles the renderer; a rerun with nothing to do; and Ctrl-C. The
+machine must be otherwise idle.
 """
 
 import argparse
@@ -37,6 +38,14 @@ def whole_and_rendering(out: Path) -> tuple[float, float]:
     return seconds, int(samples) / int(rate)
 
 
+def first_run(folder: Path) -> float:
+    """The whole command's time with an empty cache of compiled kernels, as after an install."""
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(folder / "cache")}
+    started = time.perf_counter()
+    subprocess.run(headline(folder / "out"), capture_output=True, check=True, env=environment)
+    return time.perf_counter() - started
+
+
 def interruption(out: Path) -> float:
     quiet = subprocess.DEVNULL
     with subprocess.Popen(headline(out, 60), stderr=quiet, start_new_session=True) as process:
@@ -61,9 +70,10 @@ def main() -> None:
             bare = watch([sys.executable, "-c", BARE_RAY], memory=False).seconds
             whole, rendering = whole_and_rendering(out)
             rerun = watch(headline(out), memory=False).seconds
-            rows.append((whole, bare, rendering, whole - bare - rendering, rerun))
+            first = first_run(Path(scratch, f"first-{number}"))
+            rows.append((whole, bare, rendering, whole - bare - rendering, first, rerun))
         stopping = interruption(Path(scratch, "stopped"))
-    names = "whole command", "bare Ray", "rendering", "the rest", "finished rerun"
+    names = "whole command", "bare Ray", "rendering", "the rest", "first run", "finished rerun"
     for name, seconds in zip(names, zip(*rows, strict=True), strict=True):
         print(f"{name:16}{statistics.median(seconds):6.1f} s")
     print(f"{'Ctrl-C':16}{stopping:6.1f} s")
