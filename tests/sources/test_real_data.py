@@ -26,6 +26,13 @@ JSON = "annotations/instances_train2017.json"
         ("roboflow-yolo", "data.yaml", {}, "yolo", (12, 24)),
         ("roboflow-coco", "", {}, "coco", (4, 43)),
         ("lines-cats", "vott-csv-export/data_train.txt", {}, "lines", (20, 22)),
+        ("tiger-pose", "data.yaml", {}, "yolo", (8, 8)),
+        ("raccoon", "", {}, "voc", (30, 31)),
+        ("coco-keypoints", "annotations/person_keypoints_train2017.json", {}, "coco", (10, 32)),
+        ("darknet-moved", "obj.data", {}, "darknet", (13, 31)),
+        ("labelstudio-corners", "", {}, "yolo", (10, 13)),
+        ("labelstudio-mixed", "data.yaml", {}, "yolo", (7, 16)),
+        ("yolo-obb", "obb.yaml", {}, "yolo", (9, 101)),
     ],
 )
 def test_a_real_dataset_gives_its_known_counts(real_data, name, source, options, kind, train):

@@ -176,7 +176,8 @@ def _contradicts(outline: Box, box: Box) -> bool:
 
 
 def _gap(one: Box, other: Box) -> float:
-    return max(map(abs, map(operator.sub, one, other)))
+    gap: float = max(map(abs, map(operator.sub, one, other)))
+    return gap
 
 
 def _has_area(box: Box) -> bool:
