@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Protocol
 
 from prep.errors import PrepError
@@ -46,15 +47,15 @@ class WorkerProcess:
         ours, theirs = socket.socketpair()
         with ours, theirs:
             arguments = str(theirs.fileno()), str(os.getpid())
-            search_path = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+            for end in (ours, theirs):
+                end.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "prep.samples.pack.worker", *arguments],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno(), *setup.descriptors],
-                env=os.environ | _ENVIRONMENT | search_path,
+                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": _search_path()},
                 start_new_session=True,  # Ctrl-C is for the training, which may go on after it
             )
-            ours.setblocking(True)  # whatever `socket.setdefaulttimeout` says
             self._connection = Connection(ours.detach())
         self.send(setup)
 
@@ -105,6 +106,15 @@ class InProcessWorker:
 
     def close(self) -> None:
         pass
+
+
+def _search_path() -> str:
+    """Where a worker finds the modules that this process has, and the same copy of prep."""
+    # Python passes over an entry that is not text, such as a `Path`.
+    entries = [entry for entry in sys.path if isinstance(entry, str) and entry]
+    # prep may have been found through a relative entry, or in a notebook's own folder.
+    home = str(Path(__file__).parents[2])
+    return os.pathsep.join(entries if home in entries else [home, *entries])
 
 
 def start_workers(count: int, setup: WorkerSetup) -> list[Worker]:

@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 from itertools import islice
@@ -13,7 +14,7 @@ import pytest
 
 import prep
 from tests.engine.processes import is_gone
-from tests.pack.support import epochs_of, loader_for, samples_of
+from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
 from tests.support import free_port, require, wait_for
 
 SCRIPT = """
@@ -97,6 +98,17 @@ def test_a_killed_worker_is_replaced_and_no_sample_is_lost(pack, caplog):
     assert samples_of(seen) == samples_of(epochs_of(loader_for(pack, 6), 1))
     assert "was ended by signal 9" in caplog.text
     assert not workers_of()
+
+
+def test_workers_start_whatever_a_notebook_has_set(tmp_path, monkeypatch, caplog):
+    pack = make_pack(tmp_path, count=8, val=0, side=1024, imgsz=1024)  # more than a socket holds
+    monkeypatch.setattr(sys, "path", [*sys.path, tmp_path])
+    socket.setdefaulttimeout(60)
+    try:
+        [batch] = epochs_of(loader_for(pack, 8, workers=1, epochs=1, augment={"imgsz": 32}), 1)
+    finally:
+        socket.setdefaulttimeout(None)
+    assert (len(batch.keys), caplog.text) == (8, "")
 
 
 def test_workers_that_keep_dying_raise(pack, monkeypatch):
