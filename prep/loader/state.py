@@ -1,6 +1,7 @@
 """A loader's position, as users store it. Every later release must read every version."""
 
 import copy
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,6 +10,8 @@ from prep.errors import PrepError
 from prep.samples.order import Order
 from prep.shards.layout import Split
 from prep.shards.manifest import Manifest
+
+log = logging.getLogger("prep.loader")
 
 STATE_VERSION = 1
 _LONGEST_SHOWN = 60
@@ -28,8 +31,8 @@ class State:
 def encode_state(state: State, manifest: Manifest, split: Split) -> dict[str, Any]:
     """`manifest` is the training's own view, which for a pack holds the training's settings."""
     head = {"version": STATE_VERSION, "dataset_id": manifest.dataset_id, "split": split}
-    settings = {"settings": copy.deepcopy(manifest.settings)} if manifest.pack else {}
-    return head | asdict(state) | settings
+    training = {"settings": copy.deepcopy(manifest.settings), "mosaic_until": manifest.mosaic_until}
+    return head | asdict(state) | (training if manifest.pack else {})
 
 
 def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, seed: int) -> State:
@@ -55,6 +58,14 @@ def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, see
         )
     if manifest.pack:
         _require_same_settings(state.get("settings", {}), manifest.settings)
+        was, now = state.get("mosaic_until"), manifest.mosaic_until
+        if split == "train" and None not in (was, now) and was != now:
+            log.warning(
+                "Mosaic now closes at epoch %s. When the state was saved, that was epoch %s. "
+                "If that is not meant, give the loader the same `epochs` and `close_mosaic`.",
+                now,
+                was,
+            )
     epoch, samples, seed = state.get("epoch", -1), state.get("samples", -1), state.get("seed", seed)
     if (
         not all(map(_is_count, (epoch, samples, seed)))

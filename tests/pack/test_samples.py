@@ -110,6 +110,14 @@ def test_other_settings_on_a_resume_are_named(pack):
     loader.load_state_dict(state)
 
 
+def test_a_resume_of_another_length_says_that_the_schedule_has_moved(pack, caplog):
+    state = loader_for(pack, 6, epochs=300, augment={"close_mosaic": 10}).state_dict()
+    loader_for(pack, 6, epochs=300, augment={"close_mosaic": 10}).load_state_dict(state)
+    assert not caplog.text
+    loader_for(pack, 6, augment={"close_mosaic": 10}).load_state_dict(state)
+    assert "closes at epoch 90. When the state was saved, that was epoch 290" in caplog.text
+
+
 @pytest.mark.parametrize("batch", [6, 64, 130])
 def test_every_image_is_about_equally_often_a_partner(pack, batch):
     manifest = prep.open(pack).manifest
