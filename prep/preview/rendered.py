@@ -58,6 +58,11 @@ def explain(
     lines = [f"source: {path}" for path in sample.annotation()["sources"]]
     split, epoch, position = locate_sample(manifest, key)
     stored = panel_of(sample, f"stored as {key}")
+    if split == "train" and manifest.pack:
+        warn(
+            f"This is the image that the pack stores as {key}. A batch's sample of that key is "
+            "another picture: leave out --key to see such samples."
+        )
     if split == "val" or manifest.pack:  # nothing was drawn for these
         return sheet([stored], manifest.names, lines), lines
     spec, catalog = SampleSpec.stored_in(manifest), read_catalog(store, manifest)

@@ -11,6 +11,7 @@ from PIL import Image
 
 import prep
 from prep.preview.pack import from_pack
+from prep.preview.rendered import explain
 from prep.store import open_store
 from tests.pack.support import epochs_of, loader_for, samples_of
 from tests.shapes import shard_files, write_source
@@ -102,6 +103,12 @@ def test_the_preview_is_the_loaders_first_batch(pack, monkeypatch):
     shown = np.stack([panel.rgb for panel in panels]).astype(int)
     assert np.abs(shown - batch.images.permute(0, 2, 3, 1).numpy()).max() <= 2
     assert sum(len(panel.labels) for panel in panels) == len(batch.targets)
+
+
+def test_a_key_shows_the_stored_image_and_says_so(pack):
+    warnings = []
+    explain(open_store(pack), prep.open(pack).manifest, "train-0000-00000003", warnings.append)
+    assert "sample of that key is another picture" in warnings[0]
 
 
 def test_a_loader_waits_for_a_pack_that_is_being_made_in_a_bucket(pack, bucket):
