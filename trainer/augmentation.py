@@ -1,4 +1,4 @@
-"""The augmentation that a training chooses: any setting of a pack, or a deferred step's strength."""
+"""The augmentation that a training chooses: a pack's settings, or deferred steps' strengths."""
 
 import json
 from collections.abc import Mapping
@@ -33,7 +33,11 @@ def chosen_augment(
     if pipeline := resolved.get("albumentations"):
         resolved["albumentations"] = json.loads(pipeline)
     keys = (key for key in (*given, *sides) if key != "imgsz")
-    return {key: resolved.get(key, given.get(key)) for key in keys}
+    augment = {key: resolved.get(key, given.get(key)) for key in keys}
+    # A value may resolve into another key's, as yolov4's mixup=3 does into mosaic.
+    again = recorded_settings(training_spec(options.data, manifest, augment, 1, lambda _: None))
+    wanted = recorded_settings(spec)
+    return augment | {key: resolved[key] for key in wanted if again[key] != wanted[key]}
 
 
 def training_view(

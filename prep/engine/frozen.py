@@ -13,6 +13,7 @@ from prep.engine import catalogs, source_record
 from prep.engine.catalogs import LoadedCatalog
 from prep.engine.executor import Executor
 from prep.engine.job import StoredDataset
+from prep.engine.pack_source import find_pack
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.status.origin import Origin, as_flags
@@ -34,7 +35,8 @@ def load_frozen(
     before = ", ".join(manifest.sources)
     try:
         options = catalogs.legacy_options(store, manifest, options) or options
-        roots = sources.discover_sources(options, Listener()).roots
+        pack = find_pack(options)
+        roots = (pack.store.url,) if pack else sources.discover_sources(options, Listener()).roots
     except PrepError as error:  # its labels may be in any state now
         if has_moved:
             raise

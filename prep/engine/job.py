@@ -15,7 +15,7 @@ from prep.recipes.chosen import chosen_settings
 from prep.recipes.recipe import Warn
 from prep.recipes.resolve import resolve
 from prep.recipes.settings import Settings
-from prep.recipes.table import DEFAULT_RECIPE
+from prep.recipes.table import DEFAULT_RECIPE, RECIPES
 from prep.samples.spec import (
     ALL_STEPS,
     DEFAULT_QUALITY,
@@ -111,7 +111,7 @@ def resolve_job(
     """Fills in what was not given, which is None, from `like` or else from the defaults."""
     given = {name: value for name, value in source_options.items() if value is not None}
     options = _source_options(like, locations, given)
-    tile = options.tile or (None if like else _tile_of_pack(options.sources[0]))
+    tile = options.tile or (None if like else _size_of_pack(options.sources[0]))
     base: tuple[str, Mapping[str, Any]] = DEFAULT_RECIPE, {}
     if like:
         spec = SampleSpec.stored_in(like.manifest)
@@ -139,13 +139,16 @@ def resolve_job(
     )
 
 
-def _tile_of_pack(source: str) -> int | None:
-    """The side of the tiles that a source holds, if it is a pack of them."""
+def _size_of_pack(source: str) -> int | None:
+    """The default size from a source that is a pack: its own, if it is tiled or a small one."""
     try:
-        tiling = read_manifest(open_store(source)).tiling
+        manifest = read_manifest(open_store(source))
     except PrepError:  # the scan will say what is wrong with any other source
         return None
-    return int(tiling["size"]) if tiling else None
+    side = min(manifest.width, manifest.height)
+    if manifest.tiling:
+        return min(side, int(manifest.tiling["size"]))
+    return side if side < RECIPES[DEFAULT_RECIPE].settings().width else None
 
 
 def _size_follows_tile(spec: SampleSpec, origin: Origin) -> bool:

@@ -11,7 +11,6 @@ from prep.engine.job import Job
 from prep.errors import NotFoundError, PrepError
 from prep.events import Listener
 from prep.locations import Member
-from prep.recipes.chosen import chosen_settings
 from prep.samples.pack.settings import require_pixels
 from prep.shards.index import read_index
 from prep.shards.layout import ShardId, Split
@@ -34,16 +33,19 @@ class SourcePack:
     manifest: Manifest
 
     def load(self, out: Store, job: Job, executor: Executor, listener: Listener) -> LoadedCatalog:
-        """Reads the pack once, to check it and to find its images."""
+        """The catalog for a run into `out`, if the pack can serve that run."""
         if f"{out.url}/".startswith(f"{self.store.url}/"):
             raise PrepError(
                 f"The output, {out.url}, is inside the source {self.store.url}.",
                 "prep never writes into a source: give an --out elsewhere.",
             )
-        changed = chosen_settings(job.recipe, job.settings)
-        size = {"imgsz": max(job.settings.width, job.settings.height)}
-        changed = {key: changed[key] for key in changed.keys() - {"width", "height"}} | size
-        require_pixels(self.store.url, self.manifest, job.recipe, job.settings, changed)
+        require_pixels(self.store.url, self.manifest, job.recipe, job.settings)
+        catalog = self.scan(executor, listener)
+        report = read_report(self.store, self.manifest)
+        return LoadedCatalog(catalog, catalog.digest(), report, is_stored=False)
+
+    def scan(self, executor: Executor, listener: Listener) -> Catalog:
+        """Reads the pack once, to check it and to find its images."""
         listener.note(f"Reading the pack {self.store.url}.")
         if not is_remote(self.store.url):
             executor.require_shared([self.store.url])
@@ -55,11 +57,6 @@ class SourcePack:
             for split, images in executor.map(work, self.manifest.shards()):
                 found[split] |= images
                 listener.advance(len(images))
-        catalog = self._catalog(found)
-        report = read_report(self.store, self.manifest)
-        return LoadedCatalog(catalog, catalog.digest(), report, is_stored=False)
-
-    def _catalog(self, found: dict[Split, dict[str, _Found]]) -> Catalog:
         catalog = read_catalog(self.store, self.manifest)
         return replace(
             catalog,

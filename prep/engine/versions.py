@@ -10,6 +10,8 @@ from prep import sources
 from prep.catalog import Catalog
 from prep.engine import source_record
 from prep.engine.comparison import Place, compare_images
+from prep.engine.executor import open_executor
+from prep.engine.pack_source import find_pack
 from prep.errors import PrepError, StoreError
 from prep.events import Listener
 from prep.shards.finding import holds_dataset
@@ -123,6 +125,9 @@ def _stored(store: Store) -> Version:
 
 
 def _scanned(options: sources.SourceOptions, cache: bytes | None, listener: Listener) -> Version:
+    if pack := find_pack(options):  # the source of stored epochs
+        with open_executor(0, None, listener) as executor:
+            return Version(pack.store.url, pack.scan(executor, listener), None)
     discovery = sources.discover_sources(options, listener)
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))  # decoders release the GIL
     try:

@@ -91,6 +91,8 @@ def _completed(given: Mapping[str, Any], warn: Warn) -> dict[str, Any]:
     if "albumentations" in given:
         pipeline = given["albumentations"]
         completed["albumentations"] = _read_pipeline(pipeline) if pipeline else None
+    if isinstance(weights := given.get("class_weights"), str) and not weights:
+        completed["class_weights"] = None
     return completed
 
 

@@ -102,6 +102,8 @@ def reconciled(
             "Give --imgsz, and --set rect=true for samples of each image's own aspect.",
         )
     if settings.class_weights is not None:
+        if given.get("image_weights") is False:
+            warn("image_weights is on, because class_weights is set. Set that to nothing as well.")
         settings = replace(settings, image_weights=True)
     if settings.rect and settings.image_weights:
         warn("rect is off, because image_weights draws images out of aspect order.")

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import prep
+from prep.engine.versions import compare, open_versions
+from prep.events import Listener
 from tests.pack.support import make_pack, write_blocks
 from tests.shapes import shard_files, stored_samples, write_source
 from tests.support import prep_command
@@ -39,6 +41,19 @@ def test_its_epochs_are_extended_and_repaired_from_it(tmp_path):
     (out / "train/epoch-0002/shard-00000.tar").write_bytes(b"damaged")
     prep_command("verify", out, "--repair", "--workers=0")
     assert (shard_files(out), shard_files(pack)) == (whole, before)
+
+
+def test_a_small_packs_size_is_the_default(tmp_path):
+    pack = make_pack(tmp_path, count=2)
+    assert prep.run(pack, tmp_path / "out", epochs=1, workers=0).manifest.width == 64
+
+
+def test_its_epochs_are_compared_with_it_and_follow_it_when_frozen(tmp_path):
+    pack, out = make_pack(tmp_path, count=2), tmp_path / "epochs"
+    prep.run(pack, out, **OPTIONS)
+    assert compare(*open_versions(str(out), None, {}, Listener()))["same"]
+    moved = pack.rename(tmp_path / "moved")
+    assert prep.run(moved, out, frozen=True, **OPTIONS | {"epochs": 3}).status().epochs_done == 3
 
 
 def test_tiles_stay_tiles_of_their_frames(tmp_path):

@@ -1,11 +1,14 @@
 """Settings that are given at training time."""
 
 import shlex
+import sys
 
 import pytest
 import torch
 
 import prep
+from prep.cli import main
+from prep.samples.pack.settings import augment_from_flags
 from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
 
 
@@ -95,22 +98,54 @@ def test_a_wrong_setting_is_refused(pack, augment, message):
         loader_for(pack, 4, augment=augment)
 
 
-def test_settings_that_need_more_pixels_are_refused_with_the_command(pack, tmp_path):
-    with pytest.raises(prep.PrepError, match="too few pixels for 128×128") as refusal:
-        loader_for(pack, 4, augment={"imgsz": 128})
+@pytest.mark.parametrize(
+    ("made_with", "augment", "message"),
+    [
+        ({}, {"imgsz": "128"}, "too few pixels for 128×128"),
+        ({"recipe": "yolov4"}, {"width": 128}, "too few pixels for 128×64"),
+        ({"imgsz": 640, "side": 1400}, {"recipe": "darknet"}, "need images of 1280 px"),
+        (
+            {"recipe": "darknet", "settings": {"zoom_max": 1}},
+            {"zoom_max": "1.5"},
+            "need images of 96 px",
+        ),
+    ],
+    ids=["imgsz", "width", "recipe", "zoom"],
+)
+def test_the_command_in_a_refusal_makes_a_pack_with_the_pixels(
+    tmp_path, monkeypatch, made_with, augment, message
+):
+    pack = make_pack(tmp_path, **{"count": 1, "val": 0, "side": 200} | made_with)
+    with pytest.raises(prep.PrepError, match=message) as refusal:
+        loader_for(pack, 1, augment=augment)
+    monkeypatch.chdir(tmp_path)
     command = shlex.split(refusal.value.fix.split("`")[1])
-    assert command == [
-        "prep",
-        "run",
-        "--like",
-        str(pack),
-        "--defer",
-        "all",
-        "--imgsz",
-        "128",
-        "--out",
-        "NEW",
-    ]
-    zoomed = make_pack(tmp_path, side=200, recipe="darknet", settings={"zoom_max": 1})
-    with pytest.raises(prep.PrepError, match=r"(?s)need images of 128 px.*--set zoom_max=2"):
-        loader_for(zoomed, 4, augment={"zoom_max": 2})
+    monkeypatch.setattr(sys, "argv", [*command, "--workers=0"])
+    with pytest.raises(SystemExit, check=lambda end: not end.code):
+        main()
+    assert len(loader_for("NEW", 1, augment=augment)) == 1
+
+
+def test_what_only_followed_from_a_packs_setting_goes_with_it(tmp_path):
+    pipeline = {"transform": {"__class_fullname__": "ToGray", "p": 1.0}}
+    settings = {"rect": True, "albumentations": pipeline, "blur": 0.01}
+    pack = make_pack(tmp_path, count=1, settings=settings)
+    own = loader_for(pack, 1).manifest.settings
+    assert (own["mosaic"], own["blur"], own["clahe"]) == (0, 0.01, 0)
+    other = loader_for(pack, 1, augment={"rect": False, "albumentations": None}).manifest.settings
+    assert (other["mosaic"], other["blur"], other["clahe"]) == (1, 0.01, 0.01)
+
+
+def test_a_packs_class_weights_can_be_turned_off(tmp_path, caplog):
+    pack = make_pack(tmp_path, count=2, settings={"class_weights": "1,5"})
+    loader_for(pack, 1, augment={"image_weights": False})
+    assert "image_weights is on, because class_weights is set" in caplog.text
+    assert not loader_for(pack, 1, augment={"class_weights": ""}).manifest.settings["image_weights"]
+
+
+def test_a_darknet_file_chooses_its_recipe(pack, tmp_path):
+    cfg = tmp_path / "yolov4.cfg"
+    cfg.write_text("[net]\nwidth=32\nheight=32\n[yolo]\njitter=.1\n")
+    augment = augment_from_flags(prep.open(pack).manifest, None, str(cfg), {}, None, print)
+    settings = loader_for(pack, 1, augment=augment).manifest.settings
+    assert (settings["recipe"], settings["jitter"]) == ("yolov4", 0.1)

@@ -12,7 +12,9 @@ from prep.loader import ShardLoader
 from tests.shapes import write_source
 from tests.trainer.builders import before_step, metrics_of
 from tests.trainer.test_options import batches_of
+from trainer.augmentation import chosen_augment
 from trainer.cli import val
+from trainer.options import TrainOptions
 
 _GREY = {"__class_fullname__": "ToGray", "p": 1.0}
 
@@ -38,6 +40,12 @@ def test_the_flags_reach_the_samples_the_checkpoint_and_val(pack, tmp_path, caps
     assert json.loads(capsys.readouterr().out)["classes"] == metrics["classes"]
     with pytest.raises(PrepError, match="too few pixels for 128×128"):
         batches_of(tmp_path, "larger", "--imgsz=128")
+
+
+def test_a_setting_that_resolves_into_another_is_kept(pack):
+    options = TrainOptions(data=pack, recipe="yolov4", settings={"augment": {"mixup": "3"}})
+    augment = chosen_augment(options, prep.open(pack).manifest, {}, print)
+    assert ShardLoader(pack, 2, augment=augment).manifest.settings["mosaic"]
 
 
 def test_a_resume_keeps_the_settings_without_their_files_and_names_changes(run, tmp_path, capsys):

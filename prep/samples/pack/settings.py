@@ -6,9 +6,10 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from prep.errors import PrepError
+from prep.recipes.chosen import chosen_settings
 from prep.recipes.context import hashed_seed
 from prep.recipes.recipe import SourceFacts, Warn
-from prep.recipes.resolve import adapt_to_source, overridden, read_hyp, require_recipe
+from prep.recipes.resolve import adapt_to_source, carried_over, overridden, read_hyp, require_recipe
 from prep.recipes.settings import Settings
 from prep.recipes.table import RECIPES
 from prep.samples.spec import SampleSpec, working_side
@@ -21,8 +22,8 @@ def training_spec(
     """The spec of a training of `epochs`. `augment` may also name another `recipe`."""
     stored, values = SampleSpec.stored_in(manifest), dict(augment)
     recipe = require_recipe(values.pop("recipe", None) or stored.recipe)
-    settings = overridden(recipe, _chosen_settings(stored, recipe), values, "augment", warn)
-    require_pixels(url, manifest, recipe, settings, values)
+    settings = overridden(recipe, _pack_defaults(stored, recipe), values, "augment", warn)
+    require_pixels(url, manifest, recipe, settings)
     source = SourceFacts(
         names=tuple(manifest.names),
         has_polygons=manifest.has_polygons,
@@ -44,7 +45,10 @@ def augment_from_flags(
     """A loader's `augment` for a command's --recipe, --hyp, --set and --imgsz."""
     augment: dict[str, Any] = {"recipe": require_recipe(recipe)} if recipe else {}
     if hyp:
-        augment |= read_hyp(recipe or manifest.settings["recipe"], hyp, warn)[1]
+        own = manifest.settings["recipe"]
+        names_its_recipe = hyp.lower().endswith(".cfg")  # as for `prep run`
+        chosen, from_file = read_hyp(recipe or (None if names_its_recipe else own), hyp, warn)
+        augment |= ({"recipe": chosen} if chosen != own else {}) | dict(from_file)
     augment |= values
     if imgsz is not None:
         augment = {key: augment[key] for key in augment.keys() - {"width", "height"}} | {
@@ -71,20 +75,16 @@ def recorded_settings(spec: SampleSpec) -> dict[str, Any]:
     return {"recipe": spec.recipe} | asdict(spec.settings)
 
 
-def _chosen_settings(stored: SampleSpec, recipe: str) -> dict[str, Any]:
-    """What was chosen when the pack was made. Defaults are left out, so they yield as usual."""
-    kind = type(stored.settings)
-    values, defaults = asdict(stored.settings), asdict(kind())
+def _pack_defaults(stored: SampleSpec, recipe: str) -> dict[str, Any]:
+    """What was chosen when the pack was made, without the values that only followed from that."""
+    values = asdict(stored.settings)
     common = {key: values[key] for key in asdict(Settings())}
-    if not issubclass(RECIPES[recipe].settings, kind):  # its other keys would mean other things
-        return common
-    return common | {key: value for key, value in values.items() if value != defaults[key]}
+    chosen = chosen_settings(stored.recipe, stored.settings)
+    return common | carried_over(stored.recipe, chosen, recipe)
 
 
-def require_pixels(
-    url: str, manifest: Manifest, recipe: str, settings: Settings, values: Mapping[str, Any]
-) -> None:
-    """Refuses settings that need larger images than a pack holds. `values` are the user's."""
+def require_pixels(url: str, manifest: Manifest, recipe: str, settings: Settings) -> None:
+    """Refuses settings that need larger images than a pack holds."""
     assert manifest.pack
     side, stored = working_side(recipe, settings), manifest.pack.side
     if settings.width > manifest.width or settings.height > manifest.height:
@@ -99,10 +99,23 @@ def require_pixels(
         )
     else:
         return
-    flags = ["--like", url, "--defer", "all"]
-    if recipe != manifest.settings["recipe"]:
-        flags += "--recipe", recipe
-    for key, value in values.items():
-        if isinstance(value, int | float):
-            flags += ("--imgsz", str(value)) if key == "imgsz" else ("--set", f"{key}={value}")
+    flags = ["--like", url, "--defer", "all", *_enlarging_flags(manifest, recipe, settings)]
     raise PrepError(cause, f"Make a larger one with `prep run {shlex.join(flags)} --out NEW`.")
+
+
+def _enlarging_flags(manifest: Manifest, recipe: str, settings: Settings) -> list[str]:
+    """The flags that, beside `--like` this pack, make one with the pixels that `settings` need."""
+    stored = SampleSpec.stored_in(manifest)
+    flags = ["--recipe", recipe] if recipe != stored.recipe else []
+    if settings.width == settings.height:
+        flags += "--imgsz", str(settings.width)
+    else:
+        flags += "--set", f"width={settings.width}", "--set", f"height={settings.height}"
+    inherited = asdict(type(settings)(**_pack_defaults(stored, recipe)))
+    side = working_side(recipe, settings)
+    for key, value in asdict(settings).items():
+        if key in ("width", "height"):
+            continue
+        if working_side(recipe, replace(settings, **{key: inherited[key]})) != side:
+            flags += "--set", f"{key}={value}"
+    return flags
