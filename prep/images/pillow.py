@@ -68,7 +68,7 @@ def strips(width: int, height: int) -> list[slice]:
 
 def _rgb(image: Image.Image) -> Pixels:
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white
-        return (np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8)[..., None]
+        return np.asarray(np.asarray(image).clip(0, 65535) >> 8, np.uint8)[..., None]
     return np.asarray(image if image.mode == "RGB" else image.convert("RGB"))
 
 
