@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from dataclasses import fields
+from dataclasses import asdict, fields
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -173,7 +173,7 @@ def test_a_huge_file_is_refused_unread(tmp_path, monkeypatch):
         ({"scale": "nan"}, "a number from"),
         ({"rect": "maybe"}, "true or false"),
         ({"close_mosaic": "1.5"}, "a whole number"),
-        ({"recipe": "yolov9"}, "Choose yolov5, yolov4, darknet"),
+        ({"recipe": "yolov9"}, "Choose yolov5, ultralytics, yolov4, darknet"),
         ({"hyp": "hihg"}, "The presets are low, med, high"),
     ],
 )
@@ -211,14 +211,24 @@ def test_a_pipeline_that_would_spoil_samples_is_refused(tmp_path, transform, mes
         resolved(albumentations=pipeline(tmp_path, ("InvertImg", {}), (transform, {})))
 
 
-@pytest.mark.parametrize("recipe", RECIPES)
-def test_the_manual_lists_every_setting(recipe):
+def settings_in_the_manual(recipe):
     manual = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
     section = manual.split(f"\n## {recipe}\n")[1].split("\n## ")[0]
     rows = "".join(line.split("|")[1] for line in section.splitlines() if line.startswith("|"))
-    assert set(re.findall(r"`(\w+)`", rows)) == {
+    return set(re.findall(r"`(\w+)`", rows))
+
+
+@pytest.mark.parametrize("recipe", sorted(RECIPES.keys() - {"ultralytics"}))
+def test_the_manual_lists_every_setting(recipe):
+    assert settings_in_the_manual(recipe) == {
         item.name for item in fields(RECIPES[recipe].settings)
     }
+
+
+def test_the_manual_lists_where_the_ultralytics_settings_differ_from_yolov5s():
+    base, own = (asdict(RECIPES[name].settings()) for name in ("yolov5", "ultralytics"))
+    differing = {key for key in own if key not in base or own[key] != base[key]}
+    assert differing <= settings_in_the_manual("ultralytics") <= own.keys()
 
 
 def test_scale_may_be_a_range_as_in_ultralytics(tmp_path):
