@@ -24,12 +24,12 @@ def blank(example: Floats, count: int) -> Floats:
 def mapped(
     corners: Floats, boxes: Floats, matrix: Floats, flip_idx: tuple[int, ...] | None
 ) -> Floats:
-    """A stretch, shear or perspective skews a rectangle, so the smallest round it is fitted."""
+    """Maps the rectangles. One that gets skewed becomes the smallest rectangle round it."""
     return fitted(project(corners, matrix)[0])
 
 
 def clipped(corners: Floats, boxes: Floats, uncut: Floats, window: Box) -> Floats:
-    """A rectangle that is cut shrinks, at its own angle, to what is left of it. So does its box."""
+    """Clips the rectangles to a window, each at its own angle, and tightens their boxes."""
     is_cut = (boxes != uncut).any(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     rows = np.flatnonzero(is_cut & ~is_blank(corners))
     if not len(rows):
@@ -154,7 +154,7 @@ def _visible_vertices(
 
 
 def _turned(vectors: Floats) -> Floats:
-    """By a right angle."""
+    """Turns vectors by a right angle."""
     return vectors[..., ::-1] * (-1.0, 1.0)
 
 

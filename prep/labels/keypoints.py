@@ -16,7 +16,7 @@ def blank(example: Floats, count: int) -> Floats:
 def mapped(
     keypoints: Floats, boxes: Floats, matrix: Floats, flip_idx: tuple[int, ...] | None
 ) -> Floats:
-    """A reflection also swaps left and right."""
+    """Maps the points, and swaps left and right under a reflection."""
     points, in_front = project(keypoints[..., :2], matrix)
     keypoints = np.concatenate([points, keypoints[..., 2:]], axis=-1)
     keypoints = _only(keypoints, in_front & (keypoints[..., 2] > 0))
@@ -24,7 +24,7 @@ def mapped(
 
 
 def clipped(keypoints: Floats, boxes: Floats, uncut: Floats, window: Box) -> Floats:
-    """Points outside the window become missing."""
+    """Marks the points outside a window as missing."""
     points = keypoints[..., :2]
     within = (points >= window[:2]) & (points <= window[2:])
     return _only(keypoints, within[..., 0] & within[..., 1])
@@ -43,7 +43,7 @@ def to_json(keypoints: Floats) -> list[Any]:
 
 
 def from_json(objects: list[Any]) -> Floats | None:
-    """None for an empty list, which does not tell K."""
+    """Reads the column from JSON; None for an empty list, which does not tell K."""
     return np.array(objects, np.float32) if objects else None
 
 

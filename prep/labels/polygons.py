@@ -20,7 +20,7 @@ def blank(example: Polygons, count: int) -> Polygons:
 def mapped(
     polygons: Polygons, boxes: Floats, matrix: Floats, flip_idx: tuple[int, ...] | None
 ) -> Polygons:
-    """After a turn, the box round a polygon is tighter than the box round its old box."""
+    """Maps the polygons, and fits each one's box to it, which is tighter after a turn."""
     outlines = tuple(project(polygon, matrix) for polygon in polygons)
     if not is_upright(matrix):
         for row, polygon in enumerate(polygons):
@@ -30,7 +30,7 @@ def mapped(
 
 
 def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, window: Box) -> Polygons:
-    """The box of a polygon that is cut shrinks to what is left of it."""
+    """Clips the polygons to a window, and shrinks each one's box to what is left."""
     cut = np.any(boxes != uncut, axis=1).tolist()
     gone = np.any(boxes[:, 2:] <= boxes[:, :2], axis=1).tolist()
     kept = []

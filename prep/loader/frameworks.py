@@ -12,7 +12,7 @@ NOT_INDEXABLE = (
 
 
 def refuse_lightning(caller: FrameType) -> None:
-    """Lightning counts epochs and steps by itself, and would resume at the wrong samples."""
+    """Raises if Lightning is the caller: it counts steps by itself, and would resume wrongly."""
     if caller.f_globals.get("__name__", "").startswith(
         ("lightning.pytorch.", "pytorch_lightning.")
     ):

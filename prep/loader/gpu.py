@@ -111,7 +111,7 @@ def _decode(jpegs: Sequence[Data], device: torch.device) -> list[Tensor]:
 
 @functools.cache
 def _jpeg_decoder() -> Callable[..., list[Tensor]]:
-    """torchcodec's where it has one, since torchvision's is deprecated. Both import slowly."""
+    """Imports a GPU JPEG decoder: torchcodec's if there is one, or else torchvision's."""
     try:
         from torchcodec.decoders import decode_jpeg  # type: ignore[import-not-found, unused-ignore]
     except (ImportError, RuntimeError):  # absent, too old, or built for another torch

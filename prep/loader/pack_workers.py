@@ -41,7 +41,7 @@ class Worker(Protocol):
 
 
 class WorkerProcess:
-    """A process of its own, so that composing never holds the training's interpreter lock."""
+    """A worker in its own process, so composing never holds the training's interpreter lock."""
 
     def __init__(self, setup: WorkerSetup) -> None:
         ours, theirs = socket.socketpair()

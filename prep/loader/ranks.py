@@ -60,7 +60,7 @@ def global_batch(batch_size: int | None, global_batch_size: int | None, world_si
 
 
 def require_trainable(schedule: Schedule, *, quad: bool) -> None:
-    """Every rank must have something to train on at every step."""
+    """Refuses a schedule that would leave a rank with no sample at some step."""
     samples, batch, ranks = schedule.samples, schedule.global_batch, schedule.world_size
     if samples < ranks:
         raise PrepError(

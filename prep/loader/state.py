@@ -29,14 +29,14 @@ class State:
 
 
 def encode_state(state: State, manifest: Manifest, split: Split) -> dict[str, Any]:
-    """`manifest` is the training's own view, which for a pack holds the training's settings."""
+    """A state as JSON values. For a pack, `manifest` must hold the training's own settings."""
     head = {"version": STATE_VERSION, "dataset_id": manifest.dataset_id, "split": split}
     training = {"settings": copy.deepcopy(manifest.settings), "mosaic_until": manifest.mosaic_until}
     return head | asdict(state) | (training if manifest.pack else {})
 
 
 def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, seed: int) -> State:
-    """`seed` serves for a state that holds none."""
+    """Checks a saved state against this loader, and reads it. `seed` is for one that has none."""
     if not isinstance(state, Mapping) or type(state.get("version")) is not int:
         raise PrepError("This is not a loader's state: it has no version.", _FIX)
     if state["version"] > STATE_VERSION:

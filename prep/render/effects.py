@@ -12,7 +12,7 @@ from prep.render.picture import Planes
 
 
 def apply(effect: scene.Effect, planes: Planes, left: int = 0, top: int = 0) -> Planes:
-    """`planes` hold the part of the scene from (`left`, `top`)."""
+    """Applies one effect to `planes`, which hold the part of the scene from (`left`, `top`)."""
     planar = picture.is_planar(planes)
     if isinstance(effect, scene.Blur):
         pairs = zip(planes, picture.shrinks(planar), strict=True)

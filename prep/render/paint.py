@@ -45,7 +45,7 @@ def paint(scene: Scene, sources: Mapping[int, DecodedImage], *, planar: bool) ->
 
 
 def _even(region: Region) -> Region:
-    """Grown to whole chroma samples."""
+    """Grows a region to whole chroma samples."""
     x1, y1, x2, y2 = region
     return x1 - x1 % 2, y1 - y1 % 2, x2 + x2 % 2, y2 + y2 % 2
 
@@ -53,7 +53,7 @@ def _even(region: Region) -> Region:
 def _paint(
     scene: Scene, sources: Mapping[int, DecodedImage], planar: bool, region: Region
 ) -> Planes:
-    """Only the given region of the scene."""
+    """Paints one region of a scene."""
     left, top, right, bottom = region
     if isinstance(scene.fill, MeanColour):
         fill = sources[scene.fill.image].mean

@@ -37,7 +37,7 @@ def grey(level: int, planar: bool) -> tuple[Any, ...]:
 
 
 def filled(width: int, height: int, values: tuple[Any, ...], planar: bool) -> Planes:
-    """`width` and `height` must be even."""
+    """A picture of one colour. `width` and `height` must be even."""
     if not planar:
         return (np.full((height, width, 3), values[0], np.uint8),)
     sizes = ((height // shrink, width // shrink) for shrink in shrinks(planar))

@@ -39,7 +39,7 @@ def _read_all(samples: Mapping[int, EarlierSample]) -> dict[int, EncodedImage | 
 
 
 def _read(earlier: EarlierSample) -> EncodedImage | None:
-    """None if it is gone or damaged, since the source can still give it."""
+    """Reads an earlier sample's image; None if it is gone or damaged, as the source has it."""
     try:
         stored = earlier.store.read_range(earlier.tar, earlier.offset, earlier.length)
     except StoreError:

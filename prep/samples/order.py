@@ -92,7 +92,7 @@ def _cut(stretch: range, length: int) -> list[range]:
 
 
 def _cut_unevenly(stretch: range, mean: int, purpose: str) -> list[range]:
-    """Each cut falls anywhere in its own `mean` samples, so neighbours part in other passes."""
+    """Cuts a stretch at random into blocks of about `mean`, so neighbours differ each pass."""
     marks = range(0, len(stretch), mean)
     shifts = (fractions(len(marks), purpose) * mean).astype(int).tolist()
     cuts = [0, *(mark + shift for mark, shift in zip(marks, shifts, strict=True)), len(stretch)]

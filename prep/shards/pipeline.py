@@ -12,7 +12,7 @@ from prep.shards.layout import ShardId
 
 
 class ShardPipeline(webdataset.WebDataset):  # type: ignore[misc]
-    """A class of this module, so that a spawned worker registers the scheme as it unpickles."""
+    """A webdataset pipeline whose unpickling registers prep's URL scheme in a spawned worker."""
 
     def __init__(self, url: str, shards: Sequence[ShardId], **options: Any) -> None:
         urls = [f"prep:{quote(url, safe='/:')}#{shard.tar}" for shard in shards]

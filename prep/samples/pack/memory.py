@@ -11,9 +11,9 @@ from prep.images import Pixels
 
 
 def new_shared_file(size: int) -> IO[bytes]:
-    """A file with no name, so nothing outlives a killed process and /dev/shm's size is no limit.
+    """Creates a file in memory for processes to share. Only its written pages take any.
 
-    Only the pages that are written take memory.
+    It has no name, so nothing outlives a killed process, and /dev/shm's size is no limit.
     """
     # Its owner closes it.
     if hasattr(os, "memfd_create"):
