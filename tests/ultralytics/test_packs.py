@@ -49,7 +49,9 @@ def test_a_training_under_a_time_limit_runs_past_its_first_length(train, pack):
     assert [len(set(train.paths(epoch))) for epoch in train.epochs] == [16] * 3
 
 
-def test_rt_detr_trains_and_is_scored_on_stretched_images(train, make_shards, sources, tmp_path):
+def test_rt_detr_trains_and_is_scored_on_stretched_images(
+    train, make_shards, sources, tmp_path, log
+):
     from torchvision.transforms.functional import rgb_to_grayscale
     from ultralytics.cfg import get_cfg
     from ultralytics.data.utils import check_det_dataset
@@ -66,6 +68,11 @@ def test_rt_detr_trains_and_is_scored_on_stretched_images(train, make_shards, so
     assert type(model) is RTDETR
     assert train(tmp_path / "small.pt", data=stored, imgsz=96).nt_per_class.sum() == 72
     assert [report.state for report in read_trainer_reports(open_store(stored))] == ["finished"]
+    assert "--set stretch=true" in log.text
+    log.clear()
+    stretched = make_shards(epochs=1, imgsz=96, recipe="ultralytics", settings={"stretch": True})
+    assert train(tmp_path / "small.pt", data=stretched, imgsz=96).nt_per_class.sum() == 72
+    assert "--set stretch=true" not in log.text
 
     seen = []
     model.add_callback("on_train_start", lambda trainer: seen.extend(trainer.train_loader))

@@ -99,12 +99,14 @@ def test_a_checkpoints_size_gives_way_and_tuning_stored_epochs_is_refused(
         model.tune(data=stored, space={"lr0": (0, 1), "hsv_v": (0, 1), "degrees": (0, 9)})
 
 
-def test_other_tasks_keep_ultralytics_own_trainer():
+def test_other_tasks_keep_ultralytics_own_trainer(log):
     from ultralytics.models.yolo.classify import ClassificationTrainer
 
     from prep.integrations.ultralytics import YOLO
 
     assert YOLO("yolo11n-cls.yaml").task_map["classify"]["trainer"] is ClassificationTrainer
+    YOLO("yolov8n-world.yaml")
+    assert "own loader reads the data of a YOLOWorld model" in log.text
 
 
 def test_the_command_gives_an_error_without_a_traceback(make_shards, small_model, monkeypatch):

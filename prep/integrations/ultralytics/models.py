@@ -139,6 +139,9 @@ class YOLO(_FromShards, yolo.YOLO):
         super().__init__(model, task, verbose)
         if isinstance(self, rtdetr.RTDETR):  # it changes its class for such a model
             self.__class__ = RTDETR
+        elif not isinstance(self, _FromShards):  # and for YOLO-World and YOLOE
+            kind = type(self).__name__
+            LOGGER.warning(f"prep: Ultralytics' own loader reads the data of a {kind} model.")
 
 
 def _own_command() -> AbstractContextManager[Any]:

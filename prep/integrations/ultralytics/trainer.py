@@ -172,6 +172,12 @@ class ShardTrainer(DetectionTrainer):
                 f"prep: training for {args.epochs} epochs from {manifest.epochs} stored{replayed}; "
                 f"{manifest.settings.get('recipe')} recipe, close_mosaic={args.close_mosaic}"
             )
+            if isinstance(self, RTDETRTrainer) and manifest.fit != "stretch":
+                LOGGER.warning(
+                    "RT-DETR scores and predicts on images stretched to squares, but the stored "
+                    "ones keep their aspect. Train from a pack, or make the shards with "
+                    "`prep run --recipe ultralytics --set stretch=true`."
+                )
         if overruled := arguments.overruled_settings(chosen, manifest):
             pairs = ", ".join(f"{key}={value}" for key, value in overruled.items())
             LOGGER.warning(
