@@ -69,7 +69,7 @@ def test_a_detr_lowers_its_loss(blocks, tmp_path):
     sizes = {"layers": 1, "ffn_dim": 32, "attention_heads": 2}
     sizes = {f"{part}_{k}": size for part in ("encoder", "decoder") for k, size in sizes.items()}
     config = DetrConfig(backbone_config=backbone, d_model=32, num_queries=1, num_labels=2, **sizes)
-    options = {"num_train_epochs": 30, "learning_rate": 0.002, "logging_steps": 1}
+    options = {"num_train_epochs": 50, "learning_rate": 0.002, "logging_steps": 1}
     trainer = DetrTrainer(
         DetrForObjectDetection(config),
         arguments(tmp_path, save_strategy="no", **options),
@@ -79,7 +79,7 @@ def test_a_detr_lowers_its_loss(blocks, tmp_path):
     before = trainer.evaluate()["eval_loss"]
     trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
-    assert len(losses) == 120
+    assert len(losses) == 200
     assert mean(losses[-12:]) < 0.7 * mean(losses[:12])
     assert trainer.evaluate()["eval_loss"] < before
 

@@ -8,9 +8,10 @@ import sys
 import threading
 import tracemalloc
 
+import pytest
 import torch
 
-from prep.errors import ForkedError
+from prep.errors import ForkedError, PrepError
 from prep.loader import ShardLoader
 from tests.loader.datasets import build, keys_of, plan, shade, train_keys, write
 from tests.loader.servers import folder_server
@@ -43,13 +44,16 @@ def in_forks(*calls):
             child.join()
 
 
-def test_ranks_come_from_torch_distributed(tmp_path, monkeypatch):
+def test_ranks_come_from_torch_distributed_and_a_loader_made_before_it_stops(tmp_path, monkeypatch):
     build(tmp_path / "data")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0")
 
     def train(rank):
         meeting = f"file://{tmp_path}/meeting"
+        early = ShardLoader(tmp_path / "data", 3)
         torch.distributed.init_process_group("gloo", meeting, rank=rank, world_size=2)
+        with pytest.raises(PrepError, match=f"made as rank 0 of 1, .* rank {rank} of 2"):
+            keys_of(early)
         keys = keys_of(ShardLoader(tmp_path / "data", 3))
         torch.distributed.barrier()
         return keys

@@ -73,6 +73,8 @@ def test_a_gpu_that_torch_cannot_use_is_an_error_and_no_gpu_a_warning(tiny, run,
     ):
         run(device="auto")
     with mock.patch("torch.cuda.device_count", return_value=0):
+        with pytest.raises(PrepError, match="GPU 0 is needed, and torch finds 0"):
+            run(device="cuda")
         run(device="auto")
     assert "finds no GPU, so this trains on the CPU" in capsys.readouterr().err
 
