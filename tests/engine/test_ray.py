@@ -35,7 +35,8 @@ from tests.support import PREP, prep_command, require, wait_for
 
 HEADLINE = ["run", "--src", "coco128", "--epochs", "10"]
 OWN_LINES = (
-    r"Reading |Starting Ray$|Scanning: |train: |val: |80 classes|1 × |  |Rendering: |Objects "
+    r"Reading |Starting Ray$|Scanning: |train: |val: |80 classes|1 × |  |Rendering: "
+    r"|The box filter dropped "
 )
 
 
