@@ -31,7 +31,8 @@ def samples(source, settings, recipe="ultralytics"):
 def test_samples_are_distributed_as_ultralytics_own(real_data, name):
     case = CASES[name]
     source = real_data(case.data) / ("coco128.yaml" if case.data == "coco128" else "")
-    assert departures(measure(islice(samples(source, case.settings), 3072)), case.figures) == {}
+    count = 6400 if name == "paste_flip" else 3072  # 16 images, half in mosaics: the noisiest
+    assert departures(measure(islice(samples(source, case.settings), count)), case.figures) == {}
 
 
 @pytest.mark.parametrize(("settings", "theirs"), HUE_CASES)
