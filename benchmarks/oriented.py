@@ -6,10 +6,12 @@ scored as well, where a wrong label would show more. The training is kept under
 """
 
 import argparse
+import math
 import shutil
 from pathlib import Path
 from typing import Any
 
+import cv2
 import yaml
 
 import prep
@@ -31,6 +33,20 @@ def described(scored: str) -> Path:
     body = {"train": "train/images", "val": f"{scored}/images", "names": names}
     (copy / f"{scored}.yaml").write_text(yaml.safe_dump(body))
     return copy / f"{scored}.yaml"
+
+
+def shrunk(scored: str, imgsz: int) -> Path:
+    """The same with PNG files of `imgsz`, so that neither reader has anything to resize."""
+    source, copy = described(scored), RESULTS / f"source-{imgsz}"
+    shutil.copytree(
+        source.parent, copy, dirs_exist_ok=True, ignore=shutil.ignore_patterns("*.cache")
+    )
+    for file in list(copy.glob("*/images/*.jpg")):
+        pixels = cv2.imread(str(file))
+        size = [math.ceil(side * imgsz / max(pixels.shape)) for side in pixels.shape[1::-1]]
+        cv2.imwrite(str(file.with_suffix(".png")), cv2.resize(pixels, size))
+        file.unlink()
+    return copy / source.name
 
 
 def trained(epochs: int, imgsz: int) -> Path:
@@ -65,16 +81,20 @@ def main() -> None:
     from prep.integrations.ultralytics import YOLO
 
     weights, rows = trained(given.epochs, given.imgsz), {}
-    for split in ("valid", "train"):
-        source, out = described(split), RESULTS / f"{split}-{given.imgsz}-shards"
-        shards = prep.run(source, out, epochs=1, imgsz=given.imgsz, workers=0).url
+    cases = {split: (described(split), False) for split in ("valid", "train")}
+    cases |= {f"{split}-shrunk": (shrunk(split, given.imgsz), True) for split in cases}
+    for split, (source, lossless) in cases.items():
+        out = RESULTS / f"{split}-{given.imgsz}-shards"
+        shards = prep.run(
+            source, out, epochs=1, imgsz=given.imgsz, lossless=lossless, workers=0
+        ).url
         rows[split] = [
             kind(weights).val(data=str(data), imgsz=given.imgsz, name="val", **COMMON).box
             for kind, data in ((YOLO, shards), (ultralytics.YOLO, source))
         ]
     for split, (ours, theirs) in rows.items():
         print(
-            f"{split:6}mAP50 {ours.map50:.4f} on shards, {theirs.map50:.4f} on the files; "
+            f"{split:14}mAP50 {ours.map50:.4f} on shards, {theirs.map50:.4f} on the files; "
             f"mAP50-95 {ours.map:.4f} and {theirs.map:.4f}"
         )
     for split, (ours, theirs) in rows.items():
