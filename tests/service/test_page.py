@@ -47,6 +47,7 @@ def test_the_gallery_draws_the_labels_that_the_tar_holds(root, client, page):
     page.get_by_role("spinbutton").fill("2")
     page.get_by_label("Later samples").click()
     page.get_by_label("train-0002-00000013").click()
+    expect(page.locator("#viewer image")).to_be_visible()
 
     def drawn(tag, *attributes):
         read = "(found, names) => found.map((each) => names.map((n) => each.getAttribute(n)))"
