@@ -35,8 +35,9 @@ class EarlierVersion:
 
     def offered_to(self, pool: Pool, split: Split) -> Pool:
         """Returns the pool, with the whereabouts of each of its images that would not differ."""
-        encoding = _encoding(pool.spec, split)
-        if encoding is None or encoding != _encoding(self._spec, split) or self._catalog is None:
+        encoding = _encoding(pool.spec, split, oriented=pool.table.labels.corners is not None)
+        earlier_encoding = _encoding(self._spec, split, oriented=self._manifest.has_corners)
+        if encoding is None or encoding != earlier_encoding or self._catalog is None:
             return pool
         if split not in self._splits:
             self._splits[split] = self._positions(self._catalog, split), self._spans(split)
@@ -86,8 +87,9 @@ def _identities(table: ImageTable) -> list[Hashable]:
     return list(zip(table.paths, contents(table), strict=True))
 
 
-def _encoding(spec: SampleSpec, split: Split) -> Hashable:
+def _encoding(spec: SampleSpec, split: Split, *, oriented: bool) -> Hashable:
     """The settings that decide a stored image's bytes; None where samples are composed."""
     if split == "val":
-        return spec.quality, spec.settings.width, spec.settings.height, spec.batching.stretch
+        size = spec.settings.width, spec.settings.height, spec.batching.stretch
+        return spec.quality, size, spec.averages_val(oriented=oriented)
     return (spec.quality, working_side(spec.recipe, spec.settings)) if spec.is_pack else None

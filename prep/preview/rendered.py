@@ -14,6 +14,7 @@ from prep.preview.draw import Panel, sheet
 from prep.preview.stored import panel_of
 from prep.render.paint import DecodedImage, paint
 from prep.render.picture import to_rgb
+from prep.samples.encode import val_pixels
 from prep.samples.image_cache import ImageCache, read_images
 from prep.samples.plan import Pool, SamplePlan, resized_labels
 from prep.samples.spec import Composition, SampleSpec
@@ -35,7 +36,7 @@ def from_source(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image
         panels = []
         for image, data in zip(images, read_images(catalog.roots, images), strict=True):
             size = spec.val_size(image)
-            rgb = image.decode(data, size=size, area=True)
+            rgb = val_pixels(spec, image, data)
             panels.append(Panel(rgb, resized_labels(image, *size), image.path))
         return sheet(panels, names)
     cache, panels = ImageCache(), []

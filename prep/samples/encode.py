@@ -4,14 +4,18 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+import cv2
+import numpy as np
+
 from prep.catalog import SourceImage
+from prep.images import Pixels
 from prep.render import picture
 from prep.render.paint import DecodedImage, paint
 from prep.samples.earlier import EncodedImage, encoded_images
 from prep.samples.image_cache import ImageCache
 from prep.samples.pack.encode import packed_samples
 from prep.samples.plan import Pool, resized_labels
-from prep.samples.spec import Composition
+from prep.samples.spec import Composition, SampleSpec
 from prep.shards.layout import ShardId, sample_key
 from prep.shards.manifest import Manifest
 from prep.shards.sample import Sample, encode_annotation
@@ -47,6 +51,15 @@ def annotation_of(composition: Composition, *, with_ignore: bool) -> bytes:
     )
 
 
+def val_pixels(spec: SampleSpec, image: SourceImage, data: bytes) -> Pixels:
+    """A val image at the size at which it is stored."""
+    size = spec.val_size(image)
+    if spec.averages_val(oriented=image.labels.corners is not None):
+        return image.decode(data, size=size, area=True)
+    # From the whole image, since decoding a JPEG at a smaller size would average it too.
+    return np.asarray(cv2.resize(image.decode(data), size), np.uint8)
+
+
 def _train_samples(
     pool: Pool,
     manifest: Manifest,
@@ -72,7 +85,7 @@ def _val_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iterat
     spec = pool.spec
 
     def encode(image: SourceImage, data: bytes) -> EncodedImage:
-        rgb = image.decode(data, size=spec.val_size(image), area=True)
+        rgb = val_pixels(spec, image, data)
         quality = spec.quality and max(spec.quality, VAL_QUALITY)
         return EncodedImage(manifest.image_format, picture.encode((rgb,), quality))
 

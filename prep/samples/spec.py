@@ -175,6 +175,10 @@ class SampleSpec:
             width = height = min(side, max(image.width, image.height, width, height))
         return geometry.fitted_size(image, width, height)
 
+    def averages_val(self, *, oriented: bool) -> bool:
+        """Only Ultralytics scores oriented boxes, so their val is always shrunk as its own is."""
+        return self._recipe.averages_val and not oriented
+
     @property
     def _recipe(self) -> Recipe[Any]:
         return RECIPES[self.recipe]

@@ -2,8 +2,11 @@
 
 from itertools import islice
 
+import cv2
+import numpy as np
 import pytest
 
+import prep
 from prep import PrepError
 from prep.recipes.resolve import resolve
 from prep.render.paint import paint
@@ -11,7 +14,7 @@ from prep.render.picture import to_rgb
 from prep.samples.image_cache import ImageCache
 from tests.recipes.originals import departures, measure
 from tests.recipes.ultralytics_original import CASES, HUE_CASES, HUES, hue_spread, write_flat_source
-from tests.shapes import scanned, spec_for
+from tests.shapes import scanned, spec_for, stored_samples, write_source
 
 
 def samples(source, settings, recipe="ultralytics"):
@@ -49,3 +52,23 @@ def test_hue_spreads_as_in_ultralytics_whatever_the_colour(tmp_path, settings, t
 def test_a_wrong_paste_mode_is_refused():
     with pytest.raises(PrepError, match="copy_paste_mode cannot be 'mirror'"):
         resolve("ultralytics", None, {"copy_paste_mode": "mirror"}, None, print)
+
+
+@pytest.mark.parametrize(
+    ("options", "method"),
+    [
+        ({}, cv2.INTER_AREA),
+        ({"recipe": "ultralytics", "settings": {"close_mosaic": 0}}, cv2.INTER_LINEAR),
+        ({"oriented": True}, cv2.INTER_LINEAR),
+    ],
+)
+def test_val_is_shrunk_as_the_original_shrinks_it_also_in_a_next_version(tmp_path, options, method):
+    source = write_source(tmp_path / "source", count=2, val=1, side=96)
+    [path] = source.parent.glob("images/val/*")
+    noise = np.random.default_rng(0).integers(0, 256, (120, 120, 3), np.uint8)
+    cv2.imwrite(str(path), noise)
+    expected = cv2.resize(cv2.imread(str(path)), (64, 64), interpolation=method)[..., ::-1]
+    prep.run(source, tmp_path / "first", epochs=1, imgsz=64, lossless=True, workers=0)
+    prep.run(like=tmp_path / "first", out=tmp_path / "next", workers=0, **options)
+    [(_, pixels, _)] = stored_samples(tmp_path / "next", "val/*.tar")
+    assert np.abs(pixels.astype(int) - expected).max() <= 1
