@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -19,6 +20,7 @@ from prep.errors import PrepError
 from tests.trainer.builders import metrics_of
 from trainer.checkpoint import read_checkpoint
 from trainer.cli import export, predict, val
+from trainer.network import SIZES
 
 
 def test_it_learns_held_out_boxes_and_keypoints(learnt):
@@ -164,9 +166,11 @@ def test_onnxruntime_gives_the_detections_of_predict(learnt, demo_source, tmp_pa
         export(weights, weights)
 
 
-def test_without_nms_the_export_gives_every_cell_of_a_batch(tiny, run, tmp_path):
+def test_without_nms_the_export_gives_every_cell_of_a_batch(tiny, run, tmp_path, monkeypatch):
     import onnxruntime
 
+    shallow = replace(SIZES["n"], backbone_blocks=(0, 0, 0, 0), neck_blocks=0)  # quicker to trace
+    monkeypatch.setitem(SIZES, "n", shallow)
     tiny(kpt_shape=None)
     run()
     export(str(tmp_path / "out/best.pt"), nms=False)
