@@ -68,8 +68,10 @@ def test_a_detr_lowers_its_loss(blocks, tmp_path):
     backbone = ResNetConfig(embedding_size=8, hidden_sizes=[16], depths=[1], layer_type="basic")
     sizes = {"layers": 1, "ffn_dim": 32, "attention_heads": 2}
     sizes = {f"{part}_{k}": size for part in ("encoder", "decoder") for k, size in sizes.items()}
-    config = DetrConfig(backbone_config=backbone, d_model=32, num_queries=1, num_labels=2, **sizes)
-    options = {"num_train_epochs": 50, "learning_rate": 0.002, "logging_steps": 1}
+    config = DetrConfig(
+        backbone_config=backbone, d_model=32, num_queries=1, num_labels=2, dropout=0.0, **sizes
+    )
+    options = {"num_train_epochs": 50, "learning_rate": 0.006, "logging_steps": 1}
     trainer = DetrTrainer(
         DetrForObjectDetection(config),
         arguments(tmp_path, save_strategy="no", **options),
