@@ -9,7 +9,7 @@ from prep.cli import job_options as job
 from prep.cli.console import ConsoleListener, printable
 from prep.cli.next_steps import next_steps, no_val_warning
 from prep.cli.source_options import SourceFlags, with_source_flags
-from prep.units import size
+from prep.units import counted, size
 
 _WINDOW = "Rolling window"
 
@@ -174,7 +174,8 @@ def _show_result(url: str) -> None:
     )
     lines = [
         f"Done: {train} and "
-        f"{manifest.val_samples:,} val, in {status.shards_done:,} shards, {size(status.bytes)}.",
+        f"{manifest.val_samples:,} val, in {counted(status.shards_done, 'shard')}, "
+        f"{size(status.bytes)}.",
         f"  Shards:   {place}",
         f"  Preview:  {place}/{PREVIEW}",
         *next_steps(place, manifest),

@@ -138,7 +138,7 @@ class YOLO(_FromShards, yolo.YOLO):
     def __init__(self, model: Any = "yolo26n.pt", task: Any = None, verbose: bool = False) -> None:
         super().__init__(model, task, verbose)
         if isinstance(self, rtdetr.RTDETR):  # it changes its class for such a model
-            self.__class__ = RTDETR
+            self.__class__ = RTDETR  # type: ignore[assignment]
         elif not isinstance(self, _FromShards):  # and for YOLO-World and YOLOE
             kind = type(self).__name__
             LOGGER.warning(f"prep: Ultralytics' own loader reads the data of a {kind} model.")

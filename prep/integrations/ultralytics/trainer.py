@@ -51,7 +51,7 @@ class ShardTrainer(DetectionTrainer):
 
     def check_resume(self, overrides: dict[str, Any]) -> None:
         """Opens the dataset and reconciles the arguments, before Ultralytics makes the run."""
-        super().check_resume(overrides)
+        super().check_resume(overrides)  # type: ignore[no-untyped-call]
         args = self.args
         self._shards = shards = ShardData(args, self.timeout, self._origin)
         args.data = shards.name
@@ -115,12 +115,12 @@ class ShardTrainer(DetectionTrainer):
         """Ultralytics scores the last epoch even with `val=False`, so it needs a val split."""
         if isinstance(self.test_loader, NoBatches):
             return self.metrics, None
-        return super().validate()
+        return super().validate()  # type: ignore[no-untyped-call]
 
     def train(self) -> None:
         finished = False
         try:
-            super().train()
+            super().train()  # type: ignore[no-untyped-call]
             finished = True
         finally:
             for loader in self._loaders:
@@ -131,7 +131,7 @@ class ShardTrainer(DetectionTrainer):
 
     def resume_training(self, ckpt: Any) -> None:
         """Starts reporting. Ultralytics ends every set-up here, resumed or not."""
-        super().resume_training(ckpt)
+        super().resume_training(ckpt)  # type: ignore[no-untyped-call]
         if RANK > 0:
             return
         kept = getattr(ckpt.get("ema"), _NAME_ATTRIBUTE, None) if ckpt and self.resume else None
@@ -156,7 +156,7 @@ class ShardTrainer(DetectionTrainer):
 
     def save_model(self) -> bool:
         setattr(self.ema.ema, _NAME_ATTRIBUTE, self._report_name)
-        saved = bool(super().save_model())
+        saved = bool(super().save_model())  # type: ignore[no-untyped-call]
         if saved and self._reporting:
             # The epochs behind this checkpoint may now be deleted, so it must outlive a power cut.
             with open(self.last, "rb+") as checkpoint:
