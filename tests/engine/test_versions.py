@@ -165,7 +165,9 @@ def rendering(url):
 
 
 @pytest.mark.parametrize(
-    ("work", "named"), [(training, "the trainer 'exp7'"), (rendering, f"process {os.getpid()} on")]
+    ("work", "named"),
+    [(training, "the trainer 'exp7'"), (rendering, f"process {os.getpid()} on")],
+    ids=["training", "rendering"],  # xdist needs the same ids in every process
 )
 def test_remove_is_refused_while_another_is_at_work(copy, expected, quick_beats, work, named):
     with work(copy):
