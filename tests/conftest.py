@@ -142,6 +142,7 @@ def bucket(s3_server, monkeypatch):
 
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server)
     name = f"test-{secrets.token_hex(4)}"
-    client = botocore.session.Session().create_client("s3", endpoint_url=s3_server)
+    keys = {name.lower(): value for name, value in S3_KEYS.items()}
+    client = botocore.session.Session().create_client("s3", endpoint_url=s3_server, **keys)
     client.create_bucket(Bucket=name)
     return f"s3://{name}"

@@ -29,7 +29,7 @@ def _byte(value: Any) -> Any:
 
 @inlined
 def _to_hsv(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
-    """On OpenCV's scales: 180 to the turn of hue, and 255 for full saturation."""
+    """Hue, saturation and value, on OpenCV's scales: up to 180, 255 and 255."""
     high, low = (red, green) if red > green else (green, red)
     high, low = high if high > blue else blue, low if low < blue else blue
     span = high - low
@@ -64,7 +64,7 @@ def _to_rgb(hue: Any, saturation: Any, value: Any) -> tuple[Any, Any, Any]:
 
 @compiled
 def recolour_rgb(pixels: Pixels, gains: Gains) -> None:
-    """`pixels` is flat."""
+    """Applies HSV gains in place to a flat array of RGB bytes."""
     for i in range(len(pixels) // 3):
         h, s, v = _to_hsv(f32(pixels[3 * i]), f32(pixels[3 * i + 1]), f32(pixels[3 * i + 2]))
         h, s, v = _adjusted(h, s, v, gains)
@@ -76,9 +76,10 @@ def recolour_rgb(pixels: Pixels, gains: Gains) -> None:
 def recolour_planes(
     luma_pairs: NDArray[np.uint16], blues: Pixels, reds: Pixels, gains: Gains
 ) -> None:
-    """Converts each 2×2 block's mean colour once, and carries its four lumas along.
+    """Applies HSV gains in place to YCbCr planes.
 
-    A luma step within a block moves all three channels alike, so it is a step in HSV value.
+    Each 2×2 block's mean colour is converted once, and its four lumas are carried along: a luma
+    step within a block moves all three channels alike, so it is a step in HSV value.
     A row takes several short passes, which the processor overlaps better than one long one.
     """
     gain, ceiling = gains[3], f32(255) if gains[4] else f32(1e9)
