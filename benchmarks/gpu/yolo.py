@@ -40,6 +40,8 @@ def arguments(setup: Setup) -> dict[str, Any]:
         "epochs": EPOCHS,
         "close_mosaic": 0,
         "warmup_epochs": 0,
+        # The default for a long training works in bfloat16, at seconds a step on most CPUs.
+        "optimizer": "auto" if setup.on_gpu else "SGD",
         "val": False,
         "plots": False,
         "deterministic": False,
