@@ -90,7 +90,10 @@ def test_the_help_gives_defaults_and_fits_80_columns(command, monkeypatch):
 
 
 @pytest.mark.parametrize("recipe", ["yolov5", "ultralytics", "yolov4", "darknet"])
-def test_the_listed_settings_are_those_that_a_run_stores(command, source, tmp_path, recipe):
+def test_the_listed_settings_are_those_that_a_run_stores(
+    command, source, tmp_path, recipe, monkeypatch
+):
+    monkeypatch.setenv("COLUMNS", "1000")  # a row for each
     text, _ = command("settings", recipe)
     rows = re.findall(r"^(\w+) {2,}(\S.*?) {2,}(\S.*\.)$", text, re.MULTILINE)
     listed = {key: json.loads(value.replace("none", "null")) for key, value, _ in rows}
