@@ -18,7 +18,7 @@ _ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # glibc would give each freed picture's pages back, and fault them in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(16 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
     "MALLOC_ARENA_MAX": "1",  # or the receiving thread keeps spare memory of its own
 }
 

@@ -49,6 +49,8 @@ class PackPlan:
         self._rows_in_epoch = -(-manifest.train_samples // global_batch)
         self._row = functools.lru_cache(2 * PARTNER_ROWS)(self._read_row)
         self._order = functools.lru_cache(2 * PARTNER_ROWS)(self.order)
+        self._drawn_rows = functools.lru_cache(3 * PARTNER_ROWS * global_batch)(self._draw_rows)
+        self._last_use = functools.lru_cache(3 * PARTNER_ROWS * global_batch)(self._find_last_use)
         self._sampled = functools.lru_cache(2)(self._sample)
 
     def order(self, epoch: int) -> Order:
@@ -65,19 +67,18 @@ class PackPlan:
     def images(self, epoch: int, order: Order, position: int) -> dict[int, int]:
         """A sample's primary image, and then the partners that it may draw, in turn.
 
-        Each comes with the last row in which this column can need it again.
+        Each comes with the last row in which this column will need it again.
         """
         row, wanted = self.row_of(epoch, position), self._spec.most_partners(epoch)
-        reach = PARTNER_ROWS if wanted else 0
-        found = {self.primary(order, position): row + reach}
-        lags = np.argsort(fractions(reach, self._seed, "partners", epoch, position), kind="stable")
-        for above in (row - 1 - lag for lag in lags.tolist()):
+        column = position % self._batch
+        found = {self.primary(order, position): self._last_use(row, column) if wanted else row}
+        for above in self._drawn_rows(row, column) if wanted else ():
             if len(found) > wanted:
                 break
             earlier, number = divmod(above, self._rows_in_epoch)
             images = self._row(order if earlier == epoch else self._order(earlier), number)
-            if (column := position % self._batch) < len(images):  # an epoch's last row is short
-                found.setdefault(images[column], above + reach)
+            if column < len(images):  # an epoch's last row is short
+                found.setdefault(images[column], self._last_use(above, column))
         return found
 
     def size(self, order: Order, position: int) -> tuple[int, int]:
@@ -89,6 +90,22 @@ class PackPlan:
         image = self._table[self.primary(order, position)]
         width, height = packed_size(image, self._manifest.pack.side)
         return spec.working_size(replace(image, width=width, height=height))
+
+    def _draw_rows(self, row: int, column: int) -> list[int]:
+        """The rows above a sample, in the order in which it takes partners from them."""
+        epoch, number = divmod(row, self._rows_in_epoch)
+        draws = fractions(
+            PARTNER_ROWS, self._seed, "partners", epoch, number * self._batch + column
+        )
+        return [row - 1 - lag for lag in np.argsort(draws, kind="stable").tolist()]
+
+    def _find_last_use(self, row: int, column: int) -> int:
+        """The last row that draws on this one. A rare wrong guess only costs a second read."""
+        for below in range(row + PARTNER_ROWS, max(row, -1), -1):
+            wanted = self._spec.most_partners(below // self._rows_in_epoch)
+            if row in self._drawn_rows(below, column)[:wanted]:
+                return below
+        return row
 
     def _read_row(self, order: Order, number: int) -> list[int]:
         partition = self._manifest.partition("train")
