@@ -144,4 +144,6 @@ def _start(
     """Starts a step, unless the one before it was not started: a painter may count on that one."""
     if abandoned.is_set() or any(step.exception() or not step.result() for step in previous):
         return None
-    return start([sample for read in reads for sample in read.result()])
+    samples = [sample for read in reads for sample in read.result()]
+    reads.clear()  # or the step would hold these bytes until its batch is taken
+    return start(samples)
