@@ -4,15 +4,29 @@ Ultralytics runs DDP on accelerators only, so `OnCpu` swaps its device handling 
 """
 
 import json
+import sys
+from unittest import mock
 
 from prep.status.trainers import read_trainer_reports
 from prep.store import open_store
 from tests.trainer.builders import TORCHRUN
 
+# A trial of the tuner is a process of its own, which needs the same swaps.
+TRIAL = """
+import pickle, sys
+from ultralytics.engine import trainer
+from prep.integrations.ultralytics import __main__, models
 
-def test_two_ranks_share_a_source_resume_and_leave_a_model_to_validate_and_export(
+with open(sys.argv.pop(1), "rb") as swaps:
+    models.ShardTrainer, trainer.generate_ddp_command = pickle.load(swaps)
+__main__.main()
+"""
+
+
+def test_two_ranks_share_a_source_resume_and_validate_export_and_tune(
     sources, small_model, tmp_path, monkeypatch
 ):
+    import cloudpickle
     from ultralytics.utils.dist import generate_ddp_command
 
     from prep.integrations.ultralytics import YOLO, ShardTrainer
@@ -89,3 +103,18 @@ def test_two_ranks_share_a_source_resume_and_leave_a_model_to_validate_and_expor
     (manifest,) = (tmp_path / "cache").rglob("manifest.json")
     (report,) = read_trainer_reports(open_store(manifest.parent))
     assert (report.state, report.world_size, report.samples) == ("finished", 2, 16)
+
+    (tmp_path / "swaps").write_bytes(cloudpickle.dumps((OnCpu, on_loopback)))
+    trial = [sys.executable, "-c", TRIAL, str(tmp_path / "swaps")]
+    monkeypatch.setattr(
+        "prep.integrations.ultralytics.models._own_command",
+        lambda: mock.patch("ultralytics.engine.trainer._YOLO_CLI_COMMAND", trial),
+    )
+    for rank in (0, 1):
+        (tmp_path / f"rank-{rank}.json").unlink()
+    usual = {"imgsz": 64, "batch": 6, "device": "cpu", "plots": False, "project": str(tmp_path)}
+    YOLO(small_model("segment")).tune(data=sources["segment"], epochs=1, iterations=1, **usual)
+    [own], [other] = (record["epochs"] for record in records())
+    assert (len(own), len(other), len({*own, *other})) == (8, 8, 16)
+    [tuned] = json.loads((tmp_path / "tune/tune_results.ndjson").read_text())["datasets"].values()
+    assert tuned["val/seg_loss"] > 0
