@@ -6,6 +6,7 @@ from PIL import Image
 
 import prep
 from tests.sources.support import BOX, picture, read, rounded, write
+from tests.support import prep_command
 
 
 def shape(kind, points, label="cat", group=None, **more):
@@ -137,3 +138,9 @@ def test_labels_that_were_typed_two_ways_are_noted(dataset):
     shapes = [CAT | {"label": label} for label in ("cat", "Cat", "A", "a")]
     assert dataset(*shapes).problem("class-names")["message"].startswith("'Cat' and 'cat' are two")
     assert dataset(*shapes, rename_class=["Cat=cat"]).causes == []
+
+
+def test_a_source_with_no_class_at_all_is_read_and_said_to_have_no_box(dataset, tmp_path):
+    found = dataset()
+    assert (list(found.classes), found.causes) == ([], ["few-labels"])
+    assert "no training image has a box" in prep_command("check", tmp_path).stdout

@@ -75,9 +75,9 @@ def name_doubts(catalog: Catalog) -> Iterator[Problem]:
         if len(shared) > 1:
             message = f"classes {' and '.join(shared)} are both named {quoted(name)}"
             yield Problem("class-names", f"{message}, and stay apart", ".")
-    first, *others = catalog.names
+    first, others = list(catalog.names[:1]), catalog.names[1:]  # a source may have no class
     # Among other digits, as on licence plates, 0 is a name.
-    is_nameless = first == "0" and others and not any(map(str.isdigit, others))
+    is_nameless = first == ["0"] and others and not any(map(str.isdigit, others))
     if is_nameless and (objects := int((catalog.train.labels.classes == 0).sum())):
         message = (
             f"class 0 has {counted(objects, 'object')} and no name; "
@@ -96,7 +96,7 @@ def box_sizes(catalog: Catalog, imgsz: int) -> dict[str, Any]:
     sizes = np.sqrt(sides.prod(axis=1))
     counts = np.bincount(numbers, minlength=classes)
     lost = np.bincount(numbers[sides.min(axis=1) <= _SMALLEST_SIDE], minlength=classes)
-    by_class = np.split(sizes[np.argsort(numbers)], np.cumsum(counts)[:-1])
+    by_class = np.split(sizes[np.argsort(numbers)], np.cumsum(counts))[:-1]
     return {
         "imgsz": imgsz,
         "small": int((sizes < 32).sum()),  # COCO's three ranges
