@@ -14,5 +14,6 @@ def size(count: float) -> str:
     return f"{count:.1f} TB"
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def counted(count: int, one: str, many: str = "") -> str:
+    """A count with its noun, as in "1 image" and "1,200 images"."""
+    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -70,8 +70,3 @@ def quoted(value: object) -> str:
     """A user's value, short enough for a message."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
-
-
-def counted(count: int, one: str, many: str = "") -> str:
-    """A count with its noun, as in "1 image" and "1,200 images"."""
-    return f"{count:,} {one if count == 1 else many or one + 's'}"

@@ -20,8 +20,9 @@ from prep.sources.paths import (
     split_named,
     stem_of,
 )
-from prep.sources.problems import Problem, counted
+from prep.sources.problems import Problem
 from prep.store import is_remote
+from prep.units import counted
 
 # Documents, code, models and tools' own files, which hold neither pictures nor labels.
 _HARMLESS = re.compile(

@@ -17,8 +17,9 @@ from prep.sources.formats import read_source
 from prep.sources.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
 from prep.sources.options import SourceOptions, name_of
 from prep.sources.paths import IMAGE_FOLDERS, is_image, is_within, portable
-from prep.sources.problems import Problem, counted
+from prep.sources.problems import Problem
 from prep.store import ReadableStore
+from prep.units import counted
 from prep.version import __version__
 
 

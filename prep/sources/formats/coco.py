@@ -21,8 +21,9 @@ from prep.sources.formats.keypoint_names import flip_order
 from prep.sources.formats.label_files import has_yolo_rows
 from prep.sources.options import checked_kpt_shape
 from prep.sources.paths import split_named, stem_of
-from prep.sources.problems import counted, quoted
+from prep.sources.problems import quoted
 from prep.sources.text import class_name
+from prep.units import counted
 
 TITLE = "COCO JSON"
 

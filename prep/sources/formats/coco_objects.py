@@ -18,7 +18,8 @@ from prep.sources.annotations import (
 )
 from prep.sources.formats.masks import Outlines, coco_runs, run_outlines
 from prep.sources.formats.shapes import rotated_box
-from prep.sources.problems import LabelError, Problem, counted, quoted
+from prep.sources.problems import LabelError, Problem, quoted
+from prep.units import counted
 
 _FIELDS = (
     "id",

@@ -24,8 +24,9 @@ from prep.sources.formats.shapes import ONLY_CLASS, are_fractions, box_corners
 from prep.sources.formats.tables import Row, cell_numbers, table_rows
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import split_named
-from prep.sources.problems import LabelError, counted, quoted
+from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
+from prep.units import counted
 
 TITLE = "CSV"
 

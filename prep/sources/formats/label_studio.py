@@ -18,7 +18,8 @@ from prep.sources.formats.label_studio_regions import TaskRegions
 from prep.sources.formats.label_studio_tasks import Task, read_tasks
 from prep.sources.formats.tables import find_header
 from prep.sources.paths import folded, split_named
-from prep.sources.problems import counted, quoted
+from prep.sources.problems import quoted
+from prep.units import counted
 
 TITLE = "Label Studio"
 

@@ -20,8 +20,9 @@ from prep.sources.formats.imagefolder import named_entries
 from prep.sources.formats.label_files import files_ending
 from prep.sources.limits import MAX_ROW_GROUP_BYTES
 from prep.sources.paths import is_image, portable
-from prep.sources.problems import counted, quoted
+from prep.sources.problems import quoted
 from prep.store.parquet import open_parquet, read_cell
+from prep.units import counted
 
 TITLE = "Hugging Face Parquet"
 

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from prep.sources.annotations import LabelSchema
-from prep.sources.problems import counted
+from prep.units import counted
 
 Trait = tuple[str, int]  # a name, and the row's number of fields
 

@@ -21,8 +21,9 @@ from prep.sources.paths import (
     split_named,
     stem_of,
 )
-from prep.sources.problems import counted, quoted
+from prep.sources.problems import quoted
 from prep.sources.text import numbered_lines
+from prep.units import counted
 
 TITLE = "Pascal VOC"
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from prep.catalog import Catalog, ImageTable
 from prep.errors import PrepError
 from prep.sources.options import SourceOptions
-from prep.sources.problems import Problem, counted
+from prep.sources.problems import Problem
+from prep.units import counted
 
 _DROPPED = -1
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from prep.images import PixelRange, ValueSpan
-from prep.sources.problems import counted
+from prep.units import counted
 
 _FULL = (0.0, 65535.0)
 _MOST_SENSOR_BITS = 14  # values that need more are taken to fill their 16 bits

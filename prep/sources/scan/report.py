@@ -8,7 +8,8 @@ import numpy as np
 
 from prep.catalog import Catalog, ImageTable
 from prep.causes import CAUSES
-from prep.sources.problems import Problem, counted, quoted
+from prep.sources.problems import Problem, quoted
+from prep.units import counted
 
 READER_VERSION = 2  # reports of version 0.1.0, which read some sources wrongly, have none
 _SMALLEST_SIDE = 2  # pixels; the recipes drop a box with a side no longer than this
