@@ -13,7 +13,7 @@ from prep.samples.pack.settings import (
     training_spec,
 )
 from prep.shards.manifest import Manifest
-from trainer.options import TrainOptions
+from trainer.train.options import TrainOptions
 
 
 def chosen_augment(

@@ -8,7 +8,7 @@ import typer
 
 from prep.cli.job_options import parse_pairs
 from prep.errors import PrepError
-from trainer.options import Hyperparameters, Precision, TrainOptions
+from trainer.train.options import Hyperparameters, Precision, TrainOptions
 
 _TRAIN = ("torch", "torchvision", "tensorboard", "faster_coco_eval")
 _EXTRAS = {"train": _TRAIN, "export": (*_TRAIN, "onnx", "onnxscript")}
@@ -121,7 +121,7 @@ def train(
 ) -> None:
     """Train a detector from a dataset's shards, even while they are being written."""
     _require_extra()
-    from trainer.launch import launch
+    from trainer.train.launch import launch
 
     settings = {
         "model": model,
@@ -167,7 +167,7 @@ def val(
 ) -> None:
     """Score a checkpoint on a dataset's val split, overall and by class."""
     _require_extra()
-    from trainer.validate import print_scores, validate
+    from trainer.evaluate.validate import print_scores, validate
 
     scores = validate(weights, data, batch_size=batch_size, limit=max_det, device=device)
     print_scores(scores, as_json=as_json)
@@ -189,7 +189,7 @@ def predict(
 ) -> None:
     """Draw a checkpoint's boxes and keypoints on images, and write them as JSON."""
     _require_extra()
-    from trainer.predict import predict_files
+    from trainer.evaluate.predict import predict_files
 
     predict_files(
         images, weights, out, confidence=conf, iou=iou, limit=max_det, size=imgsz, device=device
@@ -210,7 +210,7 @@ def export(
 ) -> None:
     """Write a checkpoint as an ONNX model, with its class names."""
     _require_extra("export")
-    from trainer.export import Suppression, export_onnx
+    from trainer.model.export import Suppression, export_onnx
 
     export_onnx(weights, out, Suppression(confidence=conf, iou=iou, limit=max_det) if nms else None)
 

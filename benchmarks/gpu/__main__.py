@@ -22,7 +22,7 @@ PARTS = {
     "yolo": "Ultralytics, YOLO11n",
     "detector": "prep train, size n",
 }
-_CUDA_TESTS = ("tests/loader/test_gpu.py", "tests/trainer/test_learner.py")
+_CUDA_TESTS = ("tests/loader/test_gpu.py", "tests/trainer/train/test_learner.py")
 _LONGEST_PART_SECONDS = 270
 
 

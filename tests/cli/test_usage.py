@@ -54,7 +54,9 @@ def test_run_takes_its_source_bare_or_after_src(command, source, tmp_path):
 def test_train_takes_its_dataset_bare_or_after_data(command, monkeypatch, flag):
     pytest.importorskip("torch")
     launched = []
-    monkeypatch.setattr("trainer.launch.launch", lambda options, _: launched.append(options.data))
+    monkeypatch.setattr(
+        "trainer.train.launch.launch", lambda options, _: launched.append(options.data)
+    )
     command("train", *flag, "shards/pets", "--epochs", 1)
     assert launched == ["shards/pets"]
 

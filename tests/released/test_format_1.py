@@ -15,9 +15,9 @@ import prep
 from prep.loader import ShardLoader
 from tests.shapes import shard_files, stored_samples
 from tests.support import prep_command
-from trainer.checkpoint import read_checkpoint
-from trainer.loop import train
-from trainer.options import TrainOptions
+from trainer.model.checkpoint import read_checkpoint
+from trainer.train.loop import train
+from trainer.train.options import TrainOptions
 
 RELEASED = Path(__file__).parent / "format-1"
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 import prep
 from prep.status.heartbeat import Heartbeat, write_heartbeat
 from prep.store import open_store
-from tests.aerial.support import rectangle, write_frames
+from tests.frames import rectangle, write_frames
 from tests.service.support import get, report_trainer, serving
 from tests.shapes import write_source
 

@@ -12,8 +12,8 @@ import xxhash
 from prep.loader import Batch
 from prep.status.trainers import read_trainer_reports
 from prep.store import open_store
-from trainer.learner import Learner
-from trainer.network import Detector
+from trainer.model.network import Detector
+from trainer.train.learner import Learner
 
 LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 TORCHRUN = sys.executable, "-P", str(Path(__file__).with_name("loopback_torchrun.py"))

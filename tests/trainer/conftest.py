@@ -3,8 +3,8 @@ import pytest
 import prep
 from prep.sources.builtin.demo import demo_folder
 from tests.loader.datasets import build, marked_sample
-from trainer.loop import train
-from trainer.options import TrainOptions
+from trainer.train.loop import train
+from trainer.train.options import TrainOptions
 
 
 @pytest.fixture(scope="session")

@@ -18,9 +18,9 @@ from torchvision.ops import box_convert, box_iou
 
 from prep.errors import PrepError
 from tests.trainer.builders import metrics_of
-from trainer.checkpoint import read_checkpoint
 from trainer.cli import export, predict, val
-from trainer.network import SIZES
+from trainer.model.checkpoint import read_checkpoint
+from trainer.model.network import SIZES
 
 
 def test_it_learns_held_out_boxes_and_keypoints(learnt):
@@ -95,7 +95,7 @@ def test_predict_turns_photos_upright_and_passes_over_broken_files(
     def remove_a_listed_file(*_):
         (photos / "gone.png").unlink()
 
-    with mock.patch("trainer.predict.ConsoleListener.begin", remove_a_listed_file):
+    with mock.patch("trainer.evaluate.predict.ConsoleListener.begin", remove_a_listed_file):
         predict([photos], str(learnt / "last.pt"), tmp_path / "out", conf=0.1)
     results = predictions_in(tmp_path / "out")
     assert results["turned.png"]["detections"] == results["猫 [1].png"]["detections"] != []

@@ -9,7 +9,7 @@ from PIL import Image
 
 import prep
 from prep.errors import PrepError
-from tests.aerial.support import painted, rectangle, write_frames
+from tests.frames import painted, rectangle, write_frames
 from tests.ultralytics.test_batches import SIDE, their_dataset, val_feed
 
 

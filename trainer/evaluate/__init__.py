@@ -1,0 +1,1 @@
+"""`prep val` and `prep predict`: runs a trained detector, and scores its detections."""

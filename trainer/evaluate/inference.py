@@ -1,0 +1,76 @@
+"""Runs a checkpoint on one whole image, tile by tile if that is how it was trained."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from prep.images import Pixels
+from prep.loader.layout import FILL, STRIDE
+from prep.tiling import Tiling, Window
+from trainer.evaluate.merging import merge_tiles
+from trainer.model.checkpoint import Checkpoint
+from trainer.model.detections import Detections, non_max_suppression
+from trainer.model.network import Detector
+
+_TILES_AT_ONCE = 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageDetector:
+    """Finds the objects in an image, in its own pixels."""
+
+    checkpoint: Checkpoint
+    device: torch.device
+    suppression: dict[str, Any]  # the keywords of `non_max_suppression`, which hold for each tile
+    size: int | None = None  # to detect at, if not the training's
+
+    def __call__(self, rgb: Pixels) -> Detections:
+        if not self.checkpoint.tiling:
+            return self._detect([rgb])[0]
+        windows = self.windows(rgb.shape[1], rgb.shape[0])
+        found = []
+        for first in range(0, len(windows), _TILES_AT_ONCE):
+            some = windows[first : first + _TILES_AT_ONCE]
+            found += self._detect([rgb[y1:y2, x1:x2] for x1, y1, x2, y2 in some])
+        return merge_tiles(dict(zip(windows, found, strict=True)))
+
+    def windows(self, width: int, height: int) -> list[Window]:
+        """The parts of an image that the model is run on."""
+        tiling = self.checkpoint.tiling
+        return (
+            Tiling.from_json(tiling).windows(width, height) if tiling else [(0, 0, width, height)]
+        )
+
+    @cached_property
+    def _model(self) -> Detector:
+        return self.checkpoint.detector().to(self.device).eval()
+
+    def _detect(self, pictures: list[Pixels]) -> list[Detections]:
+        """The pictures are all of one size."""
+        fitted = [_fitted(rgb, self.checkpoint, self.size) for rgb in pictures]
+        batch = torch.from_numpy(np.stack([pixels for pixels, _, _ in fitted]))
+        model = self._model
+        with torch.inference_mode():
+            predictions = model(batch.to(self.device).permute(0, 3, 1, 2))
+            found = non_max_suppression(predictions, **self.suppression)
+        (_, scale, pad), size = fitted[0], pictures[0].shape[1::-1]
+        return [each.in_source_pixels(scale, pad, size) for each in found]
+
+
+def _fitted(rgb: Pixels, checkpoint: Checkpoint, size: int | None) -> tuple[Pixels, Any, Any]:
+    """The image as the loader would give a val sample, with its scale and padding as (x, y)."""
+    source, trained = np.array(rgb.shape[1::-1]), np.array([checkpoint.width, checkpoint.height])
+    frame = trained * (size or trained.max()) / trained.max()
+    padded = checkpoint.fit == "pad"
+    shown = (source * (frame / source).min() if padded else frame).round().clip(1).astype(int)
+    method = cv2.INTER_AREA if shown[0] < source[0] else cv2.INTER_LINEAR
+    resized = cv2.resize(rgb, shown.tolist(), interpolation=method)
+    whole = -(-(shown + STRIDE // 2) // STRIDE) * STRIDE if padded else shown
+    left, top = pad = (whole - shown) // 2
+    pixels = np.full((whole[1], whole[0], 3), FILL, np.uint8)
+    pixels[top : top + shown[1], left : left + shown[0]] = resized
+    return pixels, shown / source, pad

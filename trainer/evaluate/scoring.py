@@ -1,0 +1,99 @@
+"""COCO's average precision, of boxes and of keypoints, by faster-coco-eval."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from faster_coco_eval import COCO, COCOeval_faster
+
+from prep.labels import Floats
+from trainer.model.detections import Detections
+
+_COCO_KEYPOINTS = 17  # the evaluator's own sigmas are for these
+_OTHER_SIGMA = 0.05
+
+
+@dataclass(frozen=True)
+class ImageResult:
+    """One image's labels and detections, in its own pixels."""
+
+    objects: Detections
+    ignored: Detections
+    detections: Detections
+    path: str = ""
+
+
+def score(results: Sequence[ImageResult], names: Sequence[str], limit: int) -> dict[str, Any]:
+    """mAP50 and mAP50-95, overall and by class; None where there was nothing to find."""
+    points = results[0].detections.keypoints.shape[1]
+    labels: list[dict[str, Any]] = []
+    detections: list[dict[str, Any]] = []
+    for image, result in enumerate(results):
+        labels += _annotations(result.objects, image, points)
+        labels += _annotations(result.ignored, image, points, crowd=True)
+        detections += _annotations(result.detections, image, points)
+    truth, found = (_as_coco(rows, len(results), len(names)) for rows in (labels, detections))
+
+    boxes = _precision(truth, found, limit, iouType="bbox")
+    scores: dict[str, Any] = _means(boxes)
+    if points:
+        sigmas = None if points == _COCO_KEYPOINTS else [_OTHER_SIGMA] * points
+        # Labels hold no mask area, so the evaluator takes 0.53 of the box's.
+        oks = _precision(
+            truth, found, limit, iouType="keypoints", kpt_oks_sigmas=sigmas, use_area=False
+        )
+        scores |= {f"oks_{name}": value for name, value in _means(oks).items()}
+    classes = [{"name": name, **_means(boxes[:, :, index])} for index, name in enumerate(names)]
+    return scores | {"images": len(results), "classes": classes}
+
+
+def _annotations(
+    found: Detections, image: int, points: int, *, crowd: bool = False
+) -> list[dict[str, Any]]:
+    columns = found.boxes.tolist(), found.classes.tolist(), found.scores.tolist()
+    rows = [
+        {
+            "image_id": image,
+            "category_id": kind,
+            "bbox": [x1, y1, x2 - x1, y2 - y1],
+            "area": (x2 - x1) * (y2 - y1),
+            "score": confidence,
+            "iscrowd": int(crowd),
+        }
+        for (x1, y1, x2, y2), kind, confidence in zip(*columns, strict=True)
+    ]
+    if points:
+        keypoints = np.zeros((len(rows), points, 3)) if crowd else found.keypoints
+        for row, own in zip(rows, keypoints, strict=True):
+            row.update(keypoints=own.ravel().tolist(), num_keypoints=int((own[:, 2] > 0).sum()))
+    return rows
+
+
+def _as_coco(rows: list[dict[str, Any]], images: int, classes: int) -> Any:
+    for number, row in enumerate(rows, 1):
+        row["id"] = number
+    return COCO(
+        {
+            "images": [{"id": image} for image in range(images)],
+            "categories": [{"id": kind} for kind in range(classes)],
+            "annotations": rows,
+        }
+    )
+
+
+def _precision(truth: Any, found: Any, limit: int, **options: Any) -> Floats:
+    """Thresholds × recalls × classes; -1 for a class with no objects."""
+    evaluator = COCOeval_faster(truth, found, **options)
+    evaluator.params.maxDets = [limit]
+    evaluator.params.areaRng, evaluator.params.areaRngLbl = [[0, 1e10]], ["all"]
+    evaluator.evaluate()
+    evaluator.accumulate()
+    return np.asarray(evaluator.eval["precision"])[..., 0, 0]
+
+
+def _means(precision: Floats) -> dict[str, float | None]:
+    return {
+        name: float(values[values >= 0].mean()) if (values >= 0).any() else None
+        for name, values in (("map50", precision[:1]), ("map50_95", precision))
+    }

@@ -1,0 +1,121 @@
+"""Scores a checkpoint on a dataset's val split."""
+
+from itertools import zip_longest
+from typing import Any
+
+import orjson
+from rich.console import Console
+from rich.table import Column, Table
+
+from prep.cli.console import ConsoleListener, printable
+from prep.errors import PrepError
+from prep.events import Listener
+from prep.loader import ShardLoader
+from prep.shards.manifest import Manifest, read_manifest
+from prep.shards.stored_catalog import read_catalog
+from prep.store import Store, open_store
+from trainer.augmentation import training_view
+from trainer.evaluate.evaluation import LOWEST_SCORE, detect, image_results
+from trainer.evaluate.frames import detect_in_frames, read_val_frames, score_frames, score_whole
+from trainer.evaluate.inference import ImageDetector
+from trainer.evaluate.scoring import ImageResult, score
+from trainer.model.checkpoint import Checkpoint, read_checkpoint
+from trainer.train.display import SCORE_TITLES, scored_unit
+from trainer.train.ranks import choose_device
+
+
+def validate(
+    weights: str, data: str, *, batch_size: int, limit: int, device: str
+) -> dict[str, Any]:
+    """The scores, as a training's metrics.json holds them."""
+    checkpoint, place, listener = read_checkpoint(weights), choose_device(device), ConsoleListener()
+    manifest = read_manifest(store := open_store(data))
+    augment = _as_trained(checkpoint, manifest)
+    _require_same_labels(checkpoint, training_view(data, manifest, augment, 1), data)
+    if checkpoint.tiling:
+        suppression = {"confidence": LOWEST_SCORE, "limit": limit}
+        detector = ImageDetector(checkpoint=checkpoint, device=place, suppression=suppression)
+        if scores := _scores_from_source(detector, store, manifest, listener):
+            return scores | {"split": "val"}
+    elif manifest.tiling:
+        listener.warn(
+            f"The weights learnt from whole images, and {data} holds tiles. They are scored tile "
+            "by tile, which is not how `prep predict` runs them."
+        )
+    model, results = checkpoint.detector().to(place).eval(), list[ImageResult]()
+    with ShardLoader(
+        data, batch_size, split="val", device=place, rank=0, world_size=1, augment=augment
+    ) as loader:
+        listener.begin("Scoring", manifest.val_samples, "tiles" if manifest.tiling else "images")
+        for batch in loader:
+            results += image_results(batch, detect(model, batch, limit))
+            listener.advance(len(batch.keys))
+        listener.end()
+    if frames := read_val_frames(store, manifest):
+        return score_frames(results, frames, checkpoint.names) | {"split": "val"}
+    return score(results, checkpoint.names, limit) | {"split": "val"}
+
+
+def print_scores(scores: dict[str, Any], *, as_json: bool) -> None:
+    if as_json:
+        print(orjson.dumps(scores, option=orjson.OPT_INDENT_2).decode())
+        return
+    keys = [key for key in SCORE_TITLES if key in scores]
+    table = Table("Class", *(Column(SCORE_TITLES[key], justify="right") for key in keys), box=None)
+    overall = f"all, on {scores['images']:,} {scored_unit(scores)}"
+    for row in (scores | {"name": overall}, *scores["classes"]):
+        figures = ("-" if row.get(key) is None else f"{row[key]:.3f}" for key in keys)
+        table.add_row(printable(row["name"]), *figures)
+    Console(markup=False, emoji=False, highlight=False).print(table)
+
+
+def _scores_from_source(
+    detector: ImageDetector, store: Store, manifest: Manifest, listener: Listener
+) -> dict[str, Any] | None:
+    """Scores a model of tiles on the source's frames; None if the val shards hold its tiles.
+
+    Any other val sample has been shrunk or cut to a scale that the model never saw.
+    """
+    assert detector.checkpoint.tiling
+    size, names = detector.checkpoint.tiling["size"], detector.checkpoint.names
+    if not manifest.val_samples or (manifest.tiling and manifest.tiling["size"] == size):
+        return None
+    catalog = read_catalog(store, manifest)
+    frames = catalog.val_frames or catalog.val
+    if not manifest.tiling and max(frames.rows["width"].max(), frames.rows["height"].max()) <= size:
+        return None
+    mismatch = f"The weights learnt from tiles of {size} px, which {store.url} does not hold"
+    listener.note(f"{mismatch}, so its val frames are read from the source.")
+    try:
+        results, tiles = detect_in_frames(detector, frames, catalog.roots, listener)
+    except PrepError as error:
+        raise PrepError(
+            f"{mismatch}, and its source cannot give them: {error.cause}",
+            f"Score them on a dataset made with `prep run --tile {size}`.",
+        ) from error
+    return score_whole(results, names) | {"tiles": tiles}
+
+
+def _as_trained(checkpoint: Checkpoint, manifest: Manifest) -> dict[str, Any]:
+    """For a pack, the settings that give val the size, fit and classes of the training."""
+    if not manifest.pack:
+        return {}
+    width, height = min(checkpoint.width, manifest.width), min(checkpoint.height, manifest.height)
+    is_merged = checkpoint.names == manifest.as_one_class().names
+    settings: dict[str, Any] = {"width": width, "height": height, "single_cls": is_merged}
+    if width == height:  # the one recipe that has either fit, and never needs more pixels
+        settings |= {"recipe": "ultralytics", "stretch": checkpoint.fit == "stretch", "rect": False}
+    return settings
+
+
+def _require_same_labels(checkpoint: Checkpoint, manifest: Manifest, data: str) -> None:
+    fix = "Score it on a dataset with the labels that it was trained on."
+    for number, (own, stored) in enumerate(zip_longest(checkpoint.names, manifest.names)):
+        if own != stored:
+            own, stored = ("missing" if name is None else repr(name) for name in (own, stored))
+            raise PrepError(f"Class {number} is {own} in the weights, and {stored} in {data}.", fix)
+    points = manifest.kpt_shape[0] if manifest.kpt_shape else 0
+    if points != checkpoint.keypoints:
+        raise PrepError(
+            f"The weights predict {checkpoint.keypoints} keypoints, and {data} has {points}.", fix
+        )

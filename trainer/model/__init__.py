@@ -1,0 +1,1 @@
+"""The detector: its network, loss, checkpoints and ONNX export."""

@@ -1,0 +1,73 @@
+"""The training loss, as sums: the caller divides by the weight of the whole global batch."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from trainer.model.assignment import Assignment, assign, covers, overlaps
+from trainer.model.network import Predictions, cells
+from trainer.model.targets import Targets
+
+PARTS = ("class", "box", "keypoint")
+_BOX_GAIN = 2.5
+_PLACE_GAIN, _PRESENCE_GAIN = 5.0, 0.5
+
+
+def summed_loss(
+    predictions: Predictions, objects: Targets, ignored: Targets, height: int, width: int
+) -> tuple[Tensor, Tensor]:
+    """One sum for each of `PARTS`, and the total weight of the cells that answer for objects."""
+    assignment = assign(predictions, objects, height, width)
+    _, fit = overlaps(predictions.boxes.flatten(0, 1)[assignment.cells], objects.boxes[:, None])
+    parts = [
+        _class_loss(predictions.logits, objects, ignored, assignment, height, width),
+        _BOX_GAIN * ((1 - fit) * assignment.weights).sum(),
+        _keypoint_loss(predictions, objects, assignment),
+    ]
+    return torch.stack(parts), assignment.weights.sum()
+
+
+def _class_loss(
+    logits: Tensor,
+    objects: Targets,
+    ignored: Targets,
+    assignment: Assignment,
+    height: int,
+    width: int,
+) -> Tensor:
+    """Quality focal loss (Li et al., 2020): a score should say how well its box fits."""
+    images, _, classes = logits.shape
+    places = assignment.cells * classes + objects.classes[:, None]
+    wanted = logits.new_zeros(logits.numel())
+    wanted.scatter_reduce_(0, places.flatten(), assignment.weights.flatten(), "amax")
+    wanted = wanted.view(logits.shape)
+    loss = functional.binary_cross_entropy_with_logits(logits, wanted, reduction="none")
+    loss = loss * (logits.sigmoid() - wanted).square()
+    if len(ignored.boxes):
+        # As in COCO's evaluation, a region excuses its own class; labelled objects in it count.
+        inside = covers(ignored.boxes, cells(height, width, logits.device)).float()
+        regions = inside.new_zeros(images * classes, inside.shape[1])
+        regions.index_add_(0, ignored.images * classes + ignored.classes, inside)
+        excused = regions.unflatten(0, (images, classes)).transpose(1, 2) > 0
+        loss = loss.masked_fill(excused & (wanted == 0), 0)
+    return loss.sum()
+
+
+def _keypoint_loss(predictions: Predictions, objects: Targets, assignment: Assignment) -> Tensor:
+    """Distance as a share of the object's size, which unlike OKS still pulls from far away."""
+    keypoints = predictions.keypoints
+    if not keypoints.shape[2]:
+        return keypoints.new_zeros(())
+    found, wanted = keypoints.flatten(0, 1)[assignment.cells], objects.keypoints[:, None]
+    labelled = (wanted[..., 2] > 0).float()  # N×1×K
+    count = labelled.sum(-1)
+    size = (objects.boxes[:, 2:] - objects.boxes[:, :2]).clamp(min=1).prod(-1).sqrt()
+    stages = torch.stack([predictions.rough_places.flatten(0, 1)[assignment.cells], found[..., :2]])
+    distance = torch.linalg.vector_norm(stages - wanted[..., :2], dim=-1).sum(0)
+    place = (distance * labelled).sum(-1) / (count.clamp(min=1) * size[:, None])
+    presence = functional.binary_cross_entropy_with_logits(
+        found[..., 2], labelled.expand_as(distance), reduction="none"
+    ).mean(-1)
+    # An object with no points at all was not annotated, which says nothing of their presence.
+    loss: Tensor = _PLACE_GAIN * place + _PRESENCE_GAIN * presence * (count > 0)
+    return (loss * assignment.weights).sum()

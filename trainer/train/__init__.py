@@ -1,0 +1,1 @@
+"""`prep train`: the distributed training loop, with its setup and what it writes."""
