@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 
 from tests.sources import test_cvat as cvat
 from tests.sources import test_label_studio as studio
-from tests.sources import test_labelme as labelme
+from tests.sources.formats import test_labelme as labelme
+from tests.sources.formats.test_hugging_face import CARD, FEATURES
 from tests.sources.support import coco, picture
-from tests.sources.test_hugging_face import CARD, FEATURES
 
 HUB_CARD = CARD
 CSV = "split,filename,width,height,class,xmin,ymin,xmax,ymax\ntrain,a.jpg,200,100,cat,8,4,12,60\n"

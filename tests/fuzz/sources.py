@@ -24,12 +24,12 @@ from prep.events import Listener
 with atheris.instrument_imports(include=["prep.sources", "prep.store"]):
     from prep.sources import SourceOptions, discover_sources
     from prep.sources.annotations import LabelSchema
+    from prep.sources.formats.common.keypoint_names import KeypointLayout
     from prep.sources.formats.dota import parse_dota
-    from prep.sources.formats.keypoint_names import KeypointLayout
     from prep.sources.formats.labelme_shapes import parse_labelme
     from prep.sources.formats.visdrone import parse_visdrone
-    from prep.sources.formats.voc_xml import parse_xml
-    from prep.sources.formats.yolo_rows import parse_rows
+    from prep.sources.formats.voc.parsing import parse_xml
+    from prep.sources.formats.yolo.rows import parse_rows
     from prep.sources.scan.repair import fit_labels
     from prep.store import open_readable
     from tests.fuzz import exports

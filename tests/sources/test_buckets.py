@@ -2,9 +2,9 @@ import pytest
 
 from prep.errors import PrepError
 from prep.store import open_store
+from tests.sources.discover.test_paths import ODD_FILES
+from tests.sources.formats.test_exports import EXPORTS
 from tests.sources.support import pairs, read, write
-from tests.sources.test_exports import EXPORTS
-from tests.sources.test_paths import ODD_FILES
 
 
 def upload(folder, url):

@@ -13,22 +13,19 @@ from prep.sources.formats import (
     coco,
     csv_boxes,
     cvat,
-    darknet,
     dota,
-    imagefolder,
     label_studio,
     labelme,
     lines,
-    parquet,
     retinaface,
     visdrone,
     voc,
     yolo,
-    yolo_yaml,
-    yolov5_face,
 )
-from prep.sources.formats.label_files import has_yolo_rows
-from prep.sources.formats.missing_labels import NoLabelsError
+from prep.sources.formats.common.label_files import has_yolo_rows
+from prep.sources.formats.hub import imagefolder, parquet
+from prep.sources.formats.yolo import darknet, dataset_yaml, face
+from prep.sources.formats.yolo.missing_labels import NoLabelsError
 from prep.sources.paths import split_named
 from prep.store.archive import ArchiveStore
 
@@ -50,13 +47,13 @@ class Format(Protocol):
 
 # By `--format` name, in the order in which they are tried.
 FORMATS: tuple[tuple[str, Format], ...] = (
-    ("yolo", yolo_yaml),
+    ("yolo", dataset_yaml),
     ("darknet", darknet),
     ("coco", coco),
     ("voc", voc),
     ("retinaface", retinaface),
     ("lines", lines),
-    ("yolov5-face", yolov5_face),
+    ("yolov5-face", face),
     ("cvat", cvat),
     ("label-studio", label_studio),
     ("labelme", labelme),
@@ -69,7 +66,7 @@ FORMATS: tuple[tuple[str, Format], ...] = (
 )
 FORMAT_NAMES = sorted({name for name, _ in FORMATS})
 _LEGACY_FORMATS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines", "yolov5-face")
-_OF_YOLO_ROWS = (yolo_yaml, darknet, yolov5_face, yolo)
+_OF_YOLO_ROWS = (dataset_yaml, darknet, face, yolo)
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 

@@ -18,10 +18,10 @@ from prep.sources.annotations import (
 )
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
-from prep.sources.formats.annotation_files import files_fitting, image_folders, with_endings
+from prep.sources.formats.common.annotation_files import files_fitting, image_folders, with_endings
+from prep.sources.formats.common.shapes import ONLY_CLASS, are_fractions, box_corners
+from prep.sources.formats.common.tables import Row, cell_numbers, table_rows
 from prep.sources.formats.csv_columns import Layout, find_layout
-from prep.sources.formats.shapes import ONLY_CLASS, are_fractions, box_corners
-from prep.sources.formats.tables import Row, cell_numbers, table_rows
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import split_named
 from prep.sources.problems import LabelError, quoted

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from prep.sources.formats.tables import first_rows, heading
+from prep.sources.formats.common.tables import first_rows, heading
 from prep.sources.paths import is_image
 
 # Each column's headings, best first.

@@ -5,8 +5,13 @@ import re
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
-from prep.sources.formats.label_files import Splits, folders_holding, label_text, text_subsets
-from prep.sources.formats.shapes import outlined
+from prep.sources.formats.common.label_files import (
+    Splits,
+    folders_holding,
+    label_text,
+    text_subsets,
+)
+from prep.sources.formats.common.shapes import outlined
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name, numbered_lines
 

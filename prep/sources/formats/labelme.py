@@ -11,9 +11,9 @@ from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
-from prep.sources.formats import label_files
-from prep.sources.formats.drawing import PointName
-from prep.sources.formats.keypoint_names import KeypointLayout, keypoint_layout
+from prep.sources.formats.common import label_files
+from prep.sources.formats.common.drawing import PointName
+from prep.sources.formats.common.keypoint_names import KeypointLayout, keypoint_layout
 from prep.sources.formats.labelme_shapes import (
     BACKGROUND_LABEL,
     IGNORE_LABEL,

@@ -12,10 +12,10 @@ from prep.sources.annotations import (
     outline_extent,
     stated_size,
 )
-from prep.sources.formats.drawing import Drawing, Point
-from prep.sources.formats.keypoint_names import KeypointLayout
-from prep.sources.formats.masks import mask_outlines, png_mask
-from prep.sources.formats.shapes import add_ignore_regions, ellipse, outlined, point_pairs
+from prep.sources.formats.common.drawing import Drawing, Point
+from prep.sources.formats.common.keypoint_names import KeypointLayout
+from prep.sources.formats.common.masks import mask_outlines, png_mask
+from prep.sources.formats.common.shapes import add_ignore_regions, ellipse, outlined, point_pairs
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
 from prep.text import NOT_UTF8, decode_text

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
 from prep.sources.discover.source import Source
-from prep.sources.formats.yolov5_face import FLIP_IDX
+from prep.sources.formats.yolo.face import FLIP_IDX
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import IMAGE_ENDINGS, child, is_image
 from prep.sources.problems import LabelError

@@ -5,9 +5,14 @@ import re
 
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
 from prep.sources.discover.source import Source
-from prep.sources.formats.label_files import Splits, folders_holding, label_text, text_subsets
-from prep.sources.formats.shapes import add_ignore_regions
-from prep.sources.formats.tables import cell_numbers
+from prep.sources.formats.common.label_files import (
+    Splits,
+    folders_holding,
+    label_text,
+    text_subsets,
+)
+from prep.sources.formats.common.shapes import add_ignore_regions
+from prep.sources.formats.common.tables import cell_numbers
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import numbered_lines
 

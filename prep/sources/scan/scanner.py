@@ -12,7 +12,7 @@ from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.annotations import LabelSchema
 from prep.sources.discover.discovery import Discovery
-from prep.sources.formats.row_traits import Trait, doubts, with_extra_fields
+from prep.sources.formats.yolo.traits import Trait, doubts, with_extra_fields
 from prep.sources.problems import Problem, ProblemLog
 from prep.sources.scan.assembly import assemble_catalog
 from prep.sources.scan.cache import ScanCache

@@ -14,7 +14,7 @@ from prep.images import ImageInfo, UnreadableImageError, ValueSpan, probe
 from prep.locations import ImageLocation, read_image, shared_read
 from prep.sources.annotations import Annotation, Category, ImageEntry, LabelParser, LabelSchema
 from prep.sources.discover.packed import PackedEntries
-from prep.sources.formats.row_traits import Trait
+from prep.sources.formats.yolo.traits import Trait
 from prep.sources.limits import MAX_OBJECTS, MIN_SIDE
 from prep.sources.paths import below, portable
 from prep.sources.problems import Problem

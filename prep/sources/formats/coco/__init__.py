@@ -1,0 +1,219 @@
+"""COCO JSON: instances, keypoints, and the boxes of panoptic segments."""
+
+import posixpath
+import re
+from collections import Counter
+from typing import Any
+
+from prep.errors import PrepError
+from prep.sources.annotations import Subset, stated_size
+from prep.sources.discover.source import Source
+from prep.sources.formats.coco.objects import (
+    AnnotationPacker,
+    CocoImage,
+    file_name,
+    id_key,
+    unpacked,
+    unread_key_problems,
+)
+from prep.sources.formats.common.annotation_files import image_folders, load_json, split_files
+from prep.sources.formats.common.keypoint_names import flip_order
+from prep.sources.formats.common.label_files import has_yolo_rows
+from prep.sources.options import checked_kpt_shape
+from prep.sources.paths import split_named, stem_of
+from prep.sources.problems import quoted
+from prep.sources.text import class_name
+from prep.units import counted
+
+TITLE = "COCO JSON"
+
+_OTHER_TASKS = re.compile(r"captions|image_info|stuff")
+_OBJECT_LISTS = {"annotations", "objects", "instances", "boxes", "bboxes", "bbox", "ignore_regions"}
+_CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]
+
+
+def recognises(source: Source) -> bool:
+    return source.path.lower().endswith(".json")
+
+
+def find(source: Source) -> list[str]:
+    files = _files_for_detection(source)
+    # COCO itself has a file of each kind for each split.
+    wants_points = source.options.kpt_shape is not None
+    files = [f for f in files if ("keypoints" in posixpath.basename(f)) == wants_points] or files
+    if any(split_named(source.show(file)) == "train" for file in files):
+        return split_files(source, files)
+    # YOLO datasets often keep val's JSON for an evaluator.
+    only_val = all(split_named(source.show(file)) for file in files)
+    is_yolo = source.tree.listing(source.home).folder_like("labels") and not source.options.format
+    return [] if only_val and is_yolo else files
+
+
+def read(source: Source, files: list[str]) -> list[Subset]:
+    splits = source.by_split({file: file for file in files})
+    subsets = (
+        _subset(source, f, split, len(splits[split]) > 1) for split in splits for f in splits[split]
+    )
+    return list(filter(None, subsets))
+
+
+def fits(head: str) -> bool:
+    """A Label Studio task has `annotations` too, each with a `result`."""
+    keys = r'"(images|annotations)"\s*:\s*\[|"supercategory"|"synset"'
+    is_coco = head.lstrip().startswith("{") and re.search(keys, head)
+    return bool(is_coco) and not re.search(r'"result"\s*:\s*\[|"total_annotations"', head[:1024])
+
+
+def _files_for_detection(source: Source) -> list[str]:
+    """Panoptic files count only where there are no others, nor YOLO's labels."""
+    files = [
+        file
+        for file in source.files_like(r".+\.json")
+        if not _OTHER_TASKS.match(posixpath.basename(file)) and fits(source.tree.head(file))
+    ]
+    instances = [file for file in files if not posixpath.basename(file).startswith("panoptic")]
+    if instances or not files or source.options.legacy:
+        return instances
+    return [] if not source.options.format and has_yolo_rows(source) else files
+
+
+def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset | None:
+    """`has_others` says that the split has more files, so that this one may be about the images."""
+    place, packer = source.tree.locate(file), AnnotationPacker(source.options.legacy)
+    document = load_json(source, file, packer)
+    if has_others and isinstance(document, dict) and _is_about_images(document):
+        source.pass_over(file, "it has no `annotations`")
+        return None
+    _check_lists(document, place)
+    categories = _categories(document["categories"], place)
+    classes = {id_key(category["id"]): number for number, category in enumerate(categories)}
+    crowds_are_objects = _report_conventions(source, file, document, packer)
+    _report_unread(source, file, document, packer)
+    info = document.get("info")
+    is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+    images, entries = document.pop("images"), []
+    uses = Counter(id_key(_image_id(image)) for image in images)
+    images.reverse()
+    while images:  # freed one by one, as there may be millions
+        image = images.pop()
+        image_id, name = _image_id(image), file_name(image)
+        if not isinstance(name, str) or not isinstance(image_id, int | float | str):
+            source.report("missing-image", f"{quoted(image)} lacks an id or a file_name", file)
+            continue
+        key = id_key(image_id)
+        entry = CocoImage(
+            file,
+            _storable(image_id, source.options.legacy),
+            stated_size(image.get("width"), image.get("height")),
+            bytes(packer.by_image.pop(key, b"")),
+            classes,
+            shares_id=uses[key] > 1,
+            crowds_are_objects=crowds_are_objects,
+            drawn_upright=is_label_studio,
+        )
+        entries.append((None, name, entry))
+    for key, packed in packer.by_image.items():
+        for orphan in unpacked(bytes(packed)):
+            message = f"annotation {quoted(orphan['id'])} is of image {key}, which is not listed"
+            source.report("label-without-image", message, file)
+    for orphan in filter(None, document["annotations"]):
+        source.report("label-without-image", f"{quoted(orphan)} has no image_id", file)
+    points, skeletons = packer.points, (category.get("keypoints") for category in categories)
+    return Subset(
+        split=split,
+        entries=source.annotated_entries(
+            file, entries, image_folders(source, file, _split_folder(file))
+        ),
+        names=tuple(map(_name, categories)),
+        category_ids=tuple(category["id"] for category in categories),
+        kpt_shape=checked_kpt_shape((points, 3), f"The keypoints' shape in {place}")
+        if points
+        else None,
+        flip_idx=flip_order((names for names in skeletons if isinstance(names, list)), points),
+    )
+
+
+def _image_id(image: dict[str, Any]) -> Any:
+    return image.get("id", image.get("image_id"))
+
+
+def _storable(image_id: int | float | str, legacy: bool) -> int | str:
+    """The id as a sample's JSON can hold it, whose numbers have 64 bits and whose text is UTF-8."""
+    if isinstance(image_id, int) and (legacy or -(2**63) <= image_id < 2**64):
+        return image_id
+    return id_key(image_id).encode(errors="backslashreplace").decode()
+
+
+def _split_folder(file: str) -> str:
+    kinds = r"^(instances|person_keypoints|panoptic|annotations?)_"
+    return re.sub(kinds, "", stem_of(posixpath.basename(file)))
+
+
+def _is_about_images(document: dict[str, Any]) -> bool:
+    is_blank = not (document.get("annotations") or document.get("categories"))
+    return is_blank or "annotations" not in document
+
+
+def _report_unread(
+    source: Source, file: str, document: dict[str, Any], packer: AnnotationPacker
+) -> None:
+    """Reports what a file adds to COCO's own keys, where that may be a shape."""
+    source.problems += unread_key_problems(packer.unread_keys, file)
+    inner = Counter(
+        key
+        for image in document["images"]
+        for key in image.keys() & _OBJECT_LISTS
+        if isinstance(image[key], list | dict) and any(image[key])
+    )
+    for key, count in sorted(inner.items()):
+        message = f"{quoted(key)} is not read, in {counted(count, 'entry', 'entries')} of `images`"
+        source.report("unread-part", message, file)
+
+
+def _report_conventions(
+    source: Source, file: str, document: dict[str, Any], packer: AnnotationPacker
+) -> bool:
+    """Notes what sets a file apart from plain COCO. Returns whether its crowd masks are objects."""
+    stuff = [_name(kind) for kind in document["categories"] if kind.get("isthing") == 0]
+    if stuff and packer.has_segments:
+        message = (
+            f"{counted(len(stuff), 'class', 'classes')} of stuff, such as {quoted(stuff[0])}, "
+            "get boxes too; --drop-class removes them"
+        )
+        source.report("stuff-classes", message, file)
+    is_cvat = packer.has_cvat_attributes or document.get("licenses") == _CVAT_LICENCES
+    if not (is_cvat and packer.masks[True] and not packer.masks[False]):
+        return False
+    message = f"{counted(packer.masks[True], 'mask')} with iscrowd 1: read as objects"
+    source.report("crowd-masks", message, file)
+    return True
+
+
+def _check_lists(document: Any, place: str) -> None:
+    for key, kind in (("images", dict), ("annotations", dict | None), ("categories", dict)):
+        values = document.get(key) if isinstance(document, dict) else None
+        if not isinstance(values, list) or not all(isinstance(value, kind) for value in values):
+            raise PrepError(
+                f"{place} is not a COCO dataset: it has no list of `{key}`.",
+                "Give a file with images, annotations and categories.",
+            )
+
+
+def _categories(table: list[dict[str, Any]], place: str) -> list[dict[str, Any]]:
+    """In the order of their ids, where those are numbers."""
+    by_key: dict[str, dict[str, Any]] = {}
+    for category in table:
+        known = by_key.setdefault(id_key(category.get("id")), category)
+        if not isinstance(category.get("id"), int | float | str) or known != category:
+            raise PrepError(
+                f"The category {quoted(category)} in {place} has no id of its own.", "Give it one."
+            )
+    if not by_key:
+        raise PrepError(f"{place} lists no categories.", "Export it again, with its labels.")
+    is_numbered = all(re.fullmatch(r"-?[0-9]{1,18}", key) for key in by_key)
+    return [by_key[key] for key in (sorted(by_key, key=int) if is_numbered else by_key)]
+
+
+def _name(category: dict[str, Any]) -> str:
+    name = category.get("name")
+    return class_name("" if name is None else str(name)) or id_key(category["id"])

@@ -1,0 +1,245 @@
+"""A COCO file's annotations, packed by image: as Python objects, COCO's own would take 3 GB."""
+
+import io
+import math
+import pickle
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from prep.sources.annotations import (
+    Annotation,
+    Category,
+    LabelSchema,
+    RawObject,
+    finite_numbers,
+    outline_extent,
+)
+from prep.sources.formats.common.masks import Outlines, coco_runs, run_outlines
+from prep.sources.formats.common.shapes import rotated_box
+from prep.sources.problems import LabelError, Problem, quoted
+from prep.units import counted
+
+_FIELDS = (
+    "id",
+    "category_id",
+    "bbox",
+    "segmentation",
+    "keypoints",
+    "iscrowd",
+    "ignore",
+    "rotation",
+)
+# Keys that are read, or that say nothing of an object's place.
+_PLAIN_KEYS = {*_FIELDS, "image_id", "area", "num_keypoints", "attributes"} - {"rotation"}
+# Keys that change what a bbox means, with the value at which they do not.
+_BOX_KEYS = {"angle": 0, "rotation": 0, "theta": 0, "bbox_mode": 1}
+_NO_BOX: tuple[object, ...] = ([], [[]], [0, 0, 0, 0])
+
+
+def id_key(value: Any) -> str:
+    """Equal for 7, 7.0 and "7", which exporters mix."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
+def file_name(image: dict[str, Any]) -> Any:
+    return image.get("file_name") or image.get("filename") or image.get("coco_url")
+
+
+class AnnotationPacker:
+    """A JSON `object_hook` that packs annotations by image, and leaves None in their places."""
+
+    def __init__(self, legacy: bool) -> None:
+        self.by_image: dict[str, bytearray] = defaultdict(bytearray)
+        self.points = 0  # the most keypoints that one has
+        self.masks: Counter[bool] = Counter()  # run-length ones, by whether they are crowds
+        self.has_cvat_attributes = False
+        self.has_segments = False  # it is a panoptic file
+        self.unread_keys: Counter[str] = Counter()  # of annotations, that hold shapes or angles
+        self._legacy = legacy
+
+    def __call__(self, entry: dict[str, Any]) -> dict[str, Any] | None:
+        if "image_id" not in entry:
+            return entry
+        if "bbox" in entry or "segmentation" in entry:
+            self._pack(entry["image_id"], entry)
+        elif isinstance(segments := entry.get("segments_info"), list) and not self._legacy:
+            self.has_segments = True
+            for segment in segments:
+                self._pack(entry["image_id"], segment if isinstance(segment, dict) else {})
+        elif file_name(entry):  # converters leave an `image_id` in images
+            return entry
+        else:
+            self._pack(entry["image_id"], entry)
+        return None
+
+    def _pack(self, image_id: Any, entry: dict[str, Any]) -> None:
+        if not _PLAIN_KEYS.issuperset(entry):
+            others = entry.keys() - _PLAIN_KEYS
+            self.unread_keys.update(key for key in others if places(key, entry[key]))
+        if isinstance(segmentation := entry.get("segmentation"), dict):
+            self.masks[_is_set(entry.get("iscrowd"))] += not self._legacy
+        entry["rotation"] = None
+        if self._legacy:
+            entry["segmentation"] = segmentation if isinstance(segmentation, list) else None
+        elif isinstance(attributes := entry.get("attributes"), dict):
+            self.has_cvat_attributes |= "occluded" in attributes
+            turn = attributes.get("rotation")
+            if isinstance(turn, int | float) or "occluded" in attributes:
+                entry["rotation"] = turn
+        if entry.get("bbox", ()) is None and not self._legacy:
+            entry["bbox"] = []
+        if isinstance(keypoints := entry.get("keypoints"), list):
+            self.points = max(self.points, len(keypoints) // 3)
+        # These pickles hold plain JSON values, and go no further than this scan's workers.
+        self.by_image[id_key(image_id)] += pickle.dumps([*map(entry.get, _FIELDS)], 3)
+
+
+def places(key: str, value: Any) -> bool:
+    """Whether a key of an annotation may hold a shape, or change its box."""
+    if key in _BOX_KEYS:
+        return value not in (None, _BOX_KEYS[key])
+    while isinstance(value, list) and value and isinstance(value[0], list):
+        value = value[0]
+    is_pairs = isinstance(value, list) and len(value) >= 2 and not key.endswith(("ids", "size"))
+    return is_pairs and isinstance(value[0], int | float) and any(value)
+
+
+def unread_key_problems(counts: Counter[str], file: str) -> Iterator[Problem]:
+    """One for each key that `places` picked out, given how many annotations have it."""
+    for key, count in sorted(counts.items()):
+        message = f"{quoted(key)} is not read, in {counted(count, 'annotation')}"
+        if key in _BOX_KEYS:
+            yield Problem("unread-annotation", f"{message}; their bbox is read as upright", file)
+        else:
+            yield Problem("unread-part", message, file)
+
+
+def unpacked(packed: bytes) -> list[dict[str, Any]]:
+    stream, entries = io.BytesIO(packed), []
+    while stream.tell() < len(packed):
+        entries.append(dict(zip(_FIELDS, pickle.load(stream), strict=True)))
+    return entries
+
+
+class CocoImage(NamedTuple):
+    file: str
+    image_id: int | str
+    size: tuple[int, int] | None
+    packed: bytes
+    classes: dict[str, int]  # by category id; shared by the file's images
+    shares_id: bool
+    crowds_are_objects: bool  # those with masks are, in CVAT's exports
+    drawn_upright: bool
+
+    def parse(self, schema: LabelSchema) -> Annotation:
+        annotation = Annotation(self.file, size=self.size, image_id=self.image_id)
+        annotation.drawn_upright = self.drawn_upright and not schema.legacy
+        if self.shares_id:
+            annotation.report("repeated-id", f"several images have the id {quoted(self.image_id)}")
+        entries = unpacked(self.packed)
+        for entry in entries:
+            if self.crowds_are_objects and isinstance(entry["segmentation"], dict):
+                entry["iscrowd"] = 0
+            try:
+                if entry["bbox"] in _NO_BOX and not schema.legacy:
+                    if _has_outline(entry["segmentation"]):
+                        entry["bbox"] = None
+                    elif len(entries) == 1 and not _has_outline(entry["keypoints"]):
+                        # Some converters give an image with no objects one such annotation.
+                        message = "its bbox is empty, so the image is a background"
+                        raise LabelError("empty-box", message)
+                raw, flaw = coco_object(entry, self._class(entry))
+            except LabelError as error:
+                annotation.report(error.cause, f"{self._name(entry)}: {error.message}")
+                continue
+            annotation.objects.append(raw)
+            if flaw:
+                annotation.report("bad-polygon", f"{self._name(entry)}: {flaw}")
+        return annotation
+
+    def _class(self, entry: dict[str, Any]) -> int:
+        if (key := id_key(entry["category_id"])) not in self.classes:
+            raise LabelError(
+                "unknown-class", f"category {quoted(entry['category_id'])} is not listed"
+            )
+        return self.classes[key]
+
+    def _name(self, entry: dict[str, Any]) -> str:
+        return f"annotation {quoted(entry['id'])} of image {quoted(self.image_id)}"
+
+
+def coco_object(entry: dict[str, Any], category: Category) -> tuple[RawObject, str]:
+    """The object that an annotation states, and any flaw in its outline that leaves it its box."""
+    ignore = _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore"))
+    bbox, segmentation = entry.get("bbox"), entry.get("segmentation")
+    polygon: tuple[Sequence[float], ...]
+    if not isinstance(segmentation, dict):
+        polygon, is_bad = _polygon(segmentation)
+        flaw = "a part is not 3 or more x y pairs" if is_bad else ""
+    elif ignore and bbox:  # a region to ignore needs no outline
+        polygon, flaw = (), ""
+    else:
+        polygon, flaw = _mask_polygon(segmentation)
+    box, keypoints = _box(bbox, polygon), _keypoints(entry.get("keypoints"))
+    if entry.get("rotation") and not polygon:  # CVAT states the box as it was before it turned
+        turned = rotated_box(category, box, finite_numbers([entry["rotation"]])[0])
+        return turned._replace(ignore=ignore, keypoints=keypoints), flaw
+    return RawObject(category, box, None, ignore, keypoints, polygon), flaw
+
+
+def _is_set(flag: Any) -> bool:
+    return flag in (1, "1")
+
+
+def _has_outline(value: Any) -> bool:
+    """Whether a segmentation, or a list of keypoints, holds more than zeros."""
+    return any(map(_has_outline, value)) if isinstance(value, list) else bool(value)
+
+
+def _mask_polygon(mask: dict[str, Any]) -> tuple[Outlines, str]:
+    counts = mask.get("counts")
+    try:
+        runs = coco_runs(counts) if isinstance(counts, str) else counts
+        outlines = run_outlines(runs, mask.get("size"), by_column=True)
+    except LabelError as error:
+        return (), error.message
+    return outlines, "" if outlines else "its mask is empty"
+
+
+def _polygon(segmentation: Any) -> tuple[tuple["array[float]", ...], bool]:
+    """The sound parts, and whether there were others."""
+    if not isinstance(segmentation, list) or not any(segmentation):
+        return (), isinstance(segmentation, str) and any(map(str.isdigit, segmentation))
+    given = segmentation if isinstance(segmentation[0], list) else [segmentation]
+    try:
+        parts = list(map(_floats, given))
+    except (TypeError, ValueError, OverflowError):
+        return (), True
+    sound = tuple(p for p in parts if len(p) >= 6 and len(p) % 2 == 0 and math.isfinite(sum(p)))
+    return sound, len(sound) < len(parts)
+
+
+def _floats(part: Any) -> "array[float]":
+    try:
+        return array("f", part if isinstance(part, list) else map(float, part))
+    except TypeError:  # numbers written as text
+        return array("f", map(float, part))
+
+
+def _box(bbox: Any, polygon: Sequence[Sequence[float]]) -> "array[float]":
+    if not bbox and polygon:
+        return array("d", outline_extent(polygon))
+    if not isinstance(bbox, list) or len(bbox) != 4:
+        raise LabelError("malformed-label", f"bbox is {quoted(bbox)}, not x, y, width, height")
+    x, y, width, height = finite_numbers(bbox)
+    return array("d", (x, y, x + width, y + height))
+
+
+def _keypoints(values: Any) -> "array[float] | tuple[()]":
+    if not values:
+        return ()
+    if not isinstance(values, list) or len(values) % 3:
+        raise LabelError("malformed-label", "keypoints are not triples of x, y, visibility")
+    return array("f", finite_numbers(values))

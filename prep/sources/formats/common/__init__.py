@@ -1,0 +1,1 @@
+"""What several formats share: finding annotation files, tables, shapes, masks and keypoints."""

@@ -1,0 +1,114 @@
+"""Annotation files that each label many images: which to read, and where their images lie."""
+
+import gc
+import json
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from typing import Any
+
+from prep.errors import PrepError
+from prep.sources.discover.resolver import clean_path
+from prep.sources.discover.source import Source
+from prep.sources.formats.common.label_files import spread
+from prep.sources.limits import MAX_ANNOTATION_BYTES, MAX_NESTING
+from prep.sources.paths import (
+    below,
+    child,
+    folded,
+    is_image,
+    is_within,
+    names_trainval,
+    split_named,
+    stem_of,
+)
+
+_NEAR_THE_TOP = 2  # folders down
+_DEEPEST = 4
+_FILES_SAMPLED = 64  # of a folder, which may hold a file of another kind for every image
+
+
+def files_fitting(source: Source, pattern: str, fits: Callable[[str], bool]) -> list[str]:
+    """The files to read, of those that are named and that begin as a format's do."""
+    return split_files(source, all_files_fitting(source, pattern, fits))
+
+
+def all_files_fitting(source: Source, pattern: str, fits: Callable[[str], bool]) -> list[str]:
+    """Looks further down only if there are none near the top."""
+    is_named, found = re.compile(pattern, re.IGNORECASE).fullmatch, list[str]()
+    for folder, listing in source.tree.walk(source.home, _DEEPEST):
+        if found and below(folder, source.home).count("/") >= _NEAR_THE_TOP:
+            break
+        files = [child(folder, name) for name in listing.files if is_named(name)]
+        if any(fits(source.tree.head(file)) for file in spread(files, _FILES_SAMPLED)):
+            found += [file for file in files if fits(source.tree.head(file))]
+    return found
+
+
+def split_files(source: Source, files: list[str]) -> list[str]:
+    """Where a file is named for train, those named for no split are taken to repeat the others."""
+    named = [file for file in files if split_named(source.show(file)) == "train"]
+    if not named:
+        return files
+    joined = [file for file in named if names_trainval(source.show(file))]
+    spare = joined if joined != named else []
+    for file in files:
+        if file in spare:
+            source.report("unused-images", "it is taken to repeat train and val", file)
+        elif not split_named(source.show(file)):
+            source.pass_over(file, f"it names no split, and {source.show(named[0])} does")
+    return [file for file in files if split_named(source.show(file)) and file not in spare]
+
+
+def image_folders(source: Source, file: str, split: str) -> list[str]:
+    """Where COCO, Roboflow, CVAT, Label Studio and FiftyOne put a split's images."""
+    folder = posixpath.dirname(file)
+    tops = [top for top in (folder, posixpath.dirname(folder)) if is_within(top, source.home)]
+    inners = (f"images/{split}", split) if split else ()
+    places = [child(top, inner) for top in tops for inner in inners]
+    places += [*tops, *(child(top, inner) for top in tops for inner in ("images", "data"))]
+    return list(filter(source.tree.is_folder, places))
+
+
+def with_endings(source: Source, paths: Collection[str], bases: list[str]) -> list[str]:
+    """The paths of images, where each that is written with no ending gets that of its file."""
+    if all(map(is_image, paths)):
+        return list(paths)
+    endings: dict[str, set[str]] = defaultdict(set)
+    for _, listing in source.tree.walk(source.home):
+        for name in filter(is_image, listing.files):
+            endings[folded(stem_of(name))].add(posixpath.splitext(name)[1].lower())
+
+    def whole(path: str) -> str:
+        stem = folded(posixpath.basename(clean_path(path)))
+        options = [] if is_image(path) else [path + ending for ending in endings.get(stem, ())]
+        if len(options) > 1:  # its mask, say, is in another folder
+            options = [
+                option
+                for option in options
+                if any(map(source.tree.file_at, source.resolver.literal(option, bases)))
+            ]
+        return options[0] if len(options) == 1 else path
+
+    return list(map(whole, paths))
+
+
+def load_json(
+    source: Source, file: str, hook: Callable[[dict[str, Any]], Any] | None = None
+) -> Any:
+    """A JSON file's contents. `hook` may replace each object as soon as it is parsed."""
+    place = source.tree.locate(file)
+    was_collecting = gc.isenabled()
+    gc.disable()  # it would search millions of new objects, over and over, and find no cycle
+    try:
+        return json.loads(source.tree.text(file, MAX_ANNOTATION_BYTES), object_hook=hook)
+    except ValueError as error:
+        raise PrepError(f"{place} is not valid JSON: {error}.", "Export it again.") from None
+    except RecursionError:
+        raise PrepError(
+            f"{place} is nested past the limit of {MAX_NESTING} levels.", "Check the file."
+        ) from None
+    finally:
+        if was_collecting:
+            gc.enable()

@@ -1,0 +1,185 @@
+"""What the rows of a Hugging Face dataset leave unsaid: their classes, and what a bbox means."""
+
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from prep.errors import PrepError
+from prep.images import UnreadableImageError, probe
+from prep.locations import ImageLocation, read_image
+from prep.sources.annotations import ImageEntry, Subset
+from prep.sources.discover.names import find_names
+from prep.sources.discover.source import Source
+from prep.sources.formats.coco.objects import unread_key_problems
+from prep.sources.formats.common.annotation_files import split_files
+from prep.sources.formats.common.shapes import ONLY_CLASS, are_fractions
+from prep.sources.formats.hub.features import ClassLabels, Field, card_class_labels
+from prep.sources.formats.hub.rows import Conventions, HubRow, corners, is_named
+from prep.sources.options import BOX_FORMATS, checked_kpt_shape
+from prep.sources.paths import below, split_named
+from prep.sources.problems import LabelError
+
+_IMAGES_SAMPLED = 100
+_SLACK = 0.02  # of a side, by which a box may leave its image and still fit
+_MOST_MISFITS = 0.05  # of the boxes, for a reading to fit
+_SLOPPY_MISFITS = 0.2
+_DEV = re.compile(r"(?<![a-z])dev(?![a-z])")
+_MEANINGS = {
+    "xywh": "x, y, width, height",
+    "xyxy": "x1, y1, x2, y2",
+    "cxcywh": "centre x, centre y, width, height",
+}
+
+
+class HubTable(NamedTuple):
+    """The images of one file, whose labels are `HubRow`s."""
+
+    split: str
+    file: str
+    entries: list[ImageEntry]
+    class_labels: ClassLabels
+
+
+class _Box(NamedTuple):
+    bbox: list[float]
+    area: Any
+    size: tuple[int, int]
+
+
+def hub_splits(source: Source, paths: Iterable[str]) -> dict[str, list[str]]:
+    """Sorts files or folders into train and val, which the Hub also calls `dev`."""
+    return source.by_split(
+        {f"{path}/val" if _is_dev(source, path) else path: path for path in paths}
+    )
+
+
+def hub_files(source: Source, files: list[str]) -> dict[str, list[str]]:
+    """Like `hub_splits`, and passes over splits of other names, such as `unlabeled`."""
+    dev = [file for file in files if _is_dev(source, file)]
+    return hub_splits(source, split_files(source, [f for f in files if f not in dev]) + dev)
+
+
+def _is_dev(source: Source, path: str) -> bool:
+    relative = below(path, source.home).lower()
+    return bool(_DEV.search(relative)) and not split_named(relative)
+
+
+def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
+    """One subset for each table, all read by the same conventions."""
+    entries = [entry for table in tables for entry in table.entries]
+    has_classes, has_names, points = False, False, 0
+    unread: Counter[str] = Counter()
+    fields: Counter[Field] = Counter()
+    for entry in (entry for image in entries for entry in _row(image).objects()):
+        unread.update(entry["unread"])
+        fields[entry["class_field"]] += 1
+        has_classes = has_classes or entry["category"] is not None
+        has_names = has_names or is_named(entry["category"])
+        if isinstance(entry.get("keypoints"), list):
+            points = max(points, len(entry["keypoints"]) // 3)
+    first = tables[0].file
+    source.problems += unread_key_problems(unread, first)
+    origin = f"The keypoints' shape in {source.tree.locate(first)}"
+    conventions = _conventions(source, first, list(_sample(source, entries)))
+    if not has_classes and any(_row(image).objects() for image in entries):
+        conventions, has_names = conventions._replace(is_classless=True), True
+        message = f"no object has a `category`, so every box is of the class {ONLY_CLASS!r}"
+        source.report("class-names", message, first)
+    field = max(fields, key=fields.__getitem__, default=("objects", "category"))
+    names = next(filter(None, (table.class_labels.get(field) for table in tables)), None)
+    names = names or card_class_labels(source).get(field)
+    names = names or find_names(source, (posixpath.dirname(table.file) for table in tables))
+    return [
+        Subset(
+            split=table.split,
+            entries=[
+                image._replace(labels=_row(image)._replace(conventions=conventions))
+                for image in table.entries
+            ],
+            names=table.class_labels.get(field) or names,
+            named_in_labels=has_names,
+            kpt_shape=checked_kpt_shape((points, 3), origin) if points else None,
+        )
+        for table in tables
+    ]
+
+
+def _row(entry: ImageEntry) -> HubRow:
+    assert isinstance(entry.labels, HubRow)
+    return entry.labels
+
+
+def _sample(source: Source, entries: list[ImageEntry]) -> Iterator[_Box]:
+    """The boxes of the first images that have some, which lie in few row groups."""
+    left = _IMAGES_SAMPLED
+    for image in entries:
+        if (objects := _row(image).objects()) and (size := _size(source, image)):
+            for entry in objects:
+                try:
+                    yield _Box(list(corners(entry["bbox"], "xyxy")), entry.get("area"), size)
+                except LabelError:
+                    continue
+            if not (left := left - 1):
+                return
+
+
+def _size(source: Source, image: ImageEntry) -> tuple[int, int] | None:
+    if size := _row(image).size:
+        return size
+    try:
+        info = probe(read_image(source.tree.store, ImageLocation(0, image.file[1:], image.member)))
+    except UnreadableImageError:
+        return None
+    return info.size(info.orientation)
+
+
+def _conventions(source: Source, file: str, boxes: list[_Box]) -> Conventions:
+    """The Hub's documentation says x, y, width, height in pixels, and many datasets differ."""
+    normalised = are_fractions(value for box in boxes for value in box.bbox)
+    if source.options.box_format or not boxes:
+        return Conventions(source.options.box_format or "xywh", normalised)
+    misfits = {
+        kind: sum(not _fits(box, kind, normalised) for box in boxes) / len(boxes)
+        for kind in BOX_FORMATS
+    }
+    fitting = [kind for kind in BOX_FORMATS if misfits[kind] <= _MOST_MISFITS]
+    by_area = [
+        kind for kind in fitting if 2 * sum(_has_its_area(b, kind) for b in boxes) > len(boxes)
+    ]
+    fitting = by_area or fitting
+    if normalised:
+        chosen = fitting[0] if len(fitting) == 1 else None
+    elif "xywh" in fitting or (not fitting and misfits["xywh"] <= _SLOPPY_MISFITS):
+        chosen = "xywh"
+    else:
+        is_plain = "xyxy" in fitting and (bool(by_area) or misfits["xywh"] > _SLOPPY_MISFITS)
+        chosen = "xyxy" if is_plain else None
+    if not chosen:
+        raise PrepError(
+            f"{source.tree.locate(file)} does not say what the numbers of a bbox mean, as in "
+            f"{boxes[0].bbox}, and its images do not settle it.",
+            "Give --box-format xywh, xyxy or cxcywh, and look at `prep preview`.",
+        )
+    if normalised or chosen != "xywh" or "xyxy" in fitting:
+        message = f"each bbox is read as {_MEANINGS[chosen]}{' in fractions' * normalised}"
+        if chosen == "xywh" and "xyxy" in fitting:
+            message += "; corners would fit too, and --box-format xyxy says so"
+        source.report("box-format", message, file)
+    return Conventions(chosen, normalised)
+
+
+def _fits(box: _Box, kind: str, normalised: bool) -> bool:
+    x1, y1, x2, y2 = corners(box.bbox, kind)
+    sides: Sequence[int] = (1, 1) if normalised else box.size
+    return all(
+        -_SLACK * side <= low < high <= (1 + _SLACK) * side
+        for low, high, side in zip((x1, y1), (x2, y2), sides, strict=True)
+    )
+
+
+def _has_its_area(box: _Box, kind: str) -> bool:
+    x1, y1, x2, y2 = corners(box.bbox, kind)
+    area = (x2 - x1) * (y2 - y1)
+    return isinstance(box.area, int | float) and 0.98 * area <= box.area <= 1.02 * area
