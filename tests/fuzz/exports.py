@@ -7,8 +7,8 @@ import zipfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.sources import test_cvat as cvat
-from tests.sources import test_label_studio as studio
+from tests.sources.formats import test_cvat as cvat
+from tests.sources.formats import test_label_studio as studio
 from tests.sources.formats import test_labelme as labelme
 from tests.sources.formats.test_hugging_face import CARD, FEATURES
 from tests.sources.support import coco, picture

@@ -13,8 +13,8 @@ from prep import images
 from prep.images import depth
 from prep.sources.scan import task
 from tests.frames import write_frames
+from tests.sources.discover.test_buckets import upload
 from tests.sources.support import read
-from tests.sources.test_buckets import upload
 
 WIDTH, HEIGHT = 70, 50
 

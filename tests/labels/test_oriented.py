@@ -13,8 +13,8 @@ from prep.render import picture
 from prep.render.paint import DecodedImage, paint
 from tests.frames import GROUND, assert_rectangle, gaps, painted, rectangle, white
 from tests.shapes import NO_COLOUR_CHANGE, catalog_of, source_image, spec_for
-from tests.sources import test_cvat as cvat
-from tests.sources import test_label_studio as studio
+from tests.sources.formats import test_cvat as cvat
+from tests.sources.formats import test_label_studio as studio
 from tests.sources.support import HEIGHT, ROW, WIDTH, read, voc, voc_object, write
 
 SEEDED = settings(max_examples=40, deadline=None, derandomize=True, database=None)
