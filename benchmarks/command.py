@@ -19,7 +19,7 @@ from benchmarks import peer
 from benchmarks.processes import PREP, watch
 
 BARE_RAY = """
-from prep.engine.ray_session import ray_session
+from prep.engine.executors.ray_session import ray_session
 with ray_session(None, None) as ray:
     ray.get(ray.remote(lambda: None).remote())
 """

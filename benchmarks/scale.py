@@ -21,7 +21,7 @@ from unittest import mock
 import prep
 from benchmarks import generated, latency_proxy, peer, service_data
 from benchmarks.processes import PREP, watch
-from prep.engine import tasks
+from prep.engine.run import tasks
 from prep.events import Listener
 from prep.store import open_store
 

@@ -10,13 +10,13 @@ from prep.version import __version__
 if TYPE_CHECKING:
     from prep.dataset import Dataset
     from prep.dataset import open_dataset as open
-    from prep.engine.run import run
+    from prep.engine.run.main import run
 
 __all__ = ["Dataset", "PrepError", "__version__", "open", "run"]
 
 # Loaded on use, so that training never imports the engine and `prep --help` stays quick.
 _LAZY = {
-    "run": ("prep.engine.run", "run"),
+    "run": ("prep.engine.run.main", "run"),
     "open": ("prep.dataset", "open_dataset"),
     "Dataset": ("prep.dataset", "Dataset"),
 }

@@ -35,7 +35,7 @@ def diff(
     source_flags: SourceFlags,
 ) -> None:
     """Compare two datasets or sources: their images, labels, classes and settings."""
-    from prep.engine.versions import compare, open_versions
+    from prep.engine.versions.diff import compare, open_versions
 
     found = compare(*open_versions(a, b, source_flags, ConsoleListener()))
     print(json.dumps(found, indent=1) if as_json else printable("\n".join(_describe(found))))

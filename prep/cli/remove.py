@@ -18,7 +18,7 @@ def remove(
     ] = False,
 ) -> None:
     """Delete a dataset: the files that prep wrote there, and no others."""
-    from prep.engine.removal import removable_files, remove_dataset, remove_empty_folders
+    from prep.engine.versions.remove import removable_files, remove_dataset, remove_empty_folders
     from prep.status.activity import require_unused
     from prep.store import open_store
 

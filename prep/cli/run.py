@@ -106,7 +106,7 @@ def run(
     source_flags: SourceFlags,
 ) -> None:
     """Store augmented epochs, or a pack, as shards. Run it again to resume, or to add epochs."""
-    from prep.engine.run import run as run_job
+    from prep.engine.run.main import run as run_job
 
     listener = ConsoleListener()
     try:

@@ -31,7 +31,7 @@ def verify(
     for fault in faults[:_FAULTS_SHOWN]:
         listener.note(fault.message)
     if faults and repair:
-        from prep.engine.repair import repair as make_again
+        from prep.engine.run.repair import repair as make_again
 
         make_again(store, manifest, faults, listener, workers=workers, ray_address=ray_address)
         shards, faults = find_faults(store, manifest, listener)

@@ -1,1 +1,1 @@
-"""Splits a run or a repair into tasks, and runs them."""
+"""Writes, repairs, compares and removes datasets."""

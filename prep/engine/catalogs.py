@@ -7,7 +7,7 @@ from typing import Any
 
 from prep import sources
 from prep.catalog import Catalog
-from prep.engine.executor import Executor
+from prep.engine.executors.executor import Executor
 from prep.errors import DamagedError, NotFoundError
 from prep.events import Listener
 from prep.shards.layout import LAST_SCAN, SCAN_MEMORY

@@ -6,7 +6,7 @@ from functools import partial
 
 from prep.catalog import Catalog, ImageTable, content_digest
 from prep.engine.catalogs import LoadedCatalog
-from prep.engine.executor import Executor
+from prep.engine.executors.executor import Executor
 from prep.engine.job import Job
 from prep.errors import NotFoundError, PrepError
 from prep.events import Listener

@@ -144,7 +144,7 @@ def _taken(folder: Path) -> CachedPack:
 
 def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -> None:
     """Images that an earlier pack of the source holds unchanged are not read again."""
-    from prep.engine.run import run
+    from prep.engine.run.main import run
 
     earlier = [each for each in _latest_first(request.home) if _is_complete(each)]
     earlier.sort(key=lambda each: not each.name.endswith(f"-{request.variant}"))

@@ -1,4 +1,4 @@
-from prep.engine.ray_session import ray_session
+from prep.engine.executors.ray_session import ray_session
 from tests.integrations.test_hugging_face import late_labels
 from tests.loader.datasets import build, train_keys
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import prep
-from prep.engine.versions import compare, open_versions
+from prep.engine.versions.diff import compare, open_versions
 from prep.events import Listener
 from tests.pack.support import make_pack, write_blocks
 from tests.shapes import shard_files, stored_samples, write_source

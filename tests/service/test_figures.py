@@ -133,7 +133,7 @@ def test_a_deleted_epoch_is_missing_and_not_pending(root, client, printed, folde
 def test_an_epoch_that_is_to_be_restored_is_not_missing(root, monkeypatch):
     evict(open_store(root / "demo"), 0)
     assert prep.open(root / "demo").status().shards_missing == 0
-    monkeypatch.setattr("prep.engine.tasks.render", lambda _: 1 / 0)
+    monkeypatch.setattr("prep.engine.run.tasks.render", lambda _: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         prep.run("demo", root / "demo", epochs=3, restore=True, **SMALL)
     found = prep.open(root / "demo").status()

@@ -6,7 +6,7 @@ import botocore.session
 import pytest
 
 import prep
-from prep.engine.removal import remove_dataset
+from prep.engine.versions.remove import remove_dataset
 from prep.errors import AccessDeniedError
 from prep.events import Listener
 from prep.shards.verify import verify

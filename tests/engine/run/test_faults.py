@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import prep
-from prep.engine import claim
+from prep.engine.run import claim
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.render import picture

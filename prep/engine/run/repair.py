@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from prep.engine.executor import open_executor
-from prep.engine.missing_shards import write_missing_shards
+from prep.engine.executors.executor import open_executor
+from prep.engine.run.missing_shards import write_missing_shards
 from prep.events import Listener
 from prep.samples.spec import SampleSpec
 from prep.shards.manifest import Manifest

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import prep
-from prep.engine.versions import compare, open_versions
+from prep.engine.versions.diff import compare, open_versions
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.shards.layout import ORIGIN

@@ -8,7 +8,7 @@ import prep
 from prep.errors import PrepError
 from prep.shards.layout import ORIGIN
 from tests.engine.conftest import SMALL
-from tests.engine.test_versions import rendering, training
+from tests.engine.versions.test_versions import rendering, training
 from tests.shapes import shard_files, write_source
 
 

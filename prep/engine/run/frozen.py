@@ -9,9 +9,10 @@ from typing import Any
 
 from prep import sources
 from prep.catalog import Catalog, ImageTable
-from prep.engine import catalogs, source_record
+from prep.engine import catalogs
+from prep.engine import source_record
 from prep.engine.catalogs import LoadedCatalog
-from prep.engine.executor import Executor
+from prep.engine.executors.executor import Executor
 from prep.engine.job import StoredDataset
 from prep.engine.pack_source import find_pack
 from prep.errors import PrepError

@@ -58,7 +58,7 @@ def open_executor(
             )
         yield _InProcess()
         return
-    from prep.engine.ray_executor import RayExecutor
+    from prep.engine.executors.ray_executor import RayExecutor
 
     with contextlib.ExitStack() as cleanup:
         yield RayExecutor(workers, ray_address, listener, cleanup)

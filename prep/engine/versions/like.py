@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.catalog import Catalog, ImageTable
-from prep.engine.comparison import contents
+from prep.engine.versions.comparison import contents
 from prep.errors import PrepError
 from prep.samples.plan import EarlierSample, Pool, SamplePlan
 from prep.samples.spec import SampleSpec, working_side

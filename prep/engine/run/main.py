@@ -8,19 +8,20 @@ from typing import Any
 from prep import sources
 from prep.catalog import Catalog
 from prep.dataset import Dataset
-from prep.engine import estimate, preflight
+from prep.engine.run import estimate
+from prep.engine.run import preflight
 from prep.engine.catalogs import LoadedCatalog
-from prep.engine.claim import claim_output, manifest_to_claim, record_origin, stored_manifest
-from prep.engine.earlier_version import EarlierVersion
-from prep.engine.executor import Executor, open_executor
-from prep.engine.frozen import load_frozen, require_unchanged
-from prep.engine.inventory import ShardInventory
+from prep.engine.run.claim import claim_output, manifest_to_claim, record_origin, stored_manifest
+from prep.engine.versions.like import EarlierVersion
+from prep.engine.executors.executor import Executor, open_executor
+from prep.engine.run.frozen import load_frozen, require_unchanged
+from prep.engine.run.inventory import ShardInventory
 from prep.engine.job import Job, StoredDataset, resolve_job
-from prep.engine.manifest import build_manifest
-from prep.engine.missing_shards import write_missing_shards
-from prep.engine.output_checks import require_writable
+from prep.engine.run.manifest import build_manifest
+from prep.engine.run.missing_shards import write_missing_shards
+from prep.engine.run.output_checks import require_writable
 from prep.engine.pack_source import find_pack
-from prep.engine.source_catalog import load_source
+from prep.engine.run.source_catalog import load_source
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.shards.layout import SCAN_MEMORY, eviction_key

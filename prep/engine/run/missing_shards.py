@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from prep.catalog import Catalog
-from prep.engine import estimate, inner_pack, tasks
-from prep.engine.earlier_version import EarlierVersion
-from prep.engine.executor import Executor
-from prep.engine.inventory import ShardInventory
-from prep.engine.rolling import follow_trainers
-from prep.engine.schedule import schedule
+from prep.engine.run import estimate
+from prep.engine.run import inner_pack
+from prep.engine.run import tasks
+from prep.engine.versions.like import EarlierVersion
+from prep.engine.executors.executor import Executor
+from prep.engine.run.inventory import ShardInventory
+from prep.engine.run.rolling import follow_trainers
+from prep.engine.run.schedule import schedule
 from prep.events import Listener
 from prep.locations import ImageChangedError
 from prep.samples.plan import SamplePlan

@@ -1,9 +1,9 @@
 """Checks that a new dataset can be made, before its output is claimed or anything is removed."""
 
 from prep.catalog import Catalog
-from prep.engine import estimate
-from prep.engine.executor import Executor
-from prep.engine.removal import shard_bytes
+from prep.engine.run import estimate
+from prep.engine.executors.executor import Executor
+from prep.engine.versions.remove import shard_bytes
 from prep.samples.spec import SampleSpec
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import Manifest

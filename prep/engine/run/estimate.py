@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from prep.catalog import Catalog
-from prep.engine import inner_pack
-from prep.engine.executor import open_executor
-from prep.engine.tasks import one_thread
+from prep.engine.run import inner_pack
+from prep.engine.executors.executor import open_executor
+from prep.engine.run.tasks import one_thread
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.samples.plan import EPOCHS_PER_POOL, Pool, SamplePlan

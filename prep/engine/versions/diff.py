@@ -9,8 +9,8 @@ from typing import Any
 from prep import sources
 from prep.catalog import Catalog
 from prep.engine import source_record
-from prep.engine.comparison import Place, compare_images
-from prep.engine.executor import open_executor
+from prep.engine.versions.comparison import Place, compare_images
+from prep.engine.executors.executor import open_executor
 from prep.engine.pack_source import find_pack
 from prep.errors import PrepError, StoreError
 from prep.events import Listener

@@ -9,10 +9,10 @@ from typing import Any
 
 from prep import sources
 from prep.causes import CAUSES, NOTED
-from prep.engine import differences
+from prep.engine.versions import differences
 from prep.engine.catalogs import LoadedCatalog, legacy_options, load_current
-from prep.engine.executor import Executor
-from prep.engine.output_checks import require_outside
+from prep.engine.executors.executor import Executor
+from prep.engine.run.output_checks import require_outside
 from prep.errors import PrepError, StoreError
 from prep.events import Listener
 from prep.shards.layout import SCAN_MEMORY

@@ -15,8 +15,8 @@ import pytest
 import webdataset
 
 import prep
-from prep.engine.ray_executor import RayExecutor
-from prep.engine.ray_session import ray_session
+from prep.engine.executors.ray_executor import RayExecutor
+from prep.engine.executors.ray_session import ray_session
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.store import open_store
@@ -202,7 +202,7 @@ def test_the_compiler_runs_beside_the_scan_and_ends_before_the_workers_paint(
         events.append(function.__name__)
         return map(function, items)
 
-    monkeypatch.setattr("prep.engine.ray_executor.warming_up", warming_up)
+    monkeypatch.setattr("prep.engine.executors.ray_executor.warming_up", warming_up)
     monkeypatch.setattr(RayExecutor, "_worker_nodes", lambda _: [])
     monkeypatch.setattr(RayExecutor, "map", in_this_process)
     prep.run(source, out, epochs=1, imgsz=64)
@@ -213,7 +213,7 @@ IN_ONE_PROCESS = """
 import sys
 import numpy as np
 import prep
-from prep.engine.executor import open_executor
+from prep.engine.executors.executor import open_executor
 from prep.events import Listener
 
 with open_executor(1, None, Listener()) as executor:
@@ -294,7 +294,7 @@ def test_workers_that_cannot_see_the_drivers_folder_say_so_at_the_start(cluster,
 ASKED_FOR = """
 import sys
 import ray
-from prep.engine.executor import open_executor
+from prep.engine.executors.executor import open_executor
 from prep.events import Listener
 
 with open_executor(None, sys.argv[1], Listener()) as executor:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 import prep
-from prep.engine.rolling import follow_trainers
+from prep.engine.run.rolling import follow_trainers
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.status.trainers import TrainerReport, read_trainer_reports, write_trainer_report

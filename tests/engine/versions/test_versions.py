@@ -10,7 +10,7 @@ import pytest
 
 import prep
 from prep.cli.remove import remove
-from prep.engine.versions import compare, open_versions
+from prep.engine.versions.diff import compare, open_versions
 from prep.events import Listener
 from prep.shards.manifest import read_manifest
 from prep.status import activity

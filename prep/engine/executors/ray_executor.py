@@ -10,8 +10,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from prep.engine.background import in_background
-from prep.engine.ray_session import is_connected, ray_session
+from prep.engine.executors.background import in_background
+from prep.engine.executors.ray_session import is_connected, ray_session
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.render.warm_up import warming_up

@@ -3,7 +3,7 @@
 from typing import Any
 
 from prep.catalog import Catalog
-from prep.engine.comparison import compare_images
+from prep.engine.versions.comparison import compare_images
 from prep.samples.spec import SampleSpec
 from prep.shards.manifest import Manifest
 

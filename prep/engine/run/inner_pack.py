@@ -5,8 +5,8 @@ from collections.abc import Collection, Hashable, Iterator
 from dataclasses import dataclass, replace
 
 from prep.catalog import Catalog, ImageTable
-from prep.engine.executor import Executor
-from prep.engine.tasks import one_thread
+from prep.engine.executors.executor import Executor
+from prep.engine.run.tasks import one_thread
 from prep.events import Listener
 from prep.frames import frame_member, is_tile
 from prep.locations import shared_read

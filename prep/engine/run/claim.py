@@ -4,9 +4,9 @@ import shlex
 import time
 from dataclasses import replace
 
-from prep.engine import differences
+from prep.engine.versions import differences
 from prep.engine.catalogs import LoadedCatalog
-from prep.engine.removal import own_files, remove_dataset
+from prep.engine.versions.remove import own_files, remove_dataset
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.samples.spec import SampleSpec
 from prep.shards import layout

@@ -1,0 +1,1 @@
+"""Versions of a dataset: making the next one, comparing two, and removing one."""
