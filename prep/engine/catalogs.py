@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from prep import sources
@@ -14,9 +14,7 @@ from prep.shards.layout import LAST_SCAN, SCAN_MEMORY
 from prep.shards.manifest import Manifest
 from prep.shards.stored_catalog import read_catalog, read_report
 from prep.store import Store, is_remote
-
-# All the source options that version 0.1.0 had.
-_LEGACY_OPTIONS = "sources val val_fraction format kpt_shape flip_idx exif strict"
+from prep.version import READER_VERSION
 
 
 @dataclass(frozen=True)
@@ -50,15 +48,11 @@ def load_current(
     return LoadedCatalog(scan.catalog, catalog_id, scan.report, False, for_reruns)
 
 
-def legacy_options(
-    store: Store, manifest: Manifest, options: sources.SourceOptions
-) -> sources.SourceOptions | None:
-    """The options that read the source as version 0.1.0 did, if that may have made the catalog."""
+def was_read_by_earlier_version(store: Store, manifest: Manifest) -> bool:
+    """Whether a dataset's source was read before the readers were last corrected."""
     with contextlib.suppress(DamagedError, NotFoundError):
-        if "reader_version" in read_report(store, manifest):
-            return None
-    known = sources.SourceOptions(**{n: getattr(options, n) for n in _LEGACY_OPTIONS.split()})
-    return replace(known, legacy=True) if known == replace(options, allow_empty=False) else None
+        return bool(read_report(store, manifest).get("reader_version") != READER_VERSION)
+    return False
 
 
 def load_stored(store: Store, manifest: Manifest, roots: tuple[str, ...]) -> LoadedCatalog:

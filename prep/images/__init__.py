@@ -47,14 +47,11 @@ class ImageInfo:
         return (self.height, self.width) if orientation > 4 else (self.width, self.height)
 
 
-def probe(data: bytes, *, legacy: bool = False) -> ImageInfo:
-    """Proves that a file decodes, and describes it; or raises `UnreadableImageError`.
-
-    With `legacy`, it judges as version 0.1.0 did: no JPEG may end early, and no image is deep.
-    """
+def probe(data: bytes) -> ImageInfo:
+    """Proves that a file decodes, and describes it; or raises `UnreadableImageError`."""
     if data.startswith(jpeg.START):
-        return _probe_jpeg(data, legacy)
-    values = None if legacy else depth.deep_values(data)
+        return _probe_jpeg(data)
+    values = depth.deep_values(data)
     if values is None:
         image = open_image(data)
         load_rgb(image)  # first, since Pillow turns a TIFF as it loads it, and drops the tag
@@ -64,7 +61,7 @@ def probe(data: bytes, *, legacy: bool = False) -> ImageInfo:
     return ImageInfo(values.shape[1], values.shape[0], orientation, span=span)
 
 
-def _probe_jpeg(data: bytes, legacy: bool) -> ImageInfo:
+def _probe_jpeg(data: bytes) -> ImageInfo:
     image = open_image(data)
     width, height = image.size
     try:
@@ -72,7 +69,7 @@ def _probe_jpeg(data: bytes, legacy: bool) -> ImageInfo:
             data, -(-width // 8), -(-height // 8), grey=image.mode == "RGB"
         )
     except jpeg.EndsEarlyError:
-        if legacy or (share := jpeg.lost_share(data)) is None:
+        if (share := jpeg.lost_share(data)) is None:
             raise
         if share >= jpeg.MAX_LOST_SHARE:
             raise UnreadableImageError(

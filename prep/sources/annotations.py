@@ -105,7 +105,6 @@ class LabelSchema(NamedTuple):
     numbers: dict[str, int]  # each class name's number
     classes: int | None  # how many there are, if that is known
     kpt_shape: tuple[int, int] | None = None
-    legacy: bool = False  # `SourceOptions.legacy`
     tracked_rows: frozenset[int] = frozenset()  # YOLO rows this long end in a confidence and an id
     has_field_before_box: bool = False  # in rows of six fields, the second is an id or a confidence
 

@@ -53,8 +53,6 @@ class SourceOptions:
     keep_empty: float | None = None
     allow_empty: bool = False
     strict: bool = False
-    # Not a flag: reads as version 0.1.0 did, to tell that the source of its dataset is unchanged.
-    legacy: bool = False
     # Not a flag: the recipe's own, which judges the objects that tiles cut.
     box_filter: BoxFilter | None = None
 

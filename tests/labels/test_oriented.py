@@ -49,7 +49,6 @@ def test_yolo_rectangles_gain_corners_and_keep_their_box_and_polygon(tmp_path):
     np.testing.assert_array_equal(found.labels.polygons, plain.labels.polygons)
     assert plain.labels.corners is None
     assert (found.report["oriented"], found.causes) == (True, [])
-    assert read(tmp_path, legacy=True).catalog.digest() == plain.catalog.digest()
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import shlex
 import time
 from dataclasses import replace
 
+from prep.engine.catalogs import LoadedCatalog, was_read_by_earlier_version
 from prep.engine.versions import differences
-from prep.engine.catalogs import LoadedCatalog
 from prep.engine.versions.remove import own_files, remove_dataset
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.samples.spec import SampleSpec
@@ -99,8 +99,11 @@ def _continuing(
     if stored.catalog_id != wanted.catalog_id:
         changes = differences.in_source(read_catalog(store, stored), scanned.catalog)
         is_recorded = read_origin(store, stored).source_options is not None
+        cause = "The source has changed"
+        if was_read_by_earlier_version(store, stored):
+            cause += ", or prep has corrected its reading of it,"
         raise PrepError(
-            f"The source has changed since {store.url} was made: {'; '.join(changes)}.",
+            f"{cause} since {store.url} was made: {'; '.join(changes)}.",
             f"Make the next version with `prep run --like {shlex.quote(store.url)} --out NEW`"
             + ("" if is_recorded else " and your --src flags")
             + "; or add --frozen to go on with the stored labels, or --overwrite to replace them.",

@@ -9,8 +9,7 @@ from typing import Any
 
 from prep import sources
 from prep.catalog import Catalog, ImageTable
-from prep.engine import catalogs
-from prep.engine import source_record
+from prep.engine import catalogs, source_record
 from prep.engine.catalogs import LoadedCatalog
 from prep.engine.executors.executor import Executor
 from prep.engine.job import StoredDataset
@@ -35,7 +34,6 @@ def load_frozen(
     loaded = catalogs.load_stored(store, manifest, tuple(manifest.sources))
     before = ", ".join(manifest.sources)
     try:
-        options = catalogs.legacy_options(store, manifest, options) or options
         pack = find_pack(options)
         roots = (pack.store.url,) if pack else sources.discover_sources(options, Listener()).roots
     except PrepError as error:  # its labels may be in any state now
@@ -45,9 +43,10 @@ def load_frozen(
         roots = loaded.catalog.roots
     if roots != loaded.catalog.roots:
         moved = replace(loaded.catalog, roots=roots)
+        given = [source_record.absolute(source) for source in options.sources]
         if len(roots) == len(manifest.sources) and _holds_its_images(moved):
             loaded = replace(loaded, catalog=moved)
-        elif has_moved or origin.source_options is None:
+        elif has_moved or (origin.source_options is None and given != list(manifest.sources)):
             raise PrepError(
                 f"--frozen needs the images that {store.url} was made from, which were in "
                 f"{before}. This --src has others.",

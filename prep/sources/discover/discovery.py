@@ -20,7 +20,7 @@ from prep.sources.paths import IMAGE_FOLDERS, is_image, is_within, portable
 from prep.sources.problems import Problem
 from prep.store import ReadableStore
 from prep.units import counted
-from prep.version import __version__
+from prep.version import READER_VERSION, __version__
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +35,7 @@ class DiscoveredSource:
     subsets: list[Subset]
     problems: list[Problem]
     searched: list[str]
-    checksum: int
+    checksum: int  # changes with its files, and with the readers' version
     refused_images: dict[int, str]  # by version: why a file is not even opened
 
     def show(self, path: str) -> str:
@@ -145,7 +145,7 @@ def _discover(
         subsets=subsets,
         problems=source.problems + audits[-1].problems,
         searched=sorted(source.searched | image_folders),
-        checksum=source.tree.checksum,
+        checksum=source.tree.checksum + READER_VERSION,
         refused_images=refused_images,
     )
 

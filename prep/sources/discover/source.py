@@ -94,7 +94,7 @@ class Source:
         links = self.tree.broken_links
         steps = (str(step) for file in label_files for step in (file, *PurePosixPath(file).parents))
         link = next(filter(links.__contains__, steps), None) if links else None
-        if link is None or self.options.legacy:
+        if link is None:
             return ImageEntry(image, self.tree.version(image), None)
         self.passed_over.add(link)
         labels = UnreadableLabels(link, "it is a link to a file that is not there")
@@ -142,10 +142,7 @@ class Source:
         """Sorts things into train and val by the words in their paths, leaving out any test."""
         splits: dict[str, list[T]] = {"train": [], "val": [], "test": []}
         for path, thing in things.items():
-            relative = below(path, self.home)
-            if self.options.legacy:
-                relative = relative.lower().replace("validate", "")
-            splits[split_named(relative) or "train"].append(thing)
+            splits[split_named(below(path, self.home)) or "train"].append(thing)
         if not splits["train"]:
             return {"train": splits["val"] or splits["test"]}
         return {split: splits[split] for split in ("train", "val") if splits[split]}

@@ -65,7 +65,8 @@ FORMATS: tuple[tuple[str, Format], ...] = (
     ("yolo", yolo),
 )
 FORMAT_NAMES = sorted({name for name, _ in FORMATS})
-_LEGACY_FORMATS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines", "yolov5-face")
+# Any other format gives way to YOLO rows in its folder, which a converter leaves beside its input.
+_BEFORE_YOLO_ROWS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines", "yolov5-face")
 _OF_YOLO_ROWS = (dataset_yaml, darknet, face, yolo)
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
@@ -136,5 +137,5 @@ def _candidates(source: Source) -> Iterator[tuple[str, Format]]:
         if wanted:
             if name == wanted:
                 yield name, reader
-        elif name in _LEGACY_FORMATS or not (source.options.legacy or is_converted()):
+        elif name in _BEFORE_YOLO_ROWS or not is_converted():
             yield name, reader

@@ -87,8 +87,8 @@ def _judge_shapes(
 ) -> bool:
     """Whether the catalog has oriented boxes: it does if any of its sources has."""
     options = discovery.options
-    if options.oriented is not None or options.legacy:
-        return bool(options.oriented)
+    if options.oriented is not None:
+        return options.oriented
     by_source: dict[int, Counter[str]] = defaultdict(Counter)
     for result in results:
         if len(result.table):

@@ -58,11 +58,6 @@ class ScanCache:
         errors = sorted(pair for cache in caches for pair in cache.errors.items())
         return ScanCache(rows[np.unique(rows["version"], return_index=True)[1]], dict(errors))
 
-    def of_plain_images(self) -> "ScanCache":
-        """Only the whole images of 8 bits, which every version of prep judges alike."""
-        is_plain = np.isnan(self.rows["low"]) & (self.rows["lost_share"] == 0)
-        return ScanCache(self.rows[is_plain], {})
-
     def lookup(self, versions: Sequence[int]) -> dict[int, ProbeResult]:
         """The results that are known for these versions."""
         known: dict[int, ProbeResult] = {v: self.errors[v] for v in versions if v in self.errors}

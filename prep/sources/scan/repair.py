@@ -38,8 +38,6 @@ def fit_labels(
     points: int,
     categories: dict[Category, int],
     problems: list[Problem],
-    *,
-    legacy: bool = False,
 ) -> Labels:
     """An image's labels in pixels, clipped, without empty boxes and duplicates.
 
@@ -71,9 +69,7 @@ def fit_labels(
         box: Box = max(x1, 0), max(y1, 0), min(x2, width), min(y2, height)
         excess = max(-x1 / width, -y1 / height, x2 / width - 1, y2 / height - 1)
         polygon: Polygon = ()
-        if raw.polygon and legacy:
-            polygon = _clamped(_in_pixels(raw.polygon, scale), size)
-        elif raw.polygon and annotation.row_traits and excess <= 0:  # the box is its extent
+        if raw.polygon and annotation.row_traits and excess <= 0:  # the box is its extent
             polygon = _in_pixels(raw.polygon, scale)
         elif raw.polygon and _has_area(box):
             parts = raw.polygon if annotation.normalised else _with_area(raw.polygon)

@@ -10,8 +10,8 @@ from prep.catalog import Catalog, ImageTable
 from prep.causes import CAUSES
 from prep.sources.problems import Problem, quoted
 from prep.units import counted
+from prep.version import READER_VERSION
 
-READER_VERSION = 2  # reports of version 0.1.0, which read some sources wrongly, have none
 _SMALLEST_SIDE = 2  # pixels; the recipes drop a box with a side no longer than this
 _IMAGES_AT_ONCE = 256  # keeps the temporary arrays small
 

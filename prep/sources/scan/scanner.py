@@ -1,7 +1,7 @@
 """Runs the scan's tasks, and gathers their results into the catalog and its report."""
 
 from collections import Counter
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -23,8 +23,6 @@ from prep.sources.scan.tiles import cut_catalog
 MapTasks = Callable[
     [Callable[[ScanTask], ScanTaskResult], Iterable[ScanTask]], Iterable[ScanTaskResult]
 ]
-# Version 0.1.0 passed over these in silence, so --strict lets its datasets go on with them.
-_LATER_CAUSES = ("broken-link", "unread-annotation", "missing-list")
 _SORT_KEY = attrgetter("sort_key")
 
 
@@ -51,14 +49,13 @@ def scan_sources(
     """
     options = discovery.options
     known = ScanCache.from_bytes(cache)
-    known = known.of_plain_images() if options.legacy else known
     gathered = _run_tasks(
         discovery, listener, map_tasks, known, [Counter()] * len(discovery.sources)
     )
     known = ScanCache.join([result.cache for result in gathered.results])
     plain = LabelSchema.of(None)
     has_extras = any(with_extra_fields(plain, traits) != plain for traits in gathered.traits)
-    if has_extras and not options.legacy:  # only the labels are read again
+    if has_extras:  # only the labels are read again
         gathered = _run_tasks(discovery, listener, map_tasks, known, gathered.traits)
 
     problems, unlisted = set[Problem](), Counter[str]()
@@ -68,7 +65,7 @@ def scan_sources(
         problems.update(problem._replace(file=source.show(problem.file)) for problem in kept)
         unlisted += dropped
     if options.strict:
-        _refuse_repairs(problems, unlisted, _LATER_CAUSES if options.legacy else ())
+        _refuse_repairs(problems, unlisted)
     exif_ignored = sum(result.exif_ignored for result in gathered.results)
     if not any(len(result.table) for result in gathered.results):
         _refuse_all_left_out(problems)
@@ -88,8 +85,6 @@ def scan_sources(
         sources=[{"name": source.name, "format": source.format} for source in discovery.sources],
         exif_ignored=exif_ignored,
     )
-    if options.legacy:
-        del report["reader_version"]
     if options.tiling:
         catalog, tiles = cut_catalog(catalog, options.tiling)
         report |= {"splits": split_counts(catalog), "tiles": tiles}
@@ -128,7 +123,7 @@ def _run_tasks(
             entries=packed[number],
             cached=cache.lookup(versions) | {v: refused[v] for v in refused.keys() & versions},
             parse=subset.parse,
-            schema=schema._replace(legacy=discovery.options.legacy),
+            schema=schema,
             points=discovery.kpt_shape[0] if discovery.kpt_shape else 0,
             exif=subset.exif,
             forced_exif=discovery.options.exif,
@@ -151,8 +146,8 @@ def _run_tasks(
     return gathered
 
 
-def _refuse_repairs(problems: set[Problem], unlisted: Counter[str], spared: Container[str]) -> None:
-    if repairs := [p for p in problems if p.action != NOTED and p.cause not in spared]:
+def _refuse_repairs(problems: set[Problem], unlisted: Counter[str]) -> None:
+    if repairs := [p for p in problems if p.action != NOTED]:
         count = len(repairs) + sum(n for cause, n in unlisted.items() if CAUSES[cause][1] != NOTED)
         raise PrepError(
             f"--strict allows no repairs, and the source needs {count:,}. "

@@ -20,7 +20,6 @@ class Siblings:
 
     def __init__(self, options: SourceOptions, prefixes: Sequence[str]) -> None:
         self._pattern = re.compile(options.val_group) if options.val_group else None
-        self._legacy = options.legacy
         self._prefixes = prefixes
 
     def paths(self, table: ImageTable) -> list[str]:
@@ -37,7 +36,7 @@ class Siblings:
             in_name = "/" not in pattern.pattern and pattern.search(name)
             if match := in_name or pattern.search(path):
                 return "/".join(filter(None, match.groups())) or match[0]
-        copy = ".rf." in name and not self._legacy and _ROBOFLOW_COPY.match(name)
+        copy = ".rf." in name and _ROBOFLOW_COPY.match(name)
         return copy[1] if copy else None
 
     def require_match(self, table: ImageTable) -> None:

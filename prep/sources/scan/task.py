@@ -136,7 +136,7 @@ def _probe(
         with _still_there():
             data = read_image(root, _location(task, entry))
     try:
-        return probe(data, legacy=task.schema.legacy), content_digest(data)
+        return probe(data), content_digest(data)
     except UnreadableImageError as error:
         return f"the file {error.cause}"
 
@@ -212,15 +212,7 @@ def _source_image(
         message = "it is {}×{}, but its annotation says {}×{}".format(*size, *stated)
         result.problems.append(Problem(cause, message, entry.image))
     result.shapes["stated"] += any(raw.oriented for raw in annotation.objects)
-    labels = fit_labels(
-        annotation,
-        size,
-        scale,
-        task.points,
-        result.categories,
-        result.problems,
-        legacy=task.schema.legacy,
-    )
+    labels = fit_labels(annotation, size, scale, task.points, result.categories, result.problems)
     key = below(entry.image, task.folder)
     path = portable(task.prefix + key)
     return SourceImage(

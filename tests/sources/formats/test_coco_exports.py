@@ -75,14 +75,6 @@ def test_cvats_rotation_turns_the_box_about_its_centre(dataset):
     assert found.boxes == [[90, 30, 110, 70]]
 
 
-def test_the_first_release_read_neither_masks_nor_rotation(dataset):
-    turned = {"attributes": {"occluded": False, "rotation": 90.0}}
-    masks = [{"segmentation": box_mask(), "iscrowd": 1} | CVAT, {"segmentation": box_mask()}]
-    found = dataset(coco([turned | {"bbox": [1, 1, 8, 4]}, *masks]), legacy=True)
-    assert (found.boxes, found.labels.polygons) == ([[1, 1, 9, 5], BOX, BOX], None)
-    assert found.labels.ignore.tolist() == [False, True, False]
-
-
 def test_panoptic_segments_give_boxes_where_there_are_no_instances(tmp_path):
     kinds = [{"id": 1, "name": "cat", "isthing": 1}, {"id": 2, "name": "sky", "isthing": 0}]
     segments = [

@@ -72,14 +72,14 @@ def _files_for_detection(source: Source) -> list[str]:
         if not _OTHER_TASKS.match(posixpath.basename(file)) and fits(source.tree.head(file))
     ]
     instances = [file for file in files if not posixpath.basename(file).startswith("panoptic")]
-    if instances or not files or source.options.legacy:
+    if instances or not files:
         return instances
     return [] if not source.options.format and has_yolo_rows(source) else files
 
 
 def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset | None:
     """`has_others` says that the split has more files, so that this one may be about the images."""
-    place, packer = source.tree.locate(file), AnnotationPacker(source.options.legacy)
+    place, packer = source.tree.locate(file), AnnotationPacker()
     document = load_json(source, file, packer)
     if has_others and isinstance(document, dict) and _is_about_images(document):
         source.pass_over(file, "it has no `annotations`")
@@ -103,7 +103,7 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
         key = id_key(image_id)
         entry = CocoImage(
             file,
-            _storable(image_id, source.options.legacy),
+            _storable(image_id),
             stated_size(image.get("width"), image.get("height")),
             bytes(packer.by_image.pop(key, b"")),
             classes,
@@ -137,9 +137,9 @@ def _image_id(image: dict[str, Any]) -> Any:
     return image.get("id", image.get("image_id"))
 
 
-def _storable(image_id: int | float | str, legacy: bool) -> int | str:
+def _storable(image_id: int | float | str) -> int | str:
     """The id as a sample's JSON can hold it, whose numbers have 64 bits and whose text is UTF-8."""
-    if isinstance(image_id, int) and (legacy or -(2**63) <= image_id < 2**64):
+    if isinstance(image_id, int) and -(2**63) <= image_id < 2**64:
         return image_id
     return id_key(image_id).encode(errors="backslashreplace").decode()
 

@@ -50,21 +50,20 @@ def file_name(image: dict[str, Any]) -> Any:
 class AnnotationPacker:
     """A JSON `object_hook` that packs annotations by image, and leaves None in their places."""
 
-    def __init__(self, legacy: bool) -> None:
+    def __init__(self) -> None:
         self.by_image: dict[str, bytearray] = defaultdict(bytearray)
         self.points = 0  # the most keypoints that one has
         self.masks: Counter[bool] = Counter()  # run-length ones, by whether they are crowds
         self.has_cvat_attributes = False
         self.has_segments = False  # it is a panoptic file
         self.unread_keys: Counter[str] = Counter()  # of annotations, that hold shapes or angles
-        self._legacy = legacy
 
     def __call__(self, entry: dict[str, Any]) -> dict[str, Any] | None:
         if "image_id" not in entry:
             return entry
         if "bbox" in entry or "segmentation" in entry:
             self._pack(entry["image_id"], entry)
-        elif isinstance(segments := entry.get("segments_info"), list) and not self._legacy:
+        elif isinstance(segments := entry.get("segments_info"), list):
             self.has_segments = True
             for segment in segments:
                 self._pack(entry["image_id"], segment if isinstance(segment, dict) else {})
@@ -78,17 +77,15 @@ class AnnotationPacker:
         if not _PLAIN_KEYS.issuperset(entry):
             others = entry.keys() - _PLAIN_KEYS
             self.unread_keys.update(key for key in others if places(key, entry[key]))
-        if isinstance(segmentation := entry.get("segmentation"), dict):
-            self.masks[_is_set(entry.get("iscrowd"))] += not self._legacy
+        if isinstance(entry.get("segmentation"), dict):
+            self.masks[_is_set(entry.get("iscrowd"))] += 1
         entry["rotation"] = None
-        if self._legacy:
-            entry["segmentation"] = segmentation if isinstance(segmentation, list) else None
-        elif isinstance(attributes := entry.get("attributes"), dict):
+        if isinstance(attributes := entry.get("attributes"), dict):
             self.has_cvat_attributes |= "occluded" in attributes
             turn = attributes.get("rotation")
             if isinstance(turn, int | float) or "occluded" in attributes:
                 entry["rotation"] = turn
-        if entry.get("bbox", ()) is None and not self._legacy:
+        if entry.get("bbox", ()) is None:
             entry["bbox"] = []
         if isinstance(keypoints := entry.get("keypoints"), list):
             self.points = max(self.points, len(keypoints) // 3)
@@ -135,7 +132,7 @@ class CocoImage(NamedTuple):
 
     def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file, size=self.size, image_id=self.image_id)
-        annotation.drawn_upright = self.drawn_upright and not schema.legacy
+        annotation.drawn_upright = self.drawn_upright
         if self.shares_id:
             annotation.report("repeated-id", f"several images have the id {quoted(self.image_id)}")
         entries = unpacked(self.packed)
@@ -143,7 +140,7 @@ class CocoImage(NamedTuple):
             if self.crowds_are_objects and isinstance(entry["segmentation"], dict):
                 entry["iscrowd"] = 0
             try:
-                if entry["bbox"] in _NO_BOX and not schema.legacy:
+                if entry["bbox"] in _NO_BOX:
                     if _has_outline(entry["segmentation"]):
                         entry["bbox"] = None
                     elif len(entries) == 1 and not _has_outline(entry["keypoints"]):

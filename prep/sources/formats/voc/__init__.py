@@ -251,8 +251,7 @@ def _image_sets(source: Source, top: str) -> dict[str, str]:
     val = first("val", "valid", "validation", "val_list")
     lists = {"train": train, "val": val}
     if not train:  # then train is all that the other lists leave
-        is_sure = folder != top and not source.options.legacy
-        lists = {"val": val, "test": first("test")} if is_sure else {}
+        lists = {"val": val, "test": first("test")} if folder != top else {}
     return {split: file for split, file in lists.items() if file}
 
 

@@ -60,7 +60,7 @@ def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
         return annotation
     try:
         # Saved again as UTF-16, a file still declares its old encoding, which text overrules.
-        is_wide = b"\0" in data and not schema.legacy
+        is_wide = b"\0" in data
         builder.reader.feed(
             decode_text(data) if is_wide else _PYTHONS_UTF8.sub(rb"\1utf-8", data, 1)
         )
@@ -81,11 +81,11 @@ def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     ]
     for element in objects:
         line = builder.lines[element]
-        if element.findtext("deleted", "").strip() == "1" and not schema.legacy:
+        if element.findtext("deleted", "").strip() == "1":
             annotation.report("unread-part", "the object is marked <deleted>", line)
             continue
         try:
-            annotation.objects += _objects(element, line, schema, annotation)
+            annotation.objects += _objects(element, line, annotation)
         except LabelError as error:
             annotation.report(error.cause, error.message, line)
     _report_unread_shapes(root, objects, builder.lines, annotation)
@@ -111,17 +111,14 @@ def _has_content(element: Element) -> bool:
     return bool(len(element) or (element.text or "").strip())
 
 
-def _objects(
-    element: Element, line: int, schema: LabelSchema, annotation: Annotation
-) -> list[RawObject]:
+def _objects(element: Element, line: int, annotation: Annotation) -> list[RawObject]:
     """One object for each <robndbox>, or else each <bndbox>, or else for the <polygon>."""
     name = class_name(element.findtext("name", ""))
     is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
-    if name and not schema.legacy and (rotated := element.findall("robndbox")):
+    if name and (rotated := element.findall("robndbox")):
         return [_rolabelimg_box(name, box, line)._replace(ignore=is_difficult) for box in rotated]
     bndboxes = element.findall("bndbox")
-    drawn = [] if schema.legacy else element.findall("polygon")
-    outlines = [_outline(shape) for shape in drawn if _has_content(shape)]
+    outlines = [_outline(shape) for shape in element.findall("polygon") if _has_content(shape)]
     polygon = tuple(filter(None, outlines))
     if len(polygon) < len(outlines):
         annotation.report("bad-polygon", "the <polygon> is not 3 or more x y pairs", line)
@@ -133,7 +130,7 @@ def _objects(
     boxes = [_numbers(box) for box in corners] or [list(outline_extent(polygon))]
     if element.findtext("type", "").strip() == "bounding_box":  # as LabelMe's own XML marks one
         polygon = ()
-    if not polygon and not schema.legacy and (degrees := _cvat_rotation(element)):
+    if not polygon and (degrees := _cvat_rotation(element)):
         return [
             rotated_box(name, box, degrees, line)._replace(ignore=is_difficult) for box in boxes
         ]

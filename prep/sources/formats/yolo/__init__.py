@@ -54,7 +54,7 @@ def _names_yaml(source: Source) -> DatasetYaml | None:
     """The folder's one YAML with `names`, as supervision writes it, unless a names file will do."""
     files = source.files_like(r".+\.ya?ml", depth=0)
     files = [file for file in files if _NAMES_KEY.search(source.tree.head(file))]
-    if len(files) != 1 or source.options.legacy:
+    if len(files) != 1:
         return None
     has_names_file = any(map(is_names_file, source.tree.listing(source.home).files))
     if has_names_file and "kpt_shape" not in source.tree.head(files[0]):

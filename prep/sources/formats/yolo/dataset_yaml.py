@@ -95,8 +95,7 @@ def _stem(file: str) -> str:
 
 
 def _fits(source: Source, file: str, split: str) -> bool:
-    head = source.tree.head(file)
-    head = head if source.options.legacy else head.replace("\r", "\n")
+    head = source.tree.head(file).replace("\r", "\n")
     keys = set(re.findall(r"""(?:^|[{,])[ \t]*["']?(\w+)["']?\s*:""", head, re.M))
     keys = {key.lower() for key in keys}
     if split == "val":

@@ -62,7 +62,7 @@ def labelled_subsets(
     @cache
     def escaped_in(place: str) -> dict[str, str]:
         """Label Studio names a label file after its image's URL, with percent escapes."""
-        names = () if source.options.legacy else tree.listing(place).files
+        names = tree.listing(place).files
         return {folded(unquote(name)): name for name in names if "%" in name}
 
     def entry(image: str) -> ImageEntry:
@@ -71,7 +71,7 @@ def labelled_subsets(
         for place in places_for(folder):
             found = tree.listing(place).file_like(f"{stem}.txt")
             found = found or escaped_in(place).get(folded(f"{stem}.txt"))
-            if not found and not source.options.legacy and name not in stems_in(folder):
+            if not found and name not in stems_in(folder):
                 found = tree.listing(place).file_like(f"{name}.txt")  # some tools write a.jpg.txt
             # a.txt serves A.jpg, unless there is an a.jpg too.
             if found and (stem_of(found) == stem or stem_of(found) not in stems_in(folder)):

@@ -24,7 +24,7 @@ _READERS = (
 def foreign_subsets(source: Source, splits: Splits, names: tuple[str, ...] | None) -> list[Subset]:
     """The YAML's splits with such labels; none if the images may have YOLO's."""
     folders = {image.rpartition("/")[0] or "/" for image in splits["train"]}
-    if source.options.legacy or source.options.format or _may_have_rows(source, sorted(folders)):
+    if source.options.format or _may_have_rows(source, sorted(folders)):
         return []
     if not folders or not all(is_within(folder, source.home) for folder in folders):
         return []

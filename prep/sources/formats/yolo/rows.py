@@ -30,8 +30,6 @@ def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     traits: list[tuple[str, int]] = []
     annotation = Annotation(file, normalised=True, row_traits=traits)
     try:
-        if schema.legacy and b"\0" in data:  # UTF-16
-            raise UnicodeError
         text = decode_text(data)
     except UnicodeError:
         annotation.report("unreadable-labels", f"it {NOT_UTF8}; save it as UTF-8")
@@ -134,7 +132,7 @@ def _drop_extra_fields(
     points, depth = schema.kpt_shape or (0, 0)
     # After keypoints, two more fields have no other meaning.
     may_be_tracked = len(values) + 1 in schema.tracked_rows or (
-        points > 0 and len(values) == 6 + points * depth and not schema.legacy
+        points > 0 and len(values) == 6 + points * depth
     )
     if len(values) == 5 and schema.has_field_before_box:
         annotation.report("confidence", "the second field is taken for an id or a confidence", line)

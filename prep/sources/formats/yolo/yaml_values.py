@@ -26,7 +26,7 @@ class DatasetYaml:
         root, document = _load(source.tree.text(file, MAX_SETTINGS_BYTES), self.place)
         pairs = document.items() if isinstance(document, dict) else ()
         self.values = {key.lower(): value for key, value in pairs if value not in _NOTHING}
-        if isinstance(root, yaml.MappingNode) and not source.options.legacy:
+        if isinstance(root, yaml.MappingNode):
             self._check_repeats(root)
 
     def texts(self, key: str) -> list[str]:
