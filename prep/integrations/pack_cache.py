@@ -2,6 +2,7 @@
 
 packs/NAME-HASH/             one source
     VERSION-VARIANT/         a pack of its files as they then were
+        seal                 a hash of the sizes and times that the pack's files had when whole
     users/PACK.RANDOM        locked by each process that reads that pack
 """
 
@@ -20,13 +21,16 @@ from filelock import FileLock, Timeout
 from prep import sources
 from prep.catalog import Catalog, ImageTable
 from prep.causes import CAUSES, NOTED
-from prep.dataset import open_dataset
-from prep.errors import DamagedError, NotFoundError, PrepError
+from prep.errors import PrepError
 from prep.events import Listener
+from prep.shards.layout import MANIFEST
+from prep.shards.manifest import read_manifest
+from prep.shards.verify import verify
 from prep.sources.builtin.folders import cache_folder
+from prep.store import open_store
 from prep.version import __version__
 
-_USERS = "users"
+_USERS, _SEAL = "users", "seal"
 _PACKS = "*-*px*"
 _IDLE_SECONDS = 30 * 24 * 3600  # after which a source's packs are deleted
 _MOST_PACKS = 3  # of one source, at different sizes or fractions
@@ -75,6 +79,10 @@ class CachedPack:
     def release(self) -> None:
         self._in_use.release()
 
+    def distrust(self) -> None:
+        """Has the pack verified, and made again if it is damaged, before its next use."""
+        Path(self.url, _SEAL).unlink(missing_ok=True)
+
 
 def packs_folder() -> Path:
     return cache_folder() / "packs"
@@ -100,7 +108,7 @@ def cached_pack(request: PackRequest, listener: Listener) -> CachedPack:
         _remove_idle_sources(but=request.home)
         if not _is_complete(folder):
             listener.note(f"Packing {request.title or request.source} into {folder}")
-            _pack(request, folder, images, listener)
+            _make_whole(request, folder, images, listener)
             return _taken(folder)
         return _reused(request, folder, listener)
 
@@ -140,6 +148,22 @@ def _taken(folder: Path) -> CachedPack:
     current = [each for each in _latest_first(folder.parent) if each.name.startswith(version)]
     _remove_packs(folder.parent, but=current[:_MOST_PACKS])
     return CachedPack(str(folder), in_use)
+
+
+def _make_whole(request: PackRequest, folder: Path, images: int, listener: Listener) -> None:
+    """Finishes an interrupted pack, and replaces a damaged one."""
+    if folder.exists():
+        try:
+            _pack(request, folder, images, listener)
+            store = open_store(folder)
+            is_damaged = bool(verify(store, read_manifest(store), listener)[1])
+        except PrepError:  # if the source is to blame, the second try says so
+            is_damaged = True
+        if is_damaged:
+            shutil.rmtree(folder)
+    if not folder.exists():
+        _pack(request, folder, images, listener)
+    (folder / _SEAL).write_bytes(_seal_of(folder))
 
 
 def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -> None:
@@ -189,9 +213,17 @@ def _latest_first(home: Path) -> list[Path]:
 
 def _is_complete(folder: Path) -> bool:
     try:
-        return open_dataset(folder).status().state == "complete"
-    except (NotFoundError, DamagedError):
+        return (folder / _SEAL).read_bytes() == _seal_of(folder)
+    except OSError:
         return False
+
+
+def _seal_of(folder: Path) -> bytes:
+    """Changes if a file of the pack is lost, cut or written to. No file is opened for it."""
+    parts = (folder.glob(f"{name}/**/*.*") for name in ("catalog", "train", "val"))
+    files = sorted([folder / MANIFEST, *(file for part in parts for file in part)])
+    stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
+    return _short_hash(ascii(stamps)).encode()
 
 
 @contextlib.contextmanager

@@ -70,11 +70,38 @@ def test_of_many_sizes_the_three_last_used_stay(request_for):
     assert packs() == {urls[side] for side in (96, 32, 128)}
 
 
-def test_a_pack_that_lost_files_is_completed(request_for):
+def cut(file):
+    file.write_bytes(file.read_bytes()[:-2000])
+
+
+def garble(file):
+    data = file.read_bytes()
+    file.write_bytes(data[:600] + bytes([data[600] ^ 1]) + data[601:])
+
+
+@pytest.mark.parametrize(
+    ("pattern", "damage"),
+    [
+        ("val", shutil.rmtree),
+        ("catalog", shutil.rmtree),
+        ("catalog/*/report.json", Path.unlink),
+        ("catalog/*/train.npz", garble),
+        ("manifest.json", cut),
+        ("train/*/*.tar", cut),
+        ("train/*/*.tar", garble),
+    ],
+)
+def test_a_damaged_pack_is_made_whole_again(request_for, pattern, damage):
+    def stored_files():
+        files = [*folder.glob("[!s]*/**/*.*"), folder / "manifest.json"]
+        return {file: file.read_bytes() for file in files}
+
     request = request_for("pets")
-    url = cached_pack(request, Notes()).url
-    shutil.rmtree(Path(url, "val"))
-    assert prep.open(cached_pack(request, Notes()).url).status().state == "complete"
+    folder = Path(cached_pack(request, Notes()).url)
+    whole = stored_files()
+    damage(next(folder.glob(pattern)))
+    assert cached_pack(request, Notes()).url == str(folder)
+    assert stored_files() == whole
 
 
 def test_the_packs_of_a_source_that_was_not_used_for_a_month_go(request_for):
