@@ -1,20 +1,25 @@
-"""How long work tells its caller what is going on. The default listener says nothing."""
+"""How prep tells its user what is going on: one logger for warnings, and progress listeners."""
 
-import warnings
+import logging
+
+# Every warning goes through this logger. The command prints it, and a program can filter it.
+log = logging.getLogger("prep")
 
 
 class Listener:
+    """Receives the notes and progress of long work. This one passes on only the warnings."""
+
     def note(self, message: str) -> None:
-        """Something that the user would want to know."""
+        """Reports something that the user would want to know, and that needs no action."""
 
     def warn(self, message: str) -> None:
-        warnings.warn(message, stacklevel=2)
+        log.warning(message)
 
     def begin(self, activity: str, total: int, unit: str, done: int = 0) -> None:
-        """Counted work starts, ending any before it; `done` of it was finished earlier."""
+        """Starts counted work, ending any before it. `done` of it was finished earlier."""
 
     def advance(self, count: int) -> None:
-        pass
+        """Counts `count` more units as done."""
 
     def end(self) -> None:
-        pass
+        """Ends the counted work, if there is any."""

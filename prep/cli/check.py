@@ -9,6 +9,7 @@ import typer
 
 from prep.cli.console import ConsoleListener, printable
 from prep.cli.source_options import SourceFlags, with_source_flags
+from prep.cli.tables import table
 from prep.recipes.box_filter import loss_warnings
 from prep.recipes.table import DEFAULT_RECIPE, RECIPES
 from prep.sources import SourceOptions, discover_sources, scan_sources
@@ -84,9 +85,4 @@ def _class_table(report: dict[str, Any]) -> list[str]:
         "-" if size is None else f"{size:.0f}" for size in sizes["class_median"]
     ]
     columns["too small"] = [f"{share:.1%}" if share else "-" for share in sizes["class_too_small"]]
-    padded = []
-    for title, cells in columns.items():
-        width = max(map(len, [title, *cells]))
-        pad = str.ljust if title == "class" else str.rjust
-        padded.append([pad(cell, width) for cell in [title, *cells]])
-    return ["  ".join(row) for row in zip(*padded, strict=True)]
+    return table([list(columns), *zip(*columns.values(), strict=True)], figures=True)

@@ -1,15 +1,16 @@
 """Progress and messages on standard error: a bar on a terminal, and plain lines elsewhere."""
 
+import logging
 import sys
 import time
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from prep.events import Listener
+from prep.events import Listener, log
 from prep.units import duration
 
-_SECONDS_BETWEEN_LINES = 5.0
+_console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 def printable(text: str) -> str:
@@ -17,43 +18,58 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-class ConsoleListener(Listener):
-    """Prints a command's notes, warnings and progress."""
+class _WarningPrinter(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        _console.print(printable(f"Warning: {record.getMessage()}"), style="yellow")
 
-    def __init__(self) -> None:
-        self._console = Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+_warning_printer = _WarningPrinter(logging.WARNING)
+
+
+class ConsoleListener(Listener):
+    """Prints a command's notes and progress, and from then on every warning that prep logs."""
+
+    seconds_between_lines = 5.0  # of progress, where there is no terminal for a bar
+
+    def __init__(self, *, silent: bool = False) -> None:
+        log.addHandler(_warning_printer)
+        self._silent = silent
         self._bar: Progress | None = None
         self._activity = self._unit = ""
         self._total = self._done = self._done_before = 0
-        self._started = self._last_line = 0.0
+        self._started = self._last_line = time.monotonic()
 
     def note(self, message: str) -> None:
-        self._console.print(printable(message), soft_wrap=True)
+        self._last_line = time.monotonic()
+        if not self._silent:
+            _console.print(printable(message))
 
     def warn(self, message: str) -> None:
-        self._console.print(printable(f"Warning: {message}"), style="yellow", soft_wrap=True)
+        if not self._silent:
+            log.warning(message)
 
     def begin(self, activity: str, total: int, unit: str, done: int = 0) -> None:
         self.end()
         self._activity, self._unit, self._total = activity, unit, total
         self._done = self._done_before = done
         self._started = self._last_line = time.monotonic()
-        if sys.stderr.isatty():
-            columns = TextColumn(activity), BarColumn(), TextColumn("{task.description}")
-            self._bar = Progress(*columns, console=self._console, transient=True)
-            self._bar.add_task(self._figures(), total=total, completed=done)
-            self._bar.start()
+        self.advance(0)
 
     def advance(self, count: int) -> None:
         self._done += count
-        if self._bar:
-            task = self._bar.task_ids[0]
-            self._bar.update(task, completed=self._done, description=self._figures())
-        elif self._done >= self._total:
-            return  # `end` prints the last line
-        elif time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
-            self._last_line = time.monotonic()
-            self.note(f"{self._activity}: {self._figures()}")
+        self.show_progress(self._activity, self._done, self._total, self._figures())
+
+    def show_progress(self, title: str, done: int, total: int, figures: str) -> None:
+        """Moves the bar, or prints a line if one is due. The last line is left to the caller."""
+        if sys.stderr.isatty() and not self._silent:
+            if self._bar is None:
+                columns = TextColumn(title), BarColumn(20), TextColumn("{task.description}")
+                self._bar = Progress(*columns, console=_console, transient=True)
+                self._bar.add_task(figures, total=total, completed=done)
+                self._bar.start()
+            self._bar.update(self._bar.task_ids[0], completed=done, description=figures)
+        elif done < total and time.monotonic() - self._last_line >= self.seconds_between_lines:
+            self.note(f"{title}: {figures}")
 
     def end(self) -> None:
         if self._bar:

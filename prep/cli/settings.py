@@ -1,7 +1,6 @@
 """`prep settings`: the keys that `--set` takes."""
 
 import json
-import shutil
 import textwrap
 from dataclasses import fields
 from typing import Annotated
@@ -10,6 +9,7 @@ import typer
 
 from prep.cli import job_options as job
 from prep.cli.console import ConsoleListener, printable
+from prep.cli.tables import table
 
 _WIDEST_VALUE = 24  # a saved pipeline is pages long
 
@@ -36,17 +36,6 @@ def settings(
         value = textwrap.shorten(value, _WIDEST_VALUE, placeholder="...")
         rows.append((setting.name, value, setting.metadata["meaning"] + other_names))
     others = " and ".join(f"`prep settings {name}`" for name in RECIPES if name != recipe)
-    lines = [f"The settings of {recipe}, for --set KEY=VALUE:", "", *_table(rows), ""]
+    lines = [f"The settings of {recipe}, for --set KEY=VALUE:", "", *table(rows, wrap=True), ""]
     lines += [f"imgsz sets both width and height. See also {others}."]
     print(printable("\n".join(lines)))
-
-
-def _table(rows: list[tuple[str, str, str]]) -> list[str]:
-    """Aligns the rows, and wraps their last column where a terminal is too narrow for it."""
-    key_width, value_width = (max(len(row[column]) for row in rows) + 2 for column in (0, 1))
-    indent = " " * (key_width + value_width)
-    room = max(shutil.get_terminal_size((1000, 0)).columns - len(indent), 30)
-    return [
-        f"{key:<{key_width}}{value:<{value_width}}" + f"\n{indent}".join(textwrap.wrap(text, room))
-        for key, value, text in rows
-    ]

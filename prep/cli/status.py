@@ -9,7 +9,6 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from prep.cli.console import printable
 from prep.cli.tables import shown, table
 from prep.errors import PrepError
 from prep.shards.finding import find_datasets, holds_dataset
@@ -45,7 +44,7 @@ def status(
     rows = [("Dataset", store.url), *_origin_rows(report.origin)]
     rows += _dataset_rows(report.manifest, report.status)
     rows += [("Trainer", _trainer_line(trainer)) for trainer in report.trainers]
-    print(printable("\n".join(f"{name:<9}{value}" for name, value in rows)))
+    print("\n".join(table(rows, gap=1)))
 
 
 class _Report(NamedTuple):

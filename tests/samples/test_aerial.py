@@ -89,14 +89,14 @@ def test_a_stored_tile_is_the_window_that_it_names(source, tmp_path, defer, fold
     assert windows == {(x, y) for x in (0, 102, 172) for y in (0, 72)}
 
 
-def test_a_damaged_inner_pack_is_cut_again(source, tmp_path):
+def test_a_damaged_inner_pack_is_cut_again(source, tmp_path, caplog):
     options = {"tile": TILE, "workers": 0}
     prep.run(source, tmp_path / "whole", epochs=2, **options)
     prep.run(source, tmp_path / "mended", epochs=1, **options)
     [part] = (tmp_path / "mended/inner-pack/train").glob("*.tar")
     part.write_bytes(bytes(part.stat().st_size))
-    with pytest.warns(UserWarning, match="so it is made again"):
-        prep.run(source, tmp_path / "mended", epochs=2, **options)
+    prep.run(source, tmp_path / "mended", epochs=2, **options)
+    assert "so it is made again" in caplog.text
     whole, mended = (
         tmp_path / f"{n}/train/epoch-0001/shard-00000.tar" for n in ("whole", "mended")
     )

@@ -4,10 +4,9 @@ from itertools import zip_longest
 from typing import Any
 
 import orjson
-from rich.console import Console
-from rich.table import Column, Table
 
-from prep.cli.console import ConsoleListener, printable
+from prep.cli.console import ConsoleListener
+from prep.cli.tables import table
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.loader import ShardLoader
@@ -61,12 +60,12 @@ def print_scores(scores: dict[str, Any], *, as_json: bool) -> None:
         print(orjson.dumps(scores, option=orjson.OPT_INDENT_2).decode())
         return
     keys = [key for key in SCORE_TITLES if key in scores]
-    table = Table("Class", *(Column(SCORE_TITLES[key], justify="right") for key in keys), box=None)
+    rows = [["Class", *(SCORE_TITLES[key] for key in keys)]]
     overall = f"all, on {scores['images']:,} {scored_unit(scores)}"
     for row in (scores | {"name": overall}, *scores["classes"]):
         figures = ("-" if row.get(key) is None else f"{row[key]:.3f}" for key in keys)
-        table.add_row(printable(row["name"]), *figures)
-    Console(markup=False, emoji=False, highlight=False).print(table)
+        rows.append([row["name"], *figures])
+    print("\n".join(table(rows, figures=True)))
 
 
 def _scores_from_source(

@@ -1,21 +1,15 @@
-"""What the user watches: a bar on a terminal, and plain lines elsewhere."""
+"""What `prep train` prints as it starts, moves on and finishes."""
 
 import sys
-import time
 from typing import Any
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TextColumn
-
-from prep.cli.console import printable
-from prep.events import Listener
-from prep.units import duration
+from prep.cli.console import ConsoleListener
+from prep.units import counted, duration
 from trainer.train.learner import Learner
 from trainer.train.progress import EpochProgress
 from trainer.train.ranks import Ranks
 from trainer.train.setup import TrainingSetup
 
-_LINE_SECONDS = 30.0
 SCORE_TITLES = {
     "map50": "mAP50",
     "map50_95": "mAP50-95",
@@ -24,21 +18,8 @@ SCORE_TITLES = {
 }
 
 
-class ProgressDisplay(Listener):
-    def __init__(self, *, silent: bool = False) -> None:
-        self._console = Console(
-            stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True, quiet=silent
-        )
-        self._has_bar = sys.stderr.isatty() and not silent
-        self._bar: Progress | None = None
-        self._last_line = time.monotonic()
-
-    def note(self, message: str) -> None:
-        self._last_line = time.monotonic()
-        self._console.print(printable(message))
-
-    def warn(self, message: str) -> None:
-        self._console.print(printable(f"Warning: {message}"), style="yellow")
+class ProgressDisplay(ConsoleListener):
+    seconds_between_lines = 30.0
 
     def starting(self, setup: TrainingSetup, learner: Learner, ranks: Ranks) -> None:
         settings, manifest = setup.settings, setup.manifest
@@ -47,7 +28,7 @@ class ProgressDisplay(Listener):
         parameters = sum(parameter.numel() for parameter in learner.model.parameters())
         self.note(
             f"Training size {settings.model} ({parameters / 1e6:.1f} M parameters) for "
-            f"{_epochs(settings.epochs)} of {manifest.train_samples:,} samples at "
+            f"{counted(settings.epochs, 'epoch')} of {manifest.train_samples:,} samples at "
             f"{manifest.width}×{manifest.height}, in batches of {settings.batch_size}, on "
             f"{ranks.size} × {ranks.device.type} in {learner.precision}. Results: {setup.out}"
         )
@@ -61,7 +42,7 @@ class ProgressDisplay(Listener):
         scores = history[-1]["scores"] or {}
         if text := _described(scores):
             self.note(f"On {scores['images']:,} {scores['split']} {scored_unit(scores)}: {text}.")
-        self.note(f"Finished {_epochs(len(history))}. The results are in {setup.out}")
+        self.note(f"Finished {counted(len(history), 'epoch')}. The results are in {setup.out}")
 
     def moved(self, setup: TrainingSetup, progress: EpochProgress) -> None:
         epochs, samples = setup.settings.epochs, setup.manifest.train_samples
@@ -70,20 +51,9 @@ class ProgressDisplay(Listener):
         title = f"Epoch {progress.epoch + 1}/{epochs}"
         pace = _pace(progress.samples_per_second, progress.waiting_share)
         figures = f"loss {loss:.3f}, {pace}, {duration(left)} left"
-        if self._has_bar:
-            if self._bar is None:
-                columns = TextColumn(title), BarColumn(20), TextColumn("{task.description}")
-                self._bar = Progress(*columns, console=self._console, transient=True)
-                self._bar.add_task(figures, total=samples)
-                self._bar.start()
-            self._bar.update(self._bar.task_ids[0], completed=progress.samples, description=figures)
-        elif progress.samples < samples and time.monotonic() - self._last_line >= _LINE_SECONDS:
-            self.note(f"{title}: {progress.samples:,}/{samples:,} samples, {figures}")
-
-    def end(self) -> None:
-        if self._bar:
-            self._bar.stop()
-            self._bar = None
+        if not sys.stderr.isatty():  # a bar would show this
+            figures = f"{progress.samples:,}/{samples:,} samples, {figures}"
+        self.show_progress(title, progress.samples, samples, figures)
 
     def epoch_done(self, entry: dict[str, Any], epochs: int) -> None:
         self.end()
@@ -105,7 +75,3 @@ def _described(scores: dict[str, Any]) -> str:
 
 def _pace(rate: float, waiting_share: float) -> str:
     return f"{rate:,.{0 if rate >= 100 else 1}f} images/s, {waiting_share:.0%} waiting"
-
-
-def _epochs(count: int) -> str:
-    return f"{count:,} epoch{'s' * (count != 1)}"

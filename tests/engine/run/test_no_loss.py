@@ -89,10 +89,10 @@ def test_frozen_follows_a_source_that_has_moved(run, source, out, expected):
     assert shard_files(out) == expected
 
 
-def test_frozen_warns_where_an_older_dataset_cannot_tell(run, out, expected):
+def test_frozen_warns_where_an_older_dataset_cannot_tell(run, out, expected, caplog):
     run(1)
     (out / ORIGIN).unlink()
-    with pytest.warns(UserWarning, match="cannot check these source flags"):
-        run(frozen=True, val_fraction=0.5)
+    run(frozen=True, val_fraction=0.5)
+    assert "cannot check these source flags" in caplog.text
     assert shard_files(out) == expected
     assert not (out / ORIGIN).exists()

@@ -229,9 +229,12 @@ def test_a_repair_finds_the_source_where_the_latest_run_did(run, source, out, ex
     assert shard_files(out) == expected
 
 
-def test_frozen_says_when_it_cannot_read_the_source_that_was_given(run, source, out, expected):
+def test_frozen_says_when_it_cannot_read_the_source_that_was_given(
+    run, source, out, expected, caplog
+):
     run(epochs=1)
     (source / "data.yaml").write_text("train: [")
-    with pytest.warns(UserWarning, match=rf"data.yaml.*Images are read from {source}"):
-        run(frozen=True)
+    run(frozen=True)
+    assert "data.yaml" in caplog.text
+    assert f"Images are read from {source}" in caplog.text
     assert shard_files(out) == expected
