@@ -129,11 +129,23 @@ class _FromShards(Model):
 
 
 class RTDETR(_FromShards, rtdetr.RTDETR):
-    """Ultralytics' `RTDETR`. `data` may be stored epochs, a pack, or any source that prep reads."""
+    """Ultralytics' `RTDETR`, trained through prep's loader.
+
+    `data` may be any source that prep reads, a pack, or stored epochs.
+
+    Example:
+        >>> RTDETR("rtdetr-l.pt").train(data="data.yaml", epochs=100)
+    """
 
 
 class YOLO(_FromShards, yolo.YOLO):
-    """Ultralytics' `YOLO`. `data` may be stored epochs, a pack, or any source that prep reads."""
+    """Ultralytics' `YOLO`, trained through prep's loader.
+
+    `data` may be any source that prep reads, a pack, or stored epochs.
+
+    Example:
+        >>> YOLO("yolo26n.pt").train(data="data.yaml", epochs=100)
+    """
 
     def __init__(self, model: Any = "yolo26n.pt", task: Any = None, verbose: bool = False) -> None:
         super().__init__(model, task, verbose)

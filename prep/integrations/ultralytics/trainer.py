@@ -22,9 +22,12 @@ _NAME_ATTRIBUTE = "prep_report_name"
 
 
 class ShardTrainer(DetectionTrainer):
-    """For `YOLO(...).train(data=URL, trainer=ShardTrainer)`; the model decides the task.
+    """Ultralytics' trainer for the model's task, fed by prep's loader.
 
-    `train` takes one more argument: `replay=True` allows more epochs than are stored.
+    Example:
+        >>> class PatientTrainer(ShardTrainer):
+        ...     timeout = 3600
+        >>> YOLO("yolo26n.pt").train(data="s3://bucket/pets", trainer=PatientTrainer)
     """
 
     ema: Any

@@ -23,7 +23,11 @@ from prep.loader.layout import STRIDE
 
 
 class ShardValidator(DetectionValidator):
-    """For `YOLO(...).val(data=URL, validator=ShardValidator)`; the model decides the task."""
+    """Ultralytics' validator for the model's task, which also reads prep's sources and datasets.
+
+    Example:
+        >>> ultralytics.YOLO("best.pt").val(data="s3://bucket/pets", validator=ShardValidator)
+    """
 
     names: Any
     stride: Any

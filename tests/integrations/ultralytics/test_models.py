@@ -46,7 +46,7 @@ def test_a_stock_script_trains_resumes_validates_exports_and_tunes(
 ):
     import onnx
 
-    from tests.ultralytics.stock_script import main
+    from tests.integrations.ultralytics.stock_script import main
 
     folder = shutil.copytree(sources["detect"].parent, tmp_path / "source")
     data, before = str(folder / "data.yaml"), files_in(folder)

@@ -10,7 +10,7 @@ from PIL import Image
 import prep
 from prep.errors import PrepError
 from tests.frames import painted, rectangle, write_frames
-from tests.ultralytics.test_batches import SIDE, their_dataset, val_feed
+from tests.integrations.ultralytics.test_batches import SIDE, their_dataset, val_feed
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from prep import PrepError
-from tests.ultralytics.test_stock_scripts import packs_in, upload_as_coco
+from tests.integrations.ultralytics.test_models import packs_in, upload_as_coco
 
 
 @pytest.fixture

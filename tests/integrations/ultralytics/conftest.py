@@ -9,8 +9,8 @@ import pytest
 import yaml
 
 import prep
+from tests.integrations.ultralytics.generated import write_outlined, write_pose
 from tests.support import require
-from tests.ultralytics.generated import write_outlined, write_pose
 
 SIDE = 64
 HEADS = {

@@ -15,7 +15,7 @@ from PIL import Image, ImageDraw
 
 from tests.support import SCRIPTS
 
-TUTORIAL = Path(__file__).parents[2] / "docs/tutorial.md"
+TUTORIAL = Path(__file__).parents[3] / "docs/tutorial.md"
 CATEGORIES = [
     {"id": 0, "name": "things", "supercategory": "none"},  # Roboflow's unused parent
     {"id": 1, "name": "cone", "supercategory": "things"},
