@@ -18,7 +18,7 @@ from prep.locations import ImageLocation, Member
 from prep.tiling import Tiling
 
 if TYPE_CHECKING:
-    from prep.images import PixelRange, Pixels
+    from prep.images import PixelRange, Pixels, ResizeMethod
 
 _ROW = np.dtype(
     [
@@ -52,13 +52,17 @@ class SourceImage:
     pixel_range: PixelRange | None = None  # maps a file of more than 8 bits to 8
 
     def decode(
-        self, data: bytes, *, size: tuple[int, int] | None = None, area: bool = False
+        self, data: bytes, *, size: tuple[int, int] | None = None, method: ResizeMethod = "bilinear"
     ) -> Pixels:
         """This image's bytes as upright 8-bit RGB, resized as `prep.images.decode` does."""
         from prep.images import decode  # here, so that reading a status loads no OpenCV
 
         return decode(
-            data, orientation=self.orientation, size=size, area=area, pixel_range=self.pixel_range
+            data,
+            orientation=self.orientation,
+            size=size,
+            method=method,
+            pixel_range=self.pixel_range,
         )
 
 

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Literal
 
 import cv2
 import numpy as np
@@ -23,12 +24,19 @@ __all__ = [
     "ImageInfo",
     "PixelRange",
     "Pixels",
+    "ResizeMethod",
     "UnreadableImageError",
     "ValueSpan",
     "decode",
     "decode_windows",
     "probe",
+    "resize",
 ]
+
+# "bilinear" samples the whole image, as Ultralytics and `cv2.resize` do. The other two serve
+# datasets made before 0.3.0. Both first decode a large JPEG at a half, a quarter or an eighth of
+# its size; "reduced" then samples that bilinearly, and "area" averages it.
+ResizeMethod = Literal["bilinear", "reduced", "area"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,17 +92,20 @@ def decode(
     *,
     orientation: int = 1,
     size: tuple[int, int] | None = None,
-    area: bool = False,
+    method: ResizeMethod = "bilinear",
     pixel_range: PixelRange | None = None,
     smooth_chroma: bool = True,
 ) -> Pixels:
-    """H×W×3 RGB, turned by `orientation` and then resized to `size` (width, height).
+    """Decodes to H×W×3 RGB, turned by `orientation` and then resized to `size` (width, height).
 
-    Resizing is bilinear, or averages areas when shrinking if `area` is set. A large JPEG is
-    decoded at a half, a quarter or an eighth of its size where that still covers `size`.
     `pixel_range` maps an image deeper than 8 bits; without it, the upper 8 of 16 bits are kept.
     Without `smooth_chroma`, a JPEG's subsampled colour is repeated, and not interpolated.
     """
+    if size and method == "bilinear":
+        whole = decode(
+            data, orientation=orientation, pixel_range=pixel_range, smooth_chroma=smooth_chroma
+        )
+        return resize(whole, size)
     if size and orientation > 4:
         size = size[1], size[0]
     reduction = 1
@@ -115,13 +126,21 @@ def decode(
     if size and size != pixels.shape[1::-1]:
         # A reduced size is rounded up, so the factors come from the true one.
         fx, fy = size[0] * reduction / width, size[1] * reduction / height
-        method = cv2.INTER_AREA if area and fx < 1 else cv2.INTER_LINEAR
-        resized = cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=method)
+        flag = cv2.INTER_AREA if method == "area" and fx < 1 else cv2.INTER_LINEAR
+        resized = cv2.resize(pixels, None, fx=fx, fy=fy, interpolation=flag)
         if resized.shape == pixels.shape:  # OpenCV has only copied it, whatever the factors
             matrix = np.array([[fx, 0, (fx - 1) / 2], [0, fy, (fy - 1) / 2]])
             resized = cv2.warpAffine(pixels, matrix, size, borderMode=cv2.BORDER_REPLICATE)
         pixels = np.asarray(resized[: size[1], : size[0]], np.uint8)
     return _turn(pixels, orientation)
+
+
+def resize(pixels: Pixels, size: tuple[int, int], method: ResizeMethod = "bilinear") -> Pixels:
+    """Resizes an image, or one plane of it, to `size` (width, height)."""
+    if size == pixels.shape[1::-1]:
+        return pixels
+    flag = cv2.INTER_AREA if method == "area" and size[0] < pixels.shape[1] else cv2.INTER_LINEAR
+    return np.asarray(cv2.resize(pixels, size, interpolation=flag), np.uint8)
 
 
 def decode_windows(

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import simplejpeg
 
-from prep.images.pillow import Pixels, UnreadableImageError, load_rgb, open_image
+from prep.images.pillow import Pixels, UnreadableImageError, exif_orientation, load_rgb, open_image
 
 START, _END = b"\xff\xd8", b"\xff\xd9"
 MAX_LOST_SHARE = 0.01
@@ -13,6 +13,7 @@ MAX_LOST_SHARE = 0.01
 _ENDS_EARLY = ("premature end", "0xd9 instead of rst")
 _LOST_PIXELS = (*_ENDS_EARLY, "bad huffman", "bad arithmetic", "instead of rst")
 _SEGMENT = re.compile(rb"\xff[\xc0-\xcf\xd9-\xfe]")
+_APP1 = re.compile(b"\xff\xe1")
 _SCAN, _RESTART_INTERVAL, _IMAGE_END = 0xDA, 0xDD, 0xD9
 
 
@@ -27,6 +28,23 @@ def jpeg_size(data: bytes) -> tuple[int, int]:
     except (ValueError, KeyError):
         return open_image(data).size
     return width, height
+
+
+def is_upright_at(data: bytes, size: tuple[int, int]) -> bool:
+    """True for a JPEG of this width and height that no reader would turn by its EXIF tag."""
+    if not data.startswith(START) or jpeg_size(data) != size:
+        return False
+    # The tag would stand in an APP1 segment, without which Pillow's slow header parser is spared.
+    return not _APP1.search(data) or exif_orientation(open_image(data)) == 1
+
+
+def is_plain(data: bytes) -> bool:
+    """True for a flawless colour or grey JPEG, which strict decoders and a GPU's can read."""
+    try:
+        simplejpeg.decode_jpeg(data, min_width=1, min_height=1)
+        return simplejpeg.decode_jpeg_header(data)[2] in ("YCbCr", "Gray")
+    except (ValueError, KeyError):
+        return False
 
 
 def decode_whole(

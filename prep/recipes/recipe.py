@@ -56,8 +56,6 @@ class Recipe(Generic[S]):
     # How much larger than the output a source image is kept, at most. None resizes every image to
     # the output's side first, which is part of YOLOv5's look.
     detail: Callable[[S], float] | None = None
-    # Whether val images are shrunk by averaging areas, or else by bilinear sampling, which aliases.
-    averages_val: bool = True
     # The steps that `--defer` can leave to the loader, each with its settings.
     deferrable: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     presets: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # for `--hyp NAME`

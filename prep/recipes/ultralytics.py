@@ -165,7 +165,6 @@ RECIPE = Recipe(
     batching=lambda settings: Batching(rect=settings.rect, stretch=settings.stretch),
     schedule=schedule,
     schedule_keys=("close_mosaic",),
-    averages_val=False,
     deferrable=yolov5_settings.DEFERRABLE,
     presets=yolov5_settings.PRESETS,
 )

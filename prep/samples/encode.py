@@ -4,11 +4,8 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-import cv2
-import numpy as np
-
 from prep.catalog import SourceImage
-from prep.images import Pixels
+from prep.images import Pixels, jpeg
 from prep.render import picture
 from prep.render.paint import DecodedImage, paint
 from prep.samples.earlier import EncodedImage, encoded_images
@@ -53,11 +50,8 @@ def annotation_of(composition: Composition, *, with_ignore: bool) -> bytes:
 
 def val_pixels(spec: SampleSpec, image: SourceImage, data: bytes) -> Pixels:
     """A val image at the size at which it is stored."""
-    size = spec.val_size(image)
-    if spec.averages_val(oriented=image.labels.corners is not None):
-        return image.decode(data, size=size, area=True)
-    # From the whole image, since decoding a JPEG at a smaller size would average it too.
-    return np.asarray(cv2.resize(image.decode(data), size), np.uint8)
+    method = spec.val_method(oriented=image.labels.corners is not None)
+    return image.decode(data, size=spec.val_size(image), method=method)
 
 
 def _train_samples(
@@ -81,10 +75,14 @@ def _train_samples(
 
 
 def _val_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iterator[Sample]:
-    """A pool's images, only resized."""
+    """A pool's images, only resized. A JPEG that needs no resizing is stored byte for byte."""
     spec = pool.spec
+    keeps_files = spec.shrink == "bilinear" and manifest.image_format == "jpg"
 
     def encode(image: SourceImage, data: bytes) -> EncodedImage:
+        is_ready = image.orientation == 1 and jpeg.is_upright_at(data, spec.val_size(image))
+        if keeps_files and is_ready and jpeg.is_plain(data):
+            return EncodedImage("jpg", data)
         rgb = val_pixels(spec, image, data)
         quality = spec.quality and max(spec.quality, VAL_QUALITY)
         return EncodedImage(manifest.image_format, picture.encode((rgb,), quality))

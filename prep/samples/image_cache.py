@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from prep.catalog import SourceImage, content_digest
 from prep.errors import NotFoundError
 from prep.frames import is_tile
-from prep.images import PixelRange
+from prep.images import PixelRange, ResizeMethod
 from prep.locations import ImageChangedError, read_image
 from prep.render import picture
 from prep.render.paint import DecodedImage
@@ -18,7 +18,7 @@ from prep.store import is_remote, open_readable
 _KEPT_BYTES = 450_000_000
 _READS_IN_FLIGHT = 24
 
-_Key = tuple[str, int, tuple[int, int], bool, PixelRange | None]
+_Key = tuple[str, int, tuple[int, int], bool, PixelRange | None, ResizeMethod]
 
 
 class ImageCache:
@@ -40,6 +40,7 @@ class ImageCache:
                 spec.working_size(image),
                 planar,
                 image.pixel_range,
+                spec.train_method,
             )
             for place, image in pool.items()
         }
@@ -49,7 +50,7 @@ class ImageCache:
         missing = {key: pool[place] for place, key in keys.items() if key not in found}
         for key, data in zip(missing, read_images(roots, missing.values()), strict=True):
             image = missing[key]
-            rgb = image.decode(data, size=key[2])
+            rgb = image.decode(data, size=key[2], method=spec.train_method)
             found[key] = DecodedImage(picture.from_rgb(rgb, planar), image.width, image.height)
             self._keep(key, found[key])
         return {place: found[key] for place, key in keys.items()}

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import cycle
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from prep.catalog import Catalog, SourceImage
 from prep.errors import PrepError
@@ -20,7 +20,10 @@ from prep.recipes.samplers import Sampler
 from prep.recipes.settings import Settings
 from prep.recipes.table import RECIPES
 from prep.scene import Scene
-from prep.shards.manifest import Manifest
+from prep.shards.manifest import Manifest, Shrink
+
+if TYPE_CHECKING:
+    from prep.images import ResizeMethod
 
 DEFAULT_QUALITY = 90
 ALL_STEPS = "all"  # deferring them makes a pack
@@ -50,6 +53,7 @@ class SampleSpec:
     stage_starts: tuple[int, ...]  # the epochs at which the recipe's later stages begin
     flip_idx: tuple[int, ...] | None
     defer: tuple[str, ...] = ()  # the steps that are left to the loader
+    shrink: Shrink = "bilinear"
 
     @property
     def is_pack(self) -> bool:
@@ -88,6 +92,8 @@ class SampleSpec:
         own |= {"mosaic_until": self.mosaic_until, "defer": list(self.defer)}
         if later := self.stage_starts[1:]:
             own["later_stages"] = list(later)
+        if self.shrink != "area":  # the ids of datasets that have it were hashed without the key
+            own["shrink"] = self.shrink
         # A pack has no schedule yet: each training makes its own from these keys.
         left_out = () if self.is_pack else self._recipe.schedule_keys
         return own | {k: value for k, value in asdict(self.settings).items() if k not in left_out}
@@ -111,6 +117,7 @@ class SampleSpec:
             own = {name: values.pop(name) for name in _OWN_KEYS}
             first, later = values.pop("mosaic_until"), values.pop("later_stages", ())
             defer = tuple(values.pop("defer"))
+            values.pop("shrink", None)
             settings = RECIPES[own["recipe"]].settings(**values)
         except (KeyError, TypeError) as error:
             raise PrepError(
@@ -122,6 +129,7 @@ class SampleSpec:
             stage_starts=() if first is None else (first, *later),
             flip_idx=None if manifest.flip_idx is None else tuple(manifest.flip_idx),
             defer=defer,
+            shrink=manifest.shrink,
             **own,
         )
 
@@ -163,11 +171,22 @@ class SampleSpec:
         side = working_side(self.recipe, self.settings)
         if self._recipe.detail and max(image.width, image.height) <= side:
             return image.width, image.height
+        if self.stretches_whole_images:
+            return self.settings.width, self.settings.height
         return geometry.fitted_size(image, side, side)
+
+    def packed_size(self, image: SourceImage) -> tuple[int, int]:
+        """The size at which a pack stores a train image. Nothing is enlarged."""
+        side = working_side(self.recipe, self.settings)
+        if self.stretches_whole_images:  # so that stretching it later invents no pixels
+            side = math.ceil(side * max(image.width, image.height) / min(image.width, image.height))
+        return packed_size(image, side)
 
     def val_size(self, image: SourceImage) -> tuple[int, int]:
         """The size at which a val image is stored."""
         width, height = self.settings.width, self.settings.height
+        if self.batching.stretch and self.shrink == "bilinear" and not self.is_pack:
+            return width, height  # in one step, as a predictor stretches
         if self.batching.stretch:  # cover the output, so that stretching invents no pixels
             side = math.ceil(
                 max(width / image.width, height / image.height) * max(image.width, image.height)
@@ -175,9 +194,20 @@ class SampleSpec:
             width = height = min(side, max(image.width, image.height, width, height))
         return geometry.fitted_size(image, width, height)
 
-    def averages_val(self, *, oriented: bool) -> bool:
-        """Only Ultralytics scores oriented boxes, so their val is always shrunk as its own is."""
-        return self._recipe.averages_val and not oriented
+    @property
+    def train_method(self) -> "ResizeMethod":
+        """How train images are resized to their working or packed size."""
+        return "bilinear" if self.shrink == "bilinear" else "reduced"
+
+    def val_method(self, *, oriented: bool) -> Shrink:
+        """How val images are resized, which is how a model of this dataset should be fed."""
+        # Even before 0.3.0, val that only Ultralytics scored was shrunk as its own is.
+        return "bilinear" if oriented or self.recipe == "ultralytics" else self.shrink
+
+    @property
+    def stretches_whole_images(self) -> bool:
+        """True if train images are stretched to the output in one step, as RT-DETR's are."""
+        return self.batching.stretch and not self._recipe.detail and self.shrink == "bilinear"
 
     @property
     def _recipe(self) -> Recipe[Any]:

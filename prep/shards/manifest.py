@@ -12,6 +12,11 @@ from prep.shards.layout import MANIFEST, Partition, ShardId, Split
 from prep.store import Store
 
 FORMAT_VERSION = 2  # the newest. A dataset gets the oldest whose readers would read it rightly.
+# How a dataset's images were made smaller. "bilinear" is `cv2.resize` of the whole image. "area" is
+# the method of datasets made before 0.3.0, which is kept so that they resume with the same bytes.
+Shrink = Literal["bilinear", "area"]
+# Left out when they are empty, so that other datasets' manifests stay as they were.
+_OPTIONAL = ("pack", "has_corners", "tiling", "pixel_range", "kpt_oks_sigmas", "kpt_names")
 _MEND = "Run the `prep run` command that made it again, which keeps the shards."
 
 
@@ -20,7 +25,7 @@ class Pack:
     """What is particular to a pack, whose one stored epoch holds the source's images themselves."""
 
     epochs: int  # a training's default length
-    side: int  # no image has a longer side than this
+    side: int  # the longer side that images were shrunk to; with `stretch`, the shorter
     shrunk: bool  # whether any had to be made smaller for that
 
 
@@ -57,6 +62,13 @@ class Manifest:
     pack: Pack | None = None
     has_corners: bool = False  # the boxes are oriented
     tiling: dict[str, Any] | None = None  # `Tiling.to_json`, where the images are tiles of frames
+    pixel_range: list[float] | None = None  # black and white in the source's high-bit-depth images
+    kpt_oks_sigmas: list[float] | None = None  # each keypoint's tolerance in scoring
+    kpt_names: dict[str, list[str]] | None = None  # the keypoints' names, by class name
+
+    @property
+    def shrink(self) -> Shrink:
+        return "bilinear" if self.settings.get("shrink") == "bilinear" else "area"
 
     @property
     def training_epochs(self) -> int:
@@ -109,11 +121,7 @@ class Manifest:
 
     def to_bytes(self) -> bytes:
         body = {"format_version": self.format_version} | asdict(self)
-        for name in (
-            "pack",
-            "has_corners",
-            "tiling",
-        ):  # later fields leave other manifests as they were
+        for name in _OPTIONAL:
             if not body[name]:
                 del body[name]
         return json.dumps(body | {"checksum": _checksum(body)}, indent=1).encode() + b"\n"

@@ -1,5 +1,6 @@
 """The catalog and its report, kept under the catalog's own id so that rival runs cannot mix."""
 
+import contextlib
 import json
 import zipfile
 from typing import Any
@@ -65,3 +66,11 @@ def read_report(store: Store, manifest: Manifest) -> dict[str, Any]:
         raise DamagedError(
             f"{store.locate(key)} is damaged ({error}).", "Run the same `prep run` command again."
         ) from error
+
+
+def read_pixel_range(store: Store, manifest: Manifest) -> list[float] | None:
+    """The values that became black and white. Before 0.3.0, only the report recorded them."""
+    if not manifest.pixel_range and manifest.shrink == "area":
+        with contextlib.suppress(NotFoundError):  # shards may be copied without their catalog
+            return read_report(store, manifest).get("pixel_range")
+    return manifest.pixel_range

@@ -5,6 +5,7 @@ import hashlib
 import json
 import math
 import random
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -85,6 +86,12 @@ def _object(rng, width, height):
         "segmentation": [[x, y, x + w, y + h // 2, x + w // 2, y + h]] * (rng.random() < 0.8),
         "keypoints": [x + 1, y + 1, 2, x + w - 1, y + 2, 1, 0, 0, 0],
     }
+
+
+def make_released_dataset(source, out, name):
+    """The dataset as a rerun continues it, once a release before 0.3.0 has begun it."""
+    with mock.patch("prep.engine.run.main._new_shrink", return_value="area"):
+        return make_dataset(source, out, name)
 
 
 def make_dataset(source, out, name):

@@ -12,6 +12,8 @@ import pytest
 from tests.released import golden
 
 GOLDEN = json.loads((Path(__file__).parent / "golden.json").read_text())
+# New datasets have other ids since 0.3.0, which shrinks bilinearly. Never remake these.
+BILINEAR_IDS = json.loads((Path(__file__).parent / "golden-bilinear.json").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -22,7 +24,7 @@ def source(tmp_path_factory):
 @pytest.fixture(scope="module")
 def dataset(source, tmp_path_factory):
     return functools.cache(
-        lambda name: golden.make_dataset(source, tmp_path_factory.mktemp("shards"), name)
+        lambda name: golden.make_released_dataset(source, tmp_path_factory.mktemp("shards"), name)
     )
 
 
@@ -37,6 +39,12 @@ def test_a_recipe_gives_the_released_scenes_labels_and_draws(source, name):
 @pytest.mark.parametrize("name", golden.CASES)
 def test_a_run_gives_the_released_ids_and_mixes_the_same_images(dataset, name):
     assert golden.of_dataset(dataset(name)) == GOLDEN["datasets"][name]
+
+
+@pytest.mark.parametrize("name", BILINEAR_IDS)
+def test_a_new_dataset_differs_from_the_released_one_only_in_its_id(source, tmp_path, name):
+    expected = GOLDEN["datasets"][name] | {"dataset_id": BILINEAR_IDS[name]}
+    assert golden.of_dataset(golden.make_dataset(source, tmp_path, name)) == expected
 
 
 @pytest.mark.parametrize("name", golden.LOADERS)

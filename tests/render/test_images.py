@@ -37,7 +37,8 @@ def test_a_reduced_decode_keeps_every_edge_in_place(size):
     pixels = np.zeros((size[1], size[0], 3), np.uint8)
     x1, y1, x2, y2 = 101, 77, size[0] - 93, size[1] - 55
     pixels[y1:y2, x1:x2] = 255
-    small = images.decode(saved(Image.fromarray(pixels), "JPEG", quality=98), size=(160, 120))
+    data = saved(Image.fromarray(pixels), "JPEG", quality=98)
+    small = images.decode(data, size=(160, 120), method="reduced")
     across, down = small[60, :, 0] / 255, small[:, 80, 0] / 255
     edges = [
         80 - across[:80].sum(),

@@ -8,25 +8,24 @@ from typing import Any
 from prep import sources
 from prep.catalog import Catalog
 from prep.dataset import Dataset
-from prep.engine.run import estimate
-from prep.engine.run import preflight
 from prep.engine.catalogs import LoadedCatalog
-from prep.engine.run.claim import claim_output, manifest_to_claim, record_origin, stored_manifest
-from prep.engine.versions.like import EarlierVersion
 from prep.engine.executors.executor import Executor, open_executor
+from prep.engine.job import Job, StoredDataset, resolve_job
+from prep.engine.pack_source import find_pack
+from prep.engine.run import estimate, preflight
+from prep.engine.run.claim import claim_output, manifest_to_claim, record_origin, stored_manifest
 from prep.engine.run.frozen import load_frozen, require_unchanged
 from prep.engine.run.inventory import ShardInventory
-from prep.engine.job import Job, StoredDataset, resolve_job
-from prep.engine.run.manifest import build_manifest
+from prep.engine.run.manifest import build_manifest, holds_shards_of
 from prep.engine.run.missing_shards import write_missing_shards
 from prep.engine.run.output_checks import require_writable
-from prep.engine.pack_source import find_pack
 from prep.engine.run.source_catalog import load_source
+from prep.engine.versions.like import EarlierVersion
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.shards.layout import SCAN_MEMORY, eviction_key
 from prep.shards.listing import read_evictions
-from prep.shards.manifest import Manifest
+from prep.shards.manifest import Manifest, Shrink
 from prep.sources.options import Renames
 from prep.status.activity import require_unused
 from prep.store import Store, open_store
@@ -160,6 +159,13 @@ def run(
             loaded = replace(loaded, catalog=part, catalog_id=part.digest())
         catalog = loaded.catalog
         spec = job.spec(catalog, epochs, listener.warn)
+        averaged = replace(spec, shrink="area")
+        if kept:
+            spec = replace(spec, shrink=kept.shrink)
+        elif not overwrite and holds_shards_of(store, build_manifest(averaged, loaded, epochs)):
+            spec = averaged  # a dataset from before 0.3.0 that has lost its manifest
+        else:
+            spec = replace(spec, shrink=_new_shrink(job, template, listener))
         wanted = replace(build_manifest(spec, loaded, epochs), ahead=ahead, evicting=evict)
         if dry_run:
             manifest = wanted if overwrite else manifest_to_claim(store, wanted, loaded)
@@ -206,6 +212,22 @@ def _load_current(
         return pack.load(store, job, executor, listener)
     cache = template.store.read_if_present(SCAN_MEMORY) if template and kept is None else None
     return load_source(store, kept, job.options, executor, listener, cache)
+
+
+def _new_shrink(job: Job, template: StoredDataset | None, listener: Listener) -> Shrink:
+    """Chooses how a new dataset shrinks images, and says so if an older dataset is involved."""
+    if (pack := find_pack(job.options)) and pack.manifest.shrink == "area":
+        listener.warn(
+            f"The pack {pack.store.url} shrank its images by averaging, as prep did before 0.3.0, "
+            "so this dataset does too. For bilinear shrinking, start from the original images."
+        )
+        return "area"
+    if template and template.manifest.shrink == "area":
+        listener.warn(
+            f"{template.store.url} shrank its images by averaging, as prep did before 0.3.0. The "
+            "new version shrinks them bilinearly, so none is copied, and scores may differ."
+        )
+    return "bilinear"
 
 
 def _require_whole(flag: str, value: object, low: int, high: int) -> None:

@@ -5,8 +5,12 @@ from dataclasses import replace
 
 from prep.catalog import content_digest
 from prep.engine.catalogs import LoadedCatalog
+from prep.errors import DamagedError
 from prep.samples.spec import SampleSpec, working_side
+from prep.shards.index import read_index
+from prep.shards.listing import done_shards, list_shard_files
 from prep.shards.manifest import Manifest, Pack
+from prep.store import Store
 from prep.version import __version__
 
 
@@ -36,6 +40,7 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
         has_ignore=any(bool(labels.ignore.any()) for labels in both),
         deferred=spec.deferred or None,
         category_ids=list(catalog.category_ids) if catalog.category_ids else None,
+        **{key: loaded.report.get(key) for key in ("pixel_range", "kpt_oks_sigmas", "kpt_names")},
         **spec.shape_fields(),
     )
     if spec.is_pack:
@@ -44,3 +49,12 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
         pack = Pack(epochs=epochs, side=side, shrunk=shrunk)
         return replace(manifest, format_version=2, epochs=1, pack=pack)
     return manifest.as_one_class() if spec.settings.single_cls else manifest
+
+
+def holds_shards_of(store: Store, manifest: Manifest) -> bool:
+    """True if the store's first finished shard belongs to this manifest's dataset."""
+    shard = min(done_shards(list_shard_files(store)), default=None)
+    try:
+        return shard is not None and bool(read_index(store, manifest, shard))
+    except DamagedError:
+        return False

@@ -12,7 +12,7 @@ _EXAMPLES = 3
 
 def in_settings(stored: SampleSpec, wanted: SampleSpec) -> list[str]:
     """Describes each setting that differs."""
-    old, new = stored.description(), wanted.description()
+    old, new = ({"shrink": spec.shrink} | spec.description() for spec in (stored, wanted))
     if old["recipe"] != new["recipe"]:
         return [f"recipe was {old['recipe']} and is now {new['recipe']}"]
     if stored.is_pack != wanted.is_pack:

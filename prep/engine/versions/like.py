@@ -90,6 +90,8 @@ def _identities(table: ImageTable) -> list[Hashable]:
 def _encoding(spec: SampleSpec, split: Split, *, oriented: bool) -> Hashable:
     """The settings that decide a stored image's bytes; None where samples are composed."""
     if split == "val":
-        size = spec.settings.width, spec.settings.height, spec.batching.stretch
-        return spec.quality, size, spec.averages_val(oriented=oriented)
-    return (spec.quality, working_side(spec.recipe, spec.settings)) if spec.is_pack else None
+        val_size = spec.settings.width, spec.settings.height, spec.batching.stretch
+        is_stretched = spec.batching.stretch and not spec.is_pack
+        return spec.quality, val_size, is_stretched, spec.shrink, spec.val_method(oriented=oriented)
+    size = working_side(spec.recipe, spec.settings), spec.stretches_whole_images
+    return (spec.quality, size, spec.shrink) if spec.is_pack else None

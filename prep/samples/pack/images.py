@@ -87,7 +87,12 @@ class PackImage:
         # Interpolating the chroma only to halve it again would blur it, and take longer.
         is_halved = self._spec.is_planar and size == (self.source.width, self.source.height)
         try:
-            rgb = decode(self._encoded, size=size, smooth_chroma=not is_halved)
+            rgb = decode(
+                self._encoded,
+                size=size,
+                method=self._spec.train_method,
+                smooth_chroma=not is_halved,
+            )
         except UnreadableImageError as error:
             raise DamagedError(f"The pack's {self.source.path} {error.cause}.", REPAIR) from error
         return picture.from_rgb(rgb, self._spec.is_planar)

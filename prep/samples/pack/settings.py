@@ -64,8 +64,8 @@ def seeded(spec: SampleSpec, seed: int) -> SampleSpec:
 
 def training_manifest(manifest: Manifest, spec: SampleSpec) -> Manifest:
     """A pack's manifest as a training sees it: with that training's size, classes and settings."""
-    own = "seed", "quality", "shard_size", "mosaic_until", "defer"
-    settings = {key: manifest.settings[key] for key in own}
+    own = "seed", "quality", "shard_size", "mosaic_until", "defer", "shrink"
+    settings = {key: manifest.settings[key] for key in own if key in manifest.settings}
     view = replace(manifest, settings=settings | recorded_settings(spec), **spec.shape_fields())
     return view.as_one_class() if spec.settings.single_cls else view
 
