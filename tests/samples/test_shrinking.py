@@ -78,9 +78,10 @@ def test_tiles_larger_than_the_samples_are_shrunk_the_same_way(tmp_path):
     source, data = write_noise(tmp_path / "source", 320, 480)
     options = {"tile": 320, "tile_overlap": 0.5, "lossless": True, "settings": UNCHANGED}
     whole = shrunk(data, 320, 480)
-    tiles = [cv2.resize(whole[top : top + 320], (SIDE, SIDE)) for top in (0, 80, 160)]
-    stored = list(stored_samples(run(source, tmp_path / "out", **options).url, "**/*.tar"))
-    assert len(stored) == 6
+    tiles = [cv2.resize(whole[top : top + 320], (SIDE, SIDE)) for top in (0, 160)]
+    out = run(source, tmp_path / "out", **options).url
+    stored = [*stored_samples(out), *stored_samples(out, "val/*.tar")]
+    assert len(stored) == 4
     assert all(any(np.array_equal(pixels, tile) for tile in tiles) for _, pixels, _ in stored)
 
 
