@@ -6,14 +6,14 @@ from typing import Any
 from prep.catalog import SourceImage, content_digest
 from prep.labels import Labels
 from prep.locations import Member
-from prep.tiling import Window, tile_path
+from prep.tiling import TileBounds, tile_path
 
 # A tile's member is this word and its window, and then its frame's digest, orientation, pixel range
 # and own member.
 _TILE, _FIELDS = "tile", 9
 
 
-def tile_of(frame: SourceImage, window: Window, labels: Labels) -> SourceImage:
+def tile_of(frame: SourceImage, window: TileBounds, labels: Labels) -> SourceImage:
     """The part of a frame in a window. It is upright and of 8 bits, whatever the frame is."""
     x1, y1, x2, y2 = window
     low, high = map(repr, map(float, frame.pixel_range)) if frame.pixel_range else ("", "")
@@ -39,7 +39,7 @@ def frame_member(member: Member) -> Member:
     return member[_FIELDS:]
 
 
-def frame_of(tile: SourceImage) -> tuple[SourceImage, Window]:
+def frame_of(tile: SourceImage) -> tuple[SourceImage, TileBounds]:
     """A tile's frame, fit only to be read and decoded, and the tile's window in it."""
     member: tuple[Any, ...] = tile.location.member
     _, x1, y1, x2, y2, digest, orientation, low, high = member[:_FIELDS]

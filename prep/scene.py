@@ -12,27 +12,31 @@ Region = tuple[int, int, int, int]
 
 
 @dataclass(frozen=True, slots=True)
-class Tile:
+class Patch:
     """Part of a source image, painted on the pixels whose centres it covers."""
 
-    image: int  # its place in the pool
+    image: int  # its index in the pool
     matrix: Floats  # 3×3, from the source's full-size pixels
-    window: Box
-    outline: Floats | None = None  # P×2, inside the window; None for the whole window
+    bounds: Box
+    outline: Floats | None = None  # P×2, inside the bounds; None for all of them
 
 
 @dataclass(frozen=True, slots=True)
 class MeanColour:
+    """A fill with the mean colour of one source image."""
+
     image: int
 
 
 @dataclass(frozen=True, slots=True)
 class Scene:
+    """A filled canvas, the patches that are painted on it in order, and what is done next."""
+
     width: int
     height: int
     fill: int | MeanColour  # a grey level, or a source's mean
-    tiles: tuple[Tile, ...]
-    steps: tuple["Step", ...] = ()  # applied in order, after the tiles
+    patches: tuple[Patch, ...]
+    operations: tuple["Operation", ...] = ()  # applied in order, after the patches
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,4 +112,4 @@ class UserPipeline:
 
 
 Effect = Blur | Noise | Grey | Clahe | Tone | Recompress | SwapRedAndBlue | UserPipeline
-Step = Blend | Inset | Colour | Effect
+Operation = Blend | Inset | Colour | Effect

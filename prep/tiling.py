@@ -8,7 +8,7 @@ from typing import Any
 
 from prep.errors import PrepError
 
-Window = tuple[int, int, int, int]  # x1, y1, x2, y2, in pixels of the upright frame
+TileBounds = tuple[int, int, int, int]  # x1, y1, x2, y2, in pixels of the upright frame
 
 DEFAULT_OVERLAP, DEFAULT_KEEP_EMPTY = 0.2, 0.1
 SMALLEST_TILE, LARGEST_TILE = 32, 8192
@@ -70,7 +70,7 @@ class Tiling:
         last = max(length - self.size, 0)
         return [*range(0, last, self.size - self.overlap_pixels), last]
 
-    def windows(self, width: int, height: int) -> list[Window]:
+    def windows(self, width: int, height: int) -> list[TileBounds]:
         """A frame's tiles, row by row. A frame that fits in one is its own only tile."""
         across, down = min(self.size, width), min(self.size, height)
         columns = self.starts(width)
@@ -84,13 +84,13 @@ class Tiling:
         return Tiling(**{**body, "box_filter": BoxFilter(**body["box_filter"])})
 
 
-def tile_path(frame: str, window: Window) -> str:
+def tile_path(frame: str, window: TileBounds) -> str:
     """A tile's name in samples: its frame's, with the W3C's media fragment for a region."""
     x1, y1, x2, y2 = window
     return f"{frame}#xywh={x1},{y1},{x2 - x1},{y2 - y1}"
 
 
-def parse_tile_path(path: str) -> tuple[str, Window] | None:
+def parse_tile_path(path: str) -> tuple[str, TileBounds] | None:
     """The frame and the window that a tile's name gives; None for any other name."""
     if not (match := _TILE_PATH.fullmatch(path)):
         return None

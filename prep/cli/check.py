@@ -10,8 +10,8 @@ import typer
 from prep.cli.console import ConsoleListener, printable
 from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.cli.tables import table
+from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.box_filter import loss_warnings
-from prep.recipes.table import DEFAULT_RECIPE, RECIPES
 from prep.sources import SourceOptions, discover_sources, scan_sources
 from prep.sources.scan.report import box_sizes, count_lines, problem_lines
 from prep.sources.scan.tile_advice import tile_advice
@@ -53,7 +53,7 @@ def check(
     }
     print(json.dumps(report, indent=2) if as_json else printable("\n".join(_describe(report))))
     usual = RECIPES[DEFAULT_RECIPE].settings(width=imgsz, height=imgsz)
-    for warning in loss_warnings(usual.box_filter(), scanned.catalog.train, scanned.catalog.names):
+    for warning in loss_warnings(usual.box_limits(), scanned.catalog.train, scanned.catalog.names):
         listener.warn(warning)
 
 

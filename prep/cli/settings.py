@@ -24,8 +24,8 @@ def settings(
     hyp: job.Hyp = None,
 ) -> None:
     """List the keys that --set takes, with their defaults and meanings."""
+    from prep.recipes import RECIPES
     from prep.recipes.resolve import resolve
-    from prep.recipes.table import RECIPES
 
     recipe, values = resolve(recipe, hyp, {}, None, ConsoleListener().warn)
     aliases = RECIPES[recipe].aliases

@@ -11,11 +11,10 @@ from typing import Any
 from prep.catalog import Catalog
 from prep.engine import source_record
 from prep.errors import PrepError
-from prep.recipes.chosen import chosen_settings
+from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.recipe import Warn
-from prep.recipes.resolve import resolve
+from prep.recipes.resolve import chosen_settings, resolve
 from prep.recipes.settings import Settings
-from prep.recipes.table import DEFAULT_RECIPE, RECIPES
 from prep.samples.spec import (
     ALL_STEPS,
     DEFAULT_QUALITY,

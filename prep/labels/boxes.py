@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from prep.labels import polygons
+from prep.labels import corners, polygons
 from prep.labels.points import Box, Floats, is_upright, project
-
-_CORNERS = np.array([0, 1, 2, 1, 2, 3, 0, 3])
 
 
 def sides(boxes: Floats) -> tuple[Floats, Floats]:
-    """Widths and heights."""
+    """Returns the widths and the heights."""
     return boxes[:, 2] - boxes[:, 0], boxes[:, 3] - boxes[:, 1]
 
 
@@ -19,13 +17,13 @@ def areas(boxes: Floats) -> Floats:
 
 
 def mapped(boxes: Floats, matrix: Floats) -> Floats:
-    """The upright boxes round the mapped ones."""
+    """Applies a 3×3 transform, and returns the upright box around each result."""
     return _scaled(boxes, matrix) if is_upright(matrix) else _turned(boxes, matrix)
 
 
-def clipped(boxes: Floats, window: Box) -> Floats:
-    """The parts inside a window. A box outside it is left with no area."""
-    x1, y1, x2, y2 = window
+def clipped(boxes: Floats, bounds: Box) -> Floats:
+    """Clips the boxes to `bounds`. A box that lies outside is left with no area."""
+    x1, y1, x2, y2 = bounds
     return np.minimum(np.maximum(boxes, (x1, y1, x1, y1)), (x2, y2, x2, y2))
 
 
@@ -40,7 +38,7 @@ def _scaled(boxes: Floats, matrix: Floats) -> Floats:
 
 
 def _turned(boxes: Floats, matrix: Floats) -> Floats:
-    points, in_front = project(boxes[:, _CORNERS].reshape(-1, 4, 2), matrix)
+    points, in_front = project(corners.of_boxes(boxes), matrix)
     turned = np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
     for row in np.flatnonzero(~in_front.all(axis=1)):
         outline = polygons.corners(tuple(boxes[row]))

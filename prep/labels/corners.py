@@ -28,20 +28,20 @@ def mapped(
     return fitted(project(corners, matrix)[0])
 
 
-def clipped(corners: Floats, boxes: Floats, uncut: Floats, window: Box) -> Floats:
-    """Clips the rectangles to a window, each at its own angle, and tightens their boxes."""
+def clipped(corners: Floats, boxes: Floats, uncut: Floats, bounds: Box) -> Floats:
+    """Clips the rectangles to the bounds, each at its own angle, and tightens their boxes."""
     is_cut = (boxes != uncut).any(axis=1) & (boxes[:, 2:] > boxes[:, :2]).all(axis=1)
     rows = np.flatnonzero(is_cut & ~is_blank(corners))
     if not len(rows):
         return corners
     corners = corners.astype(np.float64)
     axes = _axes(corners[rows])
-    points, is_visible = _visible_vertices(corners[rows], axes, window)
+    points, is_visible = _visible_vertices(corners[rows], axes, bounds)
     # An unseen point gives way to a seen one, which leaves the extents as they are.
     stand_ins = points[np.arange(len(rows)), is_visible.argmax(axis=1)]
     points = np.where(is_visible[..., None], points, stand_ins[:, None])
-    points[~is_visible.any(axis=1)] = window[:2]  # only the upright box reached the window
-    corners[rows] = _round(points, axes)
+    points[~is_visible.any(axis=1)] = bounds[:2]  # only the upright box reached the bounds
+    corners[rows] = _enclosing(points, axes)
     near = np.maximum(boxes[rows, :2], points.min(axis=1))
     far = np.minimum(boxes[rows, 2:], points.max(axis=1))
     boxes[rows] = np.hstack([near, np.maximum(near, far)])
@@ -65,7 +65,7 @@ def from_json(objects: list[Any]) -> Floats:
 
 
 def of_boxes(boxes: Floats) -> Floats:
-    """Upright boxes as oriented ones."""
+    """Converts upright boxes to oriented ones."""
     return boxes[:, _OF_A_BOX].reshape(-1, 4, 2)
 
 
@@ -74,21 +74,21 @@ def is_blank(corners: Floats) -> NDArray[np.bool_]:
 
 
 def areas(outlines: Floats) -> Floats:
-    """The areas inside N×P×2 outlines."""
+    """Returns the areas inside N×P×2 outlines."""
     (x, y), (next_x, next_y) = outlines.T, np.roll(outlines, -1, axis=1).T
     return np.asarray(np.abs((x * next_y - next_x * y).sum(axis=0)) / 2)
 
 
 def fitted(outlines: Floats) -> Floats:
-    """The smallest rectangle round each of N×P×2 convex outlines.
+    """Fits the smallest rectangle around each of N×P×2 convex outlines.
 
     The corners of a rectangle round four points are in those points' order.
     """
-    return _round(outlines, _axes(outlines))
+    return _enclosing(outlines, _axes(outlines))
 
 
 def tightened(corners: Floats, polygons: Polygons) -> Floats:
-    """The rectangles at the same angles round the objects' polygons, where they have one.
+    """Shrinks each rectangle, at its own angle, to its object's polygon if there is one.
 
     A polygon is cut exactly, so this keeps a rectangle tight through any number of cuts.
     """
@@ -107,7 +107,7 @@ def tightened(corners: Floats, polygons: Polygons) -> Floats:
 
 
 def _axes(outlines: Floats) -> Floats:
-    """N×2×2: the unit vectors along the first and the last side of each smallest rectangle.
+    """Returns N×2×2 unit vectors, along the first and last side of each smallest rectangle.
 
     That rectangle lies flush with an edge of the convex outline, so each edge is tried.
     """
@@ -115,45 +115,45 @@ def _axes(outlines: Floats) -> Floats:
     lengths = np.hypot(edges[..., :1], edges[..., 1:])
     along = np.where(lengths > _TINY, edges / np.maximum(lengths, _TINY), (1.0, 0.0))
     by_point = outlines.transpose(0, 2, 1)
-    sizes = np.ptp(along @ by_point, axis=2) * np.ptp(_turned(along) @ by_point, axis=2)
+    sizes = np.ptp(along @ by_point, axis=2) * np.ptp(_perpendicular(along) @ by_point, axis=2)
     best = along[np.arange(len(along)), sizes.argmin(axis=1)]
     # Of the four ways to number its corners in each direction, take the one nearest the outline's.
     first, last = edges[:, 0], -edges[:, -1]
-    is_across = np.abs(_dot(_turned(best), first)) > np.abs(_dot(best, first))
-    best = _towards(np.where(is_across, _turned(best), best), first)
-    return np.stack([best, _towards(_turned(best), last)], axis=1)
+    is_across = np.abs(_dot(_perpendicular(best), first)) > np.abs(_dot(best, first))
+    best = _towards(np.where(is_across, _perpendicular(best), best), first)
+    return np.stack([best, _towards(_perpendicular(best), last)], axis=1)
 
 
-def _round(points: Floats, axes: Floats) -> Floats:
-    """The rectangles with these axes round N×P×2 points."""
+def _enclosing(points: Floats, axes: Floats) -> Floats:
+    """Fits rectangles with these axes around N×P×2 points."""
     along = points @ axes.transpose(0, 2, 1)
     return of_boxes(np.hstack([along.min(axis=1), along.max(axis=1)])) @ axes
 
 
 def _visible_vertices(
-    corners: Floats, axes: Floats, window: Box
+    corners: Floats, axes: Floats, bounds: Box
 ) -> tuple[Floats, NDArray[np.bool_]]:
-    """Every point that can be a vertex of a rectangle's part in a window, and which of them are.
+    """Returns the candidate vertices of each clipped rectangle, and a mask of the true ones.
 
-    They are its corners, the window's, and the crossings of their sides' lines.
+    They are its corners, those of `bounds`, and the crossings of their sides' lines.
     """
-    frame = np.broadcast_to(of_boxes(np.array([window], np.float64)), corners.shape)
+    frame = np.broadcast_to(of_boxes(np.array([bounds], np.float64)), corners.shape)
     sides = np.roll(corners, -1, axis=1) - corners
     candidates = [corners, frame]
-    for side, bound in enumerate(window):
+    for side, bound in enumerate(bounds):
         start, step = corners[..., side % 2, None], sides[..., side % 2, None]
-        share = (bound - start) / np.where(np.abs(step) > _TINY, step, np.inf)
-        candidates.append(corners + share * sides)
+        fraction = (bound - start) / np.where(np.abs(step) > _TINY, step, np.inf)
+        candidates.append(corners + fraction * sides)
     points = np.concatenate(candidates, axis=1)
     along = points @ axes.transpose(0, 2, 1)
     low, high = along[:, :4].min(axis=1, keepdims=True), along[:, :4].max(axis=1, keepdims=True)
     slack = 1e-6
     in_rectangle = (along >= low - slack) & (along <= high + slack)
-    in_window = (points + slack >= window[:2]) & (points - slack <= window[2:])
-    return points, (in_rectangle & in_window).all(axis=2)
+    in_bounds = (points + slack >= bounds[:2]) & (points - slack <= bounds[2:])
+    return points, (in_rectangle & in_bounds).all(axis=2)
 
 
-def _turned(vectors: Floats) -> Floats:
+def _perpendicular(vectors: Floats) -> Floats:
     """Turns vectors by a right angle."""
     return vectors[..., ::-1] * (-1.0, 1.0)
 

@@ -23,10 +23,10 @@ def mapped(
     return keypoints[:, flip_idx] if flip_idx and np.linalg.det(matrix) < 0 else keypoints
 
 
-def clipped(keypoints: Floats, boxes: Floats, uncut: Floats, window: Box) -> Floats:
-    """Marks the points outside a window as missing."""
+def clipped(keypoints: Floats, boxes: Floats, uncut: Floats, bounds: Box) -> Floats:
+    """Marks the points outside the bounds as missing."""
     points = keypoints[..., :2]
-    within = (points >= window[:2]) & (points <= window[2:])
+    within = (points >= bounds[:2]) & (points <= bounds[2:])
     return _only(keypoints, within[..., 0] & within[..., 1])
 
 

@@ -27,5 +27,5 @@ def project(points: Floats, matrix: Floats) -> tuple[Floats, NDArray[np.bool_]]:
 
 
 def rounded(pixels: Floats) -> Any:
-    """Coordinates as a sample's JSON holds them: nested lists, to two decimals."""
+    """Converts coordinates for a sample's JSON: nested lists, to two decimals."""
     return pixels.astype(np.float64, copy=False).round(2).tolist()

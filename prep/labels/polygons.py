@@ -29,8 +29,8 @@ def mapped(
     return outlines
 
 
-def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, window: Box) -> Polygons:
-    """Clips the polygons to a window, and shrinks each one's box to what is left."""
+def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, bounds: Box) -> Polygons:
+    """Clips the polygons to the bounds, and shrinks each one's box to what is left."""
     cut = np.any(boxes != uncut, axis=1).tolist()
     gone = np.any(boxes[:, 2:] <= boxes[:, :2], axis=1).tolist()
     kept = []
@@ -38,10 +38,10 @@ def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, window: Box) -> Po
         if is_gone:
             polygon = ()
         elif polygon and is_cut:
-            polygon = clip(polygon, window)
+            polygon = clip(polygon, bounds)
             boxes[row] = extent(polygon)
         else:  # a file's polygon may stray a little outside its own box
-            polygon = tuple(np.minimum(np.maximum(p, window[:2]), window[2:]) for p in polygon)
+            polygon = tuple(np.minimum(np.maximum(p, bounds[:2]), bounds[2:]) for p in polygon)
         kept.append(polygon)
     return tuple(kept)
 
@@ -74,13 +74,13 @@ def from_json(objects: list[Any]) -> Polygons:
 
 
 def corners(box: Box) -> Floats:
-    """A box as an outline."""
+    """Returns a box's four corners, as an outline."""
     x1, y1, x2, y2 = box
     return np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)], np.float64)
 
 
 def extent(polygon: Polygon) -> Box:
-    """The box round a polygon. An empty one gives a box of no size."""
+    """Returns a polygon's bounding box. An empty one gives a box of no size."""
     if not polygon:
         return 0.0, 0.0, 0.0, 0.0
     points = polygon[0] if len(polygon) == 1 else np.concatenate(polygon)
@@ -99,18 +99,18 @@ def project(polygon: Polygon, matrix: Floats) -> Polygon:
     return tuple(points[:, :2] / points[:, 2:] for points in lifted)
 
 
-def clip(polygon: Polygon, window: Box) -> Polygon:
-    """The part of one polygon that is inside a window."""
-    return _whole(_clip_part(part, window) for part in polygon)
+def clip(polygon: Polygon, bounds: Box) -> Polygon:
+    """Clips one polygon to `bounds`."""
+    return _whole(_clip_part(part, bounds) for part in polygon)
 
 
 def _whole(parts: Iterable[Floats]) -> Polygon:
     return tuple(part for part in parts if len(part) >= 3)
 
 
-def _clip_part(part: Floats, window: Box) -> Floats:
+def _clip_part(part: Floats, bounds: Box) -> Floats:
     borders = []
-    for side, bound in enumerate(window):
+    for side, bound in enumerate(bounds):
         axis = side % 2
         inside_by = part[:, axis] - bound if side < 2 else bound - part[:, axis]
         if len(part) and inside_by.min() < 0:
@@ -118,7 +118,7 @@ def _clip_part(part: Floats, window: Box) -> Floats:
             borders.append((axis, bound))
     if not borders:
         return part
-    part = np.minimum(np.maximum(part, window[:2]), window[2:])
+    part = np.minimum(np.maximum(part, bounds[:2]), bounds[2:])
     return _without_spurs(part, borders) if len(borders) > 1 else part
 
 
@@ -128,8 +128,8 @@ def _cut(part: Floats, inside_by: Floats) -> Floats:
     following = np.arange(1, len(part) + 1) % max(len(part), 1)
     starts = np.flatnonzero(inside != inside[following])
     ends = following[starts]
-    share = inside_by[starts] / (inside_by[starts] - inside_by[ends])
-    crossings = part[starts] + share[:, None] * (part[ends] - part[starts])
+    fraction = inside_by[starts] / (inside_by[starts] - inside_by[ends])
+    crossings = part[starts] + fraction[:, None] * (part[ends] - part[starts])
     order = np.argsort(np.concatenate([np.flatnonzero(inside), starts + 0.5]))
     return np.concatenate([part[inside], crossings])[order]
 
@@ -137,7 +137,7 @@ def _cut(part: Floats, inside_by: Floats) -> Floats:
 def _without_spurs(part: Floats, borders: list[tuple[int, float]]) -> Floats:
     """Drops points that only run along a border.
 
-    A hollow shape that goes round a corner outside the window leaves a spur of no width out to
+    A hollow shape that goes round a corner outside the bounds leaves a spur of no width out to
     that corner, which would stretch its box.
     """
     while len(part) >= 3:

@@ -17,27 +17,27 @@ class LabelKind(Protocol):
     """What the module of an optional kind provides. A column is an array, or a tuple, of N."""
 
     def blank(self, example: Any, count: int, /) -> Any:
-        """The column of `count` objects that lack this kind."""
+        """Returns the column for `count` objects that lack this kind of label."""
 
     def mapped(
         self, column: Any, boxes: Floats, matrix: Floats, flip_idx: tuple[int, ...] | None, /
     ) -> Any:
-        """The column through a matrix. It may tighten the mapped `boxes` in place."""
+        """Applies a 3×3 transform to every label. It may tighten the mapped `boxes` in place."""
 
-    def clipped(self, column: Any, boxes: Floats, uncut: Floats, window: Box, /) -> Any:
-        """The column inside a window. It may tighten the clipped `boxes` in place."""
+    def clipped(self, column: Any, boxes: Floats, uncut: Floats, bounds: Box, /) -> Any:
+        """Clips every label to `bounds`. It may tighten the clipped `boxes` in place."""
 
     def to_arrays(self, column: Any, /) -> dict[str, NDArray[Any]]:
-        """The column as a catalog stores and hashes it."""
+        """Returns the arrays that a catalog stores and hashes for the column."""
 
     def from_arrays(self, arrays: Mapping[str, NDArray[Any]], /) -> Any:
-        """The column among a catalog's arrays, or None."""
+        """Reads the column from a catalog's arrays. Returns None if it is not among them."""
 
     def to_json(self, column: Any, /) -> list[Any]:
-        """The column as a sample's JSON holds it, under the kind's name."""
+        """Returns the list that a sample's JSON holds under the kind's name."""
 
     def from_json(self, objects: list[Any], /) -> Any:
-        """The column from that list."""
+        """Reads the column from that list."""
 
 
 # Each key is a field of `Labels`. Their order is hashed into catalogs' ids, so add at the end.
@@ -63,11 +63,11 @@ class Labels:
         return Labels.from_json({"boxes": [], "classes": []})
 
     def has_polygon(self) -> NDArray[np.bool_]:
-        """For each object, whether it has more than its box."""
+        """Returns a mask of the objects that have a polygon."""
         return np.array([bool(p) for p in self.polygons or ()] or [False] * len(self), bool)
 
     def take(self, rows: slice | NDArray[Any]) -> "Labels":
-        """The objects picked by a slice, by indices or by a mask."""
+        """Selects objects by a slice, by indices or by a mask."""
         more = {name: _take(column, rows) for name, _, column in self._columns()}
         return Labels(
             boxes=self.boxes[rows], classes=self.classes[rows], ignore=self.ignore[rows], **more
@@ -75,7 +75,7 @@ class Labels:
 
     @staticmethod
     def join(groups: Sequence["Labels"]) -> "Labels":
-        """All the objects, in order. A kind that only some have is blank for the rest."""
+        """Concatenates groups of objects. A kind that only some have is blank for the rest."""
         if len(groups) <= 1:
             return groups[0] if groups else Labels.empty()
         examples = {name: column for group in groups for name, _, column in group._columns()}
@@ -87,7 +87,7 @@ class Labels:
         )
 
     def mapped(self, matrix: Floats, flip_idx: tuple[int, ...] | None = None) -> "Labels":
-        """The objects sent through a 3×3 matrix. Nothing is clipped or dropped."""
+        """Applies a 3×3 transform to every object. Nothing is clipped or dropped."""
         moved = boxes.mapped(self.boxes, matrix)
         more = {
             name: kind.mapped(column, moved, matrix, flip_idx)
@@ -95,23 +95,23 @@ class Labels:
         }
         return Labels(boxes=moved, classes=self.classes, ignore=self.ignore, **more).tightened()
 
-    def clipped(self, window: Box) -> "Labels":
-        """The objects cut to a window. One outside it stays, with a box of no area."""
-        cut = boxes.clipped(self.boxes, window)
+    def clipped(self, bounds: Box) -> "Labels":
+        """Clips every object to `bounds`. One that lies outside stays, with a box of no area."""
+        cut = boxes.clipped(self.boxes, bounds)
         more = {
-            name: kind.clipped(column, cut, self.boxes, window)
+            name: kind.clipped(column, cut, self.boxes, bounds)
             for name, kind, column in self._columns()
         }
         return Labels(boxes=cut, classes=self.classes, ignore=self.ignore, **more).tightened()
 
     def tightened(self) -> "Labels":
-        """The objects with each oriented box drawn tight round its polygon."""
+        """Shrinks each oriented box to fit its polygon."""
         if self.corners is None or self.polygons is None:
             return self
         return replace(self, corners=corners.tightened(self.corners, self.polygons))
 
     def to_arrays(self) -> dict[str, NDArray[Any]]:
-        """The arrays that a catalog stores and hashes."""
+        """Returns the arrays that a catalog stores and hashes."""
         arrays: dict[str, NDArray[Any]] = {
             "boxes": self.boxes.astype(np.float32, copy=False),
             "classes": self.classes.astype(np.int32, copy=False),
@@ -129,7 +129,7 @@ class Labels:
         )
 
     def to_json(self, *, with_ignore: bool) -> dict[str, Any]:
-        """The fields of a sample's JSON. Give `with_ignore` if the dataset has such regions."""
+        """Returns a sample's JSON fields. Give `with_ignore` if the dataset has such regions."""
         objects = self.take(~self.ignore) if with_ignore else self
         fields = objects._boxes_json()
         fields |= {name: kind.to_json(column) for name, kind, column in objects._columns()}
@@ -139,7 +139,7 @@ class Labels:
 
     @staticmethod
     def from_json(fields: Mapping[str, Any], *, ignore: bool = False) -> "Labels":
-        """A sample's objects, followed by its ignore regions."""
+        """Reads a sample's objects, followed by its ignore regions."""
         labels = Labels(
             boxes=np.array(fields["boxes"], np.float32).reshape(-1, 4),
             classes=np.array(fields["classes"], np.int32),
@@ -154,7 +154,7 @@ class Labels:
         return {"boxes": rounded(self.boxes), "classes": self.classes.tolist()}
 
     def _columns(self) -> Iterator[tuple[str, LabelKind, Any]]:
-        """The optional kinds that these objects have."""
+        """Yields the optional kinds that these objects have."""
         for name, kind in KINDS.items():
             if (column := getattr(self, name)) is not None:
                 yield name, kind, column

@@ -108,10 +108,10 @@ def _painted(spec: SampleSpec, scene: Scene, sources: Mapping[int, DecodedImage]
 
 
 def _stages(scene: Scene) -> Iterator[tuple[str, Scene]]:
-    if scene.tiles or not scene.steps:
-        yield "placed, warped and flipped", replace(scene, steps=())
-    for count, step in enumerate(scene.steps, 1):
+    if scene.patches or not scene.operations:
+        yield "placed, warped and flipped", replace(scene, operations=())
+    for count, step in enumerate(scene.operations, 1):
         name = re.sub(r"\B(?=[A-Z])", " ", type(step).__name__).lower()
         if isinstance(step, Blend | Inset):
             yield f"the picture for the {name}", step.scene
-        yield f"after {name}", replace(scene, steps=scene.steps[:count])
+        yield f"after {name}", replace(scene, operations=scene.operations[:count])

@@ -1,4 +1,4 @@
-"""Foresees the classes that a recipe's box filter would mostly drop.
+"""Predicts which classes a recipe's box filter would mostly drop, and warns of them.
 
 Only an object's own size and shape count here. One that a crop leaves out of a sample is no
 loss, since other samples show it.
@@ -20,8 +20,8 @@ _MOST = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
-class BoxFilter:
-    """The boxes that a recipe drops, and the settings that change that."""
+class BoxLimits:
+    """The limits beyond which a recipe drops a box, and the settings that change them."""
 
     width: int
     height: int
@@ -36,17 +36,17 @@ class BoxFilter:
     objects_setting: str | None = None
 
 
-def loss_warnings(limits: BoxFilter, train: ImageTable, names: Sequence[str]) -> Iterator[str]:
-    """A warning, with the remedy, for each test that most objects of some class would fail."""
+def loss_warnings(limits: BoxLimits, train: ImageTable, names: Sequence[str]) -> Iterator[str]:
+    """Yields a warning, with its remedy, for each test that would drop most of a class."""
     classes = train.labels.classes[~train.labels.ignore]
     totals = np.maximum(np.bincount(classes, minlength=len(names)), 1)
-    shares = {
+    fractions = {
         reason: np.bincount(classes, chances, len(names)) / totals
         for reason, chances in _chances_of_loss(limits, train).items()
     }
-    kept = np.prod([1 - share for share in shares.values()], axis=0)
-    chief_reason = np.argmax(list(shares.values()), axis=0)
-    for number, reason in enumerate(shares):
+    kept = np.prod([1 - lost for lost in fractions.values()], axis=0)
+    chief_reason = np.argmax(list(fractions.values()), axis=0)
+    for number, reason in enumerate(fractions):
         lost = np.flatnonzero((kept < 1 - _MOST) & (chief_reason == number)).tolist()
         if lost:
             named = [f"{1 - kept[n]:.0%} of {names[n]}" for n in lost[:_CLASSES_NAMED]]
@@ -56,8 +56,8 @@ def loss_warnings(limits: BoxFilter, train: ImageTable, names: Sequence[str]) ->
             yield f"The box filter would drop {', '.join(named)}: {explanation}"
 
 
-def _chances_of_loss(limits: BoxFilter, train: ImageTable) -> dict[str, NDArray[np.float64]]:
-    """By reason, each object's chance of being dropped from a sample that shows it whole."""
+def _chances_of_loss(limits: BoxLimits, train: ImageTable) -> dict[str, NDArray[np.float64]]:
+    """Returns, by reason, each object's chance of being dropped though it is shown whole."""
     rows, is_object = train.rows, ~train.labels.ignore
     owners = np.repeat(np.arange(len(train)), rows["objects"])[is_object]
     scale_x, scale_y = limits.width / rows["width"], limits.height / rows["height"]
@@ -80,7 +80,7 @@ def _chances_of_loss(limits: BoxFilter, train: ImageTable) -> dict[str, NDArray[
     }
 
 
-def _explanation(reason: str, limits: BoxFilter, train: ImageTable) -> str:
+def _explanation(reason: str, limits: BoxLimits, train: ImageTable) -> str:
     if reason == "thin":
         return (
             f"their boxes are over {limits.most_aspect:g} times as long as wide. "

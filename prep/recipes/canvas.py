@@ -1,5 +1,6 @@
-"""The pictures that YOLOv5 lays out before it warps them: mosaics, letterboxes and pastes."""
+"""The canvases that YOLOv5 lays out before it warps them: mosaics, letterboxes and pastes."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,16 +8,21 @@ import numpy as np
 from prep.labels import Box, Floats, Labels, Polygon, boxes
 from prep.recipes import geometry
 from prep.recipes.context import SampleContext
-from prep.scene import Tile
+from prep.recipes.yolov5_settings import Yolov5Settings
+from prep.scene import Patch
 
 MOST_COVERED_BY_A_PASTE = 0.30
+
+Size = tuple[int, int]  # width and height
+_SizeOf = Callable[[int], Size]
+_Placements = Iterable[tuple[int, tuple[int, int], Size]]  # images, top-left corners and sizes
 
 
 @dataclass(frozen=True, slots=True)
 class Placed:
     image: int
     matrix: Floats  # source pixels to canvas
-    window: Box
+    bounds: Box
     polygon: Polygon = ()  # where only an object is pasted
 
 
@@ -33,37 +39,51 @@ class Canvas:
     def mirror(self) -> Floats:
         return geometry.mirror(self.width, self.height, across=True)
 
-    def tiles(self, view: Floats) -> tuple[Tile, ...]:
-        tiles: tuple[Tile, ...] = ()
+    def patches(self, view: Floats) -> tuple[Patch, ...]:
+        patches: tuple[Patch, ...] = ()
         for piece in self.pieces:
             if piece.polygon:
-                tiles += geometry.cut_out(piece.image, piece.matrix, piece.polygon, view)
+                patches += geometry.cut_out(piece.image, piece.matrix, piece.polygon, view)
             else:
-                tiles += geometry.tiles_of(piece.image, piece.matrix, piece.window, view)
-        return tiles
+                patches += geometry.patches_of(piece.image, piece.matrix, piece.bounds, view)
+        return patches
 
 
-def letterbox(
-    context: SampleContext, image: int, side: int, *, padded: bool, stretch: bool = False
-) -> Canvas:
-    w, h = _size(context, image, side, stretch)
-    width, height = (side, side) if padded else (w, h)
-    return _lay_out(
-        context, width, height, [image], [((width - w) // 2, (height - h) // 2)], [(w, h)]
-    )
+def lay_out(
+    settings: Yolov5Settings,
+    context: SampleContext,
+    image: int,
+    is_mosaic: bool,
+    *,
+    stretch: bool = False,
+) -> tuple[Canvas, Size]:
+    """Lays out a mosaic or a letterboxed image. Also returns the size of the sample to cut."""
+    side = settings.width
+
+    def size_of(place: int) -> Size:
+        return (side, side) if stretch else geometry.fitted_size(context.pool[place], side, side)
+
+    if is_mosaic:
+        mosaic = _mosaic9 if context.chance("mosaic9", settings.mosaic9) else _mosaic4
+        placed = mosaic(context, image, side, size_of)
+        return _canvas(context, 2 * side, 2 * side, placed), (side, side)
+    w, h = size_of(image)
+    width, height = (w, h) if settings.rect else (side, side)
+    centred = image, ((width - w) // 2, (height - h) // 2), (w, h)
+    return _canvas(context, width, height, [centred]), (width, height)
 
 
-def mosaic4(context: SampleContext, image: int, side: int, *, stretch: bool = False) -> Canvas:
+def _mosaic4(context: SampleContext, image: int, side: int, size_of: _SizeOf) -> _Placements:
     x = int(context.uniform("centre x", side / 2, 3 * side / 2))
     y = int(context.uniform("centre y", side / 2, 3 * side / 2))
-    images, sizes = _with_partners(context, image, 3, side, stretch)
-    (w0, h0), (_, h1), (w2, _), _ = sizes
-    corners = [(x - w0, y - h0), (x, y - h1), (x - w2, y), (x, y)]
-    return _lay_out(context, 2 * side, 2 * side, images, corners, sizes)
+    images = context.shuffled([image, *(context.partner() for _ in range(3))])
+    (w0, h0), (_, h1), (w2, _), _ = sizes = list(map(size_of, images))
+    return zip(images, [(x - w0, y - h0), (x, y - h1), (x - w2, y), (x, y)], sizes, strict=True)
 
 
-def mosaic9(context: SampleContext, image: int, side: int, *, stretch: bool = False) -> Canvas:
-    images, sizes = _with_partners(context, image, 8, side, stretch)
+def _mosaic9(context: SampleContext, image: int, side: int, size_of: _SizeOf) -> _Placements:
+    images = context.shuffled([image, *(context.partner() for _ in range(8))])
+    sizes = list(map(size_of, images))
     w, h = zip(*sizes, strict=True)
     around_the_first = [
         (0, 0),
@@ -78,14 +98,13 @@ def mosaic9(context: SampleContext, image: int, side: int, *, stretch: bool = Fa
     ]
     left = side - int(context.uniform("window x", 0, side))
     top = side - int(context.uniform("window y", 0, side))
-    corners = [(left + x, top + y) for x, y in around_the_first]
-    return _lay_out(context, 2 * side, 2 * side, images, corners, sizes)
+    return zip(images, [(left + x, top + y) for x, y in around_the_first], sizes, strict=True)
 
 
-def copy_paste(context: SampleContext, canvas: Canvas, share: float) -> Canvas:
-    """Adds mirror images of a share of the outlined objects, where they hide little."""
+def copy_paste(context: SampleContext, canvas: Canvas, fraction: float) -> Canvas:
+    """Adds mirror images of a fraction of the outlined objects, where they hide little."""
     outlined = np.flatnonzero(canvas.labels.has_polygon() & ~canvas.labels.ignore)
-    chosen = context.shuffled(outlined.tolist())[: round(share * len(outlined))]
+    chosen = context.shuffled(outlined.tolist())[: round(fraction * len(outlined))]
     if not chosen:
         return canvas
     originals = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
@@ -117,29 +136,11 @@ def with_copies(
     return Canvas(canvas.width, canvas.height, canvas.pieces + pasted, labels)
 
 
-def _with_partners(
-    context: SampleContext, image: int, count: int, side: int, stretch: bool
-) -> tuple[list[int], list[tuple[int, int]]]:
-    images = context.shuffled([image, *(context.partner() for _ in range(count))])
-    return images, [_size(context, each, side, stretch) for each in images]
-
-
-def _size(context: SampleContext, image: int, side: int, stretch: bool) -> tuple[int, int]:
-    return (side, side) if stretch else geometry.fitted_size(context.pool[image], side, side)
-
-
-def _lay_out(
-    context: SampleContext,
-    width: int,
-    height: int,
-    images: list[int],
-    corners: list[tuple[int, int]],
-    sizes: list[tuple[int, int]],
-) -> Canvas:
+def _canvas(context: SampleContext, width: int, height: int, placed: _Placements) -> Canvas:
     pieces, labels = [], []
-    for image, (x, y), (w, h) in zip(images, corners, sizes, strict=True):
+    for image, (x, y), (w, h) in placed:
         matrix = geometry.placement(context.pool[image], x, y, w, h)
-        window = geometry.overlap((x, y, x + w, y + h), (0, 0, width, height))
-        pieces.append(Placed(image, matrix, window))
+        bounds = geometry.overlap((x, y, x + w, y + h), (0, 0, width, height))
+        pieces.append(Placed(image, matrix, bounds))
         labels.append(context.pool[image].labels.mapped(matrix))
     return Canvas(width, height, tuple(pieces), Labels.join(labels))

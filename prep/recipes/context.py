@@ -1,4 +1,4 @@
-"""What a recipe composes one sample from: its images, its stage and its random numbers."""
+"""The inputs from which a recipe composes one sample: its images and its random numbers."""
 
 import hashlib
 import random
@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def hashed_seed(*parts: int | str) -> int:
-    """One seed from several parts. Adding would confuse seed 1 of epoch 0 with 0 of epoch 1."""
+    """Hashes several parts to one seed. A sum would confuse seed 1 of epoch 0 with 0 of epoch 1."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=16).digest())
 
 
@@ -34,11 +34,11 @@ class SampleContext:
         partners: Iterator[int] | None = None,
     ) -> None:
         self.pool = pool
-        self.primary = primary  # its place in the pool
+        self.primary = primary  # its index in the pool
         self.flip_idx = flip_idx
-        self.stage = stage  # of the recipe's schedule
-        self._partners = partners  # places that were drawn beforehand; by default, any
-        self.sources = [primary]  # places in the pool, in the order drawn
+        self.stage = stage  # 1 once `close_mosaic` has ended the mixing
+        self._partners = partners  # indices that were drawn beforehand; by default, any
+        self.sources = [primary]  # indices in the pool, in the order drawn
         self.draws: list[tuple[str, object]] = []
         self.dropped: Counter[str] = Counter()
         # Python promises this stream for a seed in every version; NumPy's generators do not.
@@ -49,11 +49,11 @@ class SampleContext:
         return self._recorded(name, value) if low != high else value
 
     def spread(self, name: str, limit: float) -> float:
-        """Uniform within ± `limit`."""
+        """Draws uniformly within ± `limit`."""
         return self.uniform(name, -limit, limit)
 
     def integer(self, name: str, low: int, high: int) -> int:
-        """A whole number from `low` to `high`, both included."""
+        """Draws a whole number from `low` to `high`, both included."""
         return self._recorded(name, low + self._below(high - low + 1))
 
     def chance(self, name: str, probability: float) -> bool:
@@ -61,7 +61,7 @@ class SampleContext:
         return self._recorded(name, happens) if happens or probability >= 0.1 else happens
 
     def gain(self, name: str, most: float) -> float:
-        """Darknet's two-sided gain: from 1 to `most`, inverted on a coin."""
+        """Draws Darknet's two-sided gain: from 1 to `most`, inverted on a coin."""
         gain = 1 + (most - 1) * self._generator.random()
         return self._recorded(name, gain if self._below(2) else 1 / gain)
 
@@ -69,11 +69,11 @@ class SampleContext:
         return self._recorded(name, self._generator.betavariate(shape, shape))
 
     def seed(self) -> int:
-        """A seed for a step that draws for itself."""
+        """Draws a seed for an operation that has its own generator."""
         return self._below(1 << 52)
 
     def partner(self) -> int:
-        """Draws another image to mix in, and returns its place in the pool."""
+        """Draws another image to mix in, and returns its index in the pool."""
         self.sources.append(next(self._partners) if self._partners else self._below(len(self.pool)))
         return self.sources[-1]
 
@@ -81,7 +81,7 @@ class SampleContext:
         return sorted(items, key=lambda _: self._generator.random())
 
     def keep(self, labels: Labels, **tests: NDArray[np.bool_]) -> Labels:
-        """The objects that pass every test. Others are counted under the first that they fail."""
+        """Keeps the objects that pass every test, and counts others under the first they fail."""
         kept, left = np.ones(len(labels), np.bool_), len(labels)
         for reason, passed in tests.items():
             kept = kept & passed

@@ -9,11 +9,11 @@ import numpy as np
 from prep.errors import PrepError
 from prep.labels import Labels, boxes
 from prep.recipes import geometry
-from prep.recipes.box_filter import BoxFilter
+from prep.recipes.box_filter import BoxLimits
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import Batching, Recipe, Warn
 from prep.recipes.settings import Settings, setting
-from prep.scene import Colour, Scene, Step
+from prep.scene import Colour, Operation, Scene
 
 FILL = 128
 _LEAST_SIDE = 0.001  # of the output's
@@ -35,8 +35,8 @@ class DarknetSettings(DarknetFamilySettings):
     max: int = setting(30, "The most objects in a sample.", 1, 1_000_000)
     random: bool = setting(True, "Have the loader vary the size every ten batches.")
 
-    def box_filter(self) -> BoxFilter:
-        return BoxFilter(
+    def box_limits(self) -> BoxLimits:
+        return BoxLimits(
             width=self.width,
             height=self.height,
             zoom=(self.zoom_min, self.zoom_max),
@@ -70,16 +70,16 @@ def compose(settings: DarknetSettings, context: SampleContext) -> tuple[Scene, L
     x, y = int(context.uniform("x", 0, width - w)), int(context.uniform("y", 0, height - h))
     matrix = geometry.placement(image, x, y, w, h)
     view = geometry.mirror(width, height, across=settings.flip and context.chance("flip", 0.5))
-    tiles = geometry.tiles_of(context.primary, matrix, (x, y, x + w, y + h), view)
+    patches = geometry.patches_of(context.primary, matrix, (x, y, x + w, y + h), view)
 
     # The limit comes before the size test, so an object outside the picture still takes a place.
     labels = limited(context, shuffled(context, image.labels), settings.max)
     labels = labels.mapped(view @ matrix, context.flip_idx).clipped((0, 0, width, height))
     labels = large_enough(context, labels, _LEAST_SIDE * width, _LEAST_SIDE * height)
-    return Scene(width, height, FILL, tiles, distortion(settings, context)), labels
+    return Scene(width, height, FILL, patches, distortion(settings, context)), labels
 
 
-def distortion(settings: DarknetFamilySettings, context: SampleContext) -> tuple[Step, ...]:
+def distortion(settings: DarknetFamilySettings, context: SampleContext) -> tuple[Operation, ...]:
     """Draws the change of hue, saturation and exposure."""
     if (settings.hue, settings.saturation, settings.exposure) == (0, 1, 1):
         return ()
@@ -93,13 +93,13 @@ def distortion(settings: DarknetFamilySettings, context: SampleContext) -> tuple
 
 
 def shuffled(context: SampleContext, labels: Labels) -> Labels:
-    """The objects in a random order, and then the ignore regions, which must not affect it."""
+    """Shuffles the objects. Ignore regions come last, and do not affect the order."""
     objects = context.shuffled(np.flatnonzero(~labels.ignore).tolist())
     return labels.take(np.array(objects + np.flatnonzero(labels.ignore).tolist(), np.int64))
 
 
 def limited(context: SampleContext, labels: Labels, limit: int) -> Labels:
-    """The first `limit` objects, and all the ignore regions."""
+    """Keeps the first `limit` objects, and all the ignore regions."""
     if len(labels) <= limit:
         return labels
     return context.keep(labels, over_limit=labels.ignore | (np.cumsum(~labels.ignore) <= limit))

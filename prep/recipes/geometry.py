@@ -1,11 +1,11 @@
-"""The 3×3 matrices that place images, and the tiles that they give."""
+"""Builds the 3×3 matrices that place images, and the patches that paint them."""
 
 import numpy as np
 
 from prep.catalog import SourceImage
 from prep.labels import Box, Floats, polygons
 from prep.labels.points import is_upright
-from prep.scene import Tile
+from prep.scene import Patch
 
 
 def affine(scale_x: float, scale_y: float, x: float, y: float) -> Floats:
@@ -21,12 +21,12 @@ def mirror(width: int, height: int, *, across: bool, down: bool = False) -> Floa
 
 
 def placement(image: SourceImage, x: int, y: int, width: int, height: int) -> Floats:
-    """Stretches a whole image onto a rectangle."""
+    """Returns the matrix that stretches a whole image onto a rectangle."""
     return affine(width / image.width, height / image.height, x, y)
 
 
 def fitted_size(image: SourceImage, width: int, height: int) -> tuple[int, int]:
-    """The largest size of the image's aspect that fits, rounded up."""
+    """Returns the largest size that fits and keeps the aspect ratio, rounded up."""
     if image.width * height >= image.height * width:
         return width, -(-image.height * width // image.width)
     return -(-image.width * height // image.height), height
@@ -36,23 +36,27 @@ def overlap(a: Box, b: Box) -> Box:
     return max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])
 
 
-def tiles_of(image: int, matrix: Floats, window: Box, view: Floats) -> tuple[Tile, ...]:
-    """A source that `matrix` puts on a canvas, cut to `window` there, as `view` shows it."""
-    if window[0] >= window[2] or window[1] >= window[3]:
+def patches_of(image: int, matrix: Floats, bounds: Box, view: Floats) -> tuple[Patch, ...]:
+    """Returns the patch for an image, if any of it shows.
+
+    `matrix` places the image on a canvas, `bounds` crop it there, and `view` maps the canvas to
+    the output.
+    """
+    if bounds[0] >= bounds[2] or bounds[1] >= bounds[3]:
         return ()
     if is_upright(view):
         (scale_x, _, x), (_, scale_y, y), _ = view.tolist()
-        left, right = sorted((window[0] * scale_x + x, window[2] * scale_x + x))
-        top, bottom = sorted((window[1] * scale_y + y, window[3] * scale_y + y))
-        return (Tile(image, view @ matrix, (left, top, right, bottom)),)
-    return cut_out(image, matrix, (polygons.corners(window),), view)
+        left, right = sorted((bounds[0] * scale_x + x, bounds[2] * scale_x + x))
+        top, bottom = sorted((bounds[1] * scale_y + y, bounds[3] * scale_y + y))
+        return (Patch(image, view @ matrix, (left, top, right, bottom)),)
+    return cut_out(image, matrix, (polygons.corners(bounds),), view)
 
 
 def cut_out(
     image: int, matrix: Floats, parts: tuple[Floats, ...], view: Floats
-) -> tuple[Tile, ...]:
-    """Like `tiles_of`, for the inside of a polygon on the canvas."""
+) -> tuple[Patch, ...]:
+    """Like `patches_of`, for the inside of a polygon on the canvas."""
     return tuple(
-        Tile(image, view @ matrix, polygons.extent((outline,)), outline)
+        Patch(image, view @ matrix, polygons.extent((outline,)), outline)
         for outline in polygons.project(parts, view)
     )

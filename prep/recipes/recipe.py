@@ -1,4 +1,4 @@
-"""`Recipe`: all that the rest of prep asks of a kind of augmentation."""
+"""`Recipe`, the interface between a kind of augmentation and the rest of prep."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -25,7 +25,7 @@ class Batching:
 
 @dataclass(frozen=True, kw_only=True)
 class SourceFacts:
-    """What settings may depend on in a source."""
+    """The properties of a source that settings depend on."""
 
     names: tuple[str, ...]
     has_polygons: bool
@@ -48,11 +48,8 @@ class Recipe(Generic[S]):
     adapt_to_source: Callable[[S, SourceFacts, Warn], S] = lambda settings, facts, warn: settings
     sampler: Callable[[S], Sampler] = lambda settings: Shuffled()
     batching: Callable[[S], Batching] = lambda settings: Batching()
-    # For a training of so many epochs, the epochs at which the stages after the first begin.
-    # `compose` finds its stage in the context.
-    schedule: Callable[[S, int, Warn], tuple[int, ...]] = lambda settings, epochs, warn: ()
-    # The settings that count only through the schedule, and so are no part of a dataset's id.
-    schedule_keys: tuple[str, ...] = ()
+    # The settings that mix images, and that `close_mosaic` ends.
+    mixing: tuple[str, ...] = ()
     # How much larger than the output a source image is kept, at most. None resizes every image to
     # the output's side first, which is part of YOLOv5's look.
     detail: Callable[[S], float] | None = None
@@ -62,12 +59,14 @@ class Recipe(Generic[S]):
     reads_cfg: bool = False  # whether a Darknet .cfg can give its settings
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names of its settings
 
-
-def closing_schedule(close_mosaic: int, epochs: int, warn: Warn) -> tuple[int, ...]:
-    """The schedule whose second stage is the last `close_mosaic` epochs."""
-    if close_mosaic >= epochs:
-        warn(
-            f"No epoch will have mosaic: close_mosaic is {close_mosaic}, and there are {epochs} "
-            "epochs. Lower it with --set close_mosaic=N."
-        )
-    return (max(epochs - close_mosaic, 0),) if close_mosaic else ()
+    def schedule(self, settings: S, epochs: int, warn: Warn) -> tuple[int, ...]:
+        """Returns the epoch from which a training of `epochs` mixes no images, if there is one."""
+        closing = getattr(settings, "close_mosaic", 0)
+        if not (closing and any(getattr(settings, key) for key in self.mixing)):
+            return ()
+        if closing >= epochs:
+            warn(
+                f"No epoch will have mosaic: close_mosaic is {closing}, and there are {epochs} "
+                "epochs. Lower it with --set close_mosaic=N."
+            )
+        return (max(epochs - closing, 0),)

@@ -1,4 +1,4 @@
-"""From a recipe's name, a hyp file and single values to one set of settings."""
+"""Resolves a recipe's name, a hyp file and single values into one set of settings."""
 
 import json
 import os
@@ -8,10 +8,9 @@ from typing import Any
 
 from prep import user_pipeline
 from prep.errors import PrepError
-from prep.recipes import hyp_files
+from prep.recipes import DEFAULT_RECIPE, RECIPES, hyp_files
 from prep.recipes.recipe import SourceFacts, Warn
 from prep.recipes.settings import STRIDE, Settings, checked, suggestion
-from prep.recipes.table import DEFAULT_RECIPE, RECIPES
 
 
 def resolve(
@@ -24,9 +23,10 @@ def resolve(
     *,
     tile: int | None = None,
 ) -> tuple[str, Settings]:
-    """The recipe's name and settings. `imgsz` beats `values`, which beat the file and then `tile`.
+    """Returns the recipe's name and its settings.
 
-    All of them beat `base`: a recipe, and values of it that were resolved before.
+    In order of precedence, they come from `imgsz`, `values`, the hyp file, `tile` and `base`,
+    which is a recipe with values that were resolved before.
     """
     if recipe is not None:
         require_recipe(recipe)
@@ -44,7 +44,7 @@ def resolve(
 
 
 def carried_over(recipe: str, values: Mapping[str, Any], other: str) -> dict[str, Any]:
-    """Those of a recipe's values that mean the same in `other`."""
+    """Selects those of a recipe's values that mean the same in `other`."""
     is_related = issubclass(RECIPES[other].settings, RECIPES[recipe].settings)
     known = {item.name for item in fields(RECIPES[other].settings if is_related else Settings)}
     return {key: value for key, value in values.items() if key in known}
@@ -53,7 +53,7 @@ def carried_over(recipe: str, values: Mapping[str, Any], other: str) -> dict[str
 def overridden(
     recipe: str, base: Mapping[str, Any], values: Mapping[str, Any], origin: str, warn: Warn
 ) -> Settings:
-    """The settings from values that were resolved before, `base`, with a user's on top."""
+    """Builds settings from `base`, which was resolved before, with a user's `values` on top."""
     for key in values:
         _require_known(recipe, key)
     given = _completed(_typed(recipe, values, origin), warn)
@@ -80,8 +80,29 @@ def adapt_to_source(recipe: str, settings: Settings, source: SourceFacts, warn: 
     return adapted
 
 
+def chosen_settings(recipe: str, settings: Settings) -> dict[str, Any]:
+    """Returns the fewest values that build `settings`: no default, and none that others imply."""
+
+    def built(given: dict[str, Any]) -> Settings | None:
+        try:
+            made: Settings = RECIPES[recipe].build_settings(given, lambda message: None)
+        except PrepError:
+            return None
+        return made
+
+    chosen, defaults = asdict(settings), asdict(type(settings)())
+    if (wanted := built(chosen)) is None:
+        return {key: value for key, value in chosen.items() if value != defaults[key]}
+    # Defaults go first: one may stand in for another key, as yolov4's mixup=0 does for mosaic=0.
+    for key in sorted(chosen, key=lambda key: chosen[key] != defaults[key]):
+        fewer = {other: value for other, value in chosen.items() if other != key}
+        if built(fewer) == wanted:
+            chosen = fewer
+    return chosen
+
+
 def _completed(given: Mapping[str, Any], warn: Warn) -> dict[str, Any]:
-    """Typed values with the size rounded to the stride, and a pipeline's file read."""
+    """Rounds the size up to the stride, and reads a pipeline's file."""
     asked = {side: given[side] for side in ("width", "height") if side in given}
     rounded = {side: -(-length // STRIDE) * STRIDE for side, length in asked.items()}
     if rounded != asked:
@@ -128,7 +149,7 @@ def _typed(recipe: str, values: Mapping[str, Any], origin: str) -> dict[str, Any
 
 
 def read_hyp(recipe: str | None, hyp: str, warn: Warn) -> tuple[str, Mapping[str, Any]]:
-    """The recipe, which the file or preset may choose, and its values."""
+    """Reads a preset or a file. Returns the recipe, which it may choose, and its values."""
     preset = hyp.removeprefix("scratch-")
     if owners := [name for name in RECIPES if preset in RECIPES[name].presets]:
         if recipe and recipe not in owners:
@@ -157,7 +178,7 @@ def read_hyp(recipe: str | None, hyp: str, warn: Warn) -> tuple[str, Mapping[str
 
 
 def _read_pipeline(given: Any) -> str:
-    """The pipeline as canonical JSON, so that the dataset id follows its contents."""
+    """Returns a pipeline as canonical JSON, so that the dataset id follows its contents."""
     if not isinstance(given, str | os.PathLike | Mapping):
         given = user_pipeline.description(given)
     place = "albumentations" if isinstance(given, Mapping) else str(given)

@@ -8,7 +8,7 @@ from dataclasses import Field, dataclass, field, fields
 from typing import Any, TypeVar
 
 from prep.errors import PrepError
-from prep.recipes.box_filter import BoxFilter
+from prep.recipes.box_filter import BoxLimits
 
 T = TypeVar("T")
 
@@ -25,25 +25,25 @@ def setting(default: T, meaning: str, low: float = 0, high: float = 1, *, span: 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """What every recipe has. The two-valued ones take true and false, or 1 and 0."""
+    """The settings that every recipe has. A boolean takes true and false, or 1 and 0."""
 
     width: int = setting(608, "A sample's width in pixels.", 1, LARGEST_SIDE)
     height: int = setting(608, "A sample's height in pixels.", 1, LARGEST_SIDE)
     single_cls: bool = setting(False, "Make every class 0.")
 
-    def box_filter(self) -> BoxFilter:
-        """The boxes that these settings drop from samples."""
-        return BoxFilter(width=self.width, height=self.height)
+    def box_limits(self) -> BoxLimits:
+        """Returns the limits beyond which these settings drop a box."""
+        return BoxLimits(width=self.width, height=self.height)
 
 
 def suggestion(key: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    """The known key that a misspelt one most resembles."""
+    """Returns the known key that a misspelt one most resembles."""
     matches = difflib.get_close_matches(key.lower().replace("-", "_"), list(known), 1, cutoff)
     return matches[0] if matches else None
 
 
 def checked(kind: type[Settings], values: Mapping[str, Any], origin: str) -> dict[str, Any]:
-    """`values`, each of its setting's type and in its range. Text is read as a number."""
+    """Converts each value to its setting's type, and checks its range."""
     declared = {item.name: item for item in fields(kind)}
     return {key: _checked(declared[key], value, origin) for key, value in values.items()}
 

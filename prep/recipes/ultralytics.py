@@ -16,14 +16,14 @@ from prep.labels import Floats, Labels, boxes
 from prep.labels.points import project
 from prep.recipes import canvas as canvases
 from prep.recipes import geometry, yolov5, yolov5_settings
-from prep.recipes.box_filter import BoxFilter
-from prep.recipes.canvas import MOST_COVERED_BY_A_PASTE, Canvas
+from prep.recipes.box_filter import BoxLimits
+from prep.recipes.canvas import MOST_COVERED_BY_A_PASTE, Canvas, Size
 from prep.recipes.context import SampleContext
-from prep.recipes.recipe import Batching, Recipe, Warn, closing_schedule
+from prep.recipes.recipe import Batching, Recipe, Warn
 from prep.recipes.settings import setting
 from prep.recipes.yolov5 import Flips
 from prep.recipes.yolov5_settings import Yolov5Settings
-from prep.scene import Blend, Scene, Step, Tile
+from prep.scene import Blend, Operation, Patch, Scene
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,8 +37,8 @@ class UltralyticsSettings(Yolov5Settings):
     hue_shift: bool = setting(True, "Add to the hue; YOLOv5 multiplies it.")
     stretch: bool = setting(False, "Stretch every image to a square, as for RT-DETR.")
 
-    def box_filter(self) -> BoxFilter:
-        return replace(super().box_filter(), stretches=self.stretch)
+    def box_limits(self) -> BoxLimits:
+        return replace(super().box_limits(), stretches=self.stretch)
 
 
 def build_settings(given: Mapping[str, Any], warn: Warn) -> UltralyticsSettings:
@@ -53,11 +53,6 @@ def build_settings(given: Mapping[str, Any], warn: Warn) -> UltralyticsSettings:
     return yolov5_settings.reconciled(settings, given, warn, off_under_rect=off)
 
 
-def schedule(settings: UltralyticsSettings, epochs: int, warn: Warn) -> tuple[int, ...]:
-    mixes = settings.mosaic or settings.mixup or settings.cutmix or settings.copy_paste
-    return closing_schedule(settings.close_mosaic, epochs, warn) if mixes else ()
-
-
 def most_partners(settings: UltralyticsSettings, stage: int) -> int:
     images = (9 if settings.mosaic9 else 4) if settings.mosaic else 1
     pictures = 1 + bool(settings.mixup) + bool(settings.cutmix)
@@ -68,89 +63,84 @@ def most_partners(settings: UltralyticsSettings, stage: int) -> int:
 def compose(settings: UltralyticsSettings, context: SampleContext) -> tuple[Scene, Labels]:
     flips = context.chance("flipud", settings.flipud), context.chance("fliplr", settings.fliplr)
     scene, labels = _picture(settings, context, context.primary, flips)
-    steps: list[Step] = []
+    operations: list[Operation] = []
     if context.stage == 0 and context.chance("mixup", settings.mixup):
         other, others = _picture(settings, context, context.partner(), flips)
-        steps.append(Blend(other, context.beta("mixup weight", 32)))
+        operations.append(Blend(other, context.beta("mixup weight", 32)))
         labels = Labels.join([labels, others])
     if context.stage == 0 and context.chance("cutmix", settings.cutmix):
         inset, labels = yolov5.cutmix(
             settings, context, labels, lambda: _picture(settings, context, context.partner(), flips)
         )
-        steps += inset
-    return replace(scene, steps=(*steps, *yolov5.pixel_steps(settings, context))), labels
+        operations += inset
+    operations += yolov5.pixel_operations(settings, context)
+    return replace(scene, operations=tuple(operations)), labels
 
 
 def _picture(
     settings: UltralyticsSettings, context: SampleContext, image: int, flips: Flips
 ) -> tuple[Scene, Labels]:
-    """A mosaic or a single image, warped, with its pasted objects."""
+    """Composes a mosaic or a single image, warped, with its pasted objects."""
     canvas, size = _laid_out(settings, context, image)
-    share = settings.copy_paste if context.stage == 0 else 0
-    if share and settings.copy_paste_mode == "flip":
-        canvas = _with_mirror_images(context, canvas, share)
+    fraction = settings.copy_paste if context.stage == 0 else 0
+    if fraction and settings.copy_paste_mode == "flip":
+        canvas = _with_mirror_images(context, canvas, fraction)
     scene, labels = yolov5.warp(settings, context, canvas, size, flips)
     is_pasted_on = settings.copy_paste_mode == "mixup" and labels.has_polygon().any()
-    if is_pasted_on and context.chance("copy_paste", share):
+    if is_pasted_on and context.chance("copy_paste", fraction):
         canvas, size = _laid_out(settings, context, context.partner())
         donor, offered = yolov5.warp(settings, context, canvas, size, flips)
-        pasted = offered.take(_least_covering(context, offered, labels, share))
-        scene = replace(scene, tiles=scene.tiles + _cut_outs(context, donor, pasted))
+        pasted = offered.take(_least_covering(context, offered, labels, fraction))
+        scene = replace(scene, patches=scene.patches + _cut_outs(context, donor, pasted))
         labels = Labels.join([labels, pasted])
     return scene, labels
 
 
 def _laid_out(
     settings: UltralyticsSettings, context: SampleContext, image: int
-) -> tuple[Canvas, tuple[int, int]]:
-    """The canvas, and the width and height of the sample that it is warped to."""
-    side, stretch = settings.width, settings.stretch
-    if context.stage == 0 and context.chance("mosaic", settings.mosaic):
-        nine = context.chance("mosaic9", settings.mosaic9)
-        lay_out = canvases.mosaic9 if nine else canvases.mosaic4
-        return lay_out(context, image, side, stretch=stretch), (side, side)
-    canvas = canvases.letterbox(context, image, side, padded=not settings.rect, stretch=stretch)
-    return canvas, (canvas.width, canvas.height)
+) -> tuple[Canvas, Size]:
+    is_mosaic = context.stage == 0 and context.chance("mosaic", settings.mosaic)
+    return canvases.lay_out(settings, context, image, is_mosaic, stretch=settings.stretch)
 
 
-def _with_mirror_images(context: SampleContext, canvas: Canvas, share: float) -> Canvas:
+def _with_mirror_images(context: SampleContext, canvas: Canvas, fraction: float) -> Canvas:
     if not canvas.labels.polygons:
         return canvas
     originals = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
     copies = originals.mapped(canvas.mirror, context.flip_idx)
-    rows = _least_covering(context, copies, originals, share)
+    rows = _least_covering(context, copies, originals, fraction)
     return canvases.with_copies(context, canvas, originals, copies.take(rows), rows.tolist())
 
 
 def _least_covering(
-    context: SampleContext, offered: Labels, present: Labels, share: float
+    context: SampleContext, offered: Labels, present: Labels, fraction: float
 ) -> NDArray[np.intp]:
-    """The rows to paste: of the outlined objects that hide little, the share that hides least."""
+    """Chooses the rows to paste: a fraction of those that hide little, least hiding first."""
     under = present.boxes[~present.ignore & (boxes.areas(present.boxes) > 0)]
     rows = np.flatnonzero(offered.has_polygon() & ~offered.ignore)
     near = np.maximum(offered.boxes[rows, None, :2], under[:, :2])
     far = np.minimum(offered.boxes[rows, None, 2:], under[:, 2:])
     covered = ((far - near).clip(0).prod(axis=2) / boxes.areas(under)).max(axis=1, initial=0)
     fitting = np.count_nonzero(covered < MOST_COVERED_BY_A_PASTE)
-    chosen = rows[np.argsort(covered, kind="stable")[: round(share * fitting)]]
+    chosen = rows[np.argsort(covered, kind="stable")[: round(fraction * fitting)]]
     context.draws.append(("objects pasted", len(chosen)))
     return chosen
 
 
-def _cut_outs(context: SampleContext, donor: Scene, objects: Labels) -> tuple[Tile, ...]:
-    """Each object's pixels, from the tile of `donor` that it lies in."""
-    tiles: tuple[Tile, ...] = ()
+def _cut_outs(context: SampleContext, donor: Scene, objects: Labels) -> tuple[Patch, ...]:
+    """Cuts each object's pixels from the patch of `donor` that it lies in."""
+    patches: tuple[Patch, ...] = ()
     for polygon in objects.polygons or ():
         middle = np.concatenate(polygon).mean(axis=0)
-        owner = min(donor.tiles, key=lambda tile: _distance_outside(context, tile, middle))
-        tiles += geometry.cut_out(owner.image, owner.matrix, polygon, np.eye(3))
-    return tiles
+        owner = min(donor.patches, key=lambda patch: _distance_outside(context, patch, middle))
+        patches += geometry.cut_out(owner.image, owner.matrix, polygon, np.eye(3))
+    return patches
 
 
-def _distance_outside(context: SampleContext, tile: Tile, point: Floats) -> float:
-    """How far a point of the sample lies outside a tile's source image; negative inside it."""
-    image = context.pool[tile.image]
-    x, y = project(point[None], np.linalg.inv(tile.matrix))[0][0]
+def _distance_outside(context: SampleContext, patch: Patch, point: Floats) -> float:
+    """Measures how far a point lies outside a patch's source image. It is negative inside."""
+    image = context.pool[patch.image]
+    x, y = project(point[None], np.linalg.inv(patch.matrix))[0][0]
     return float(max(abs(x / image.width - 0.5), abs(y / image.height - 0.5)) - 0.5)
 
 
@@ -163,8 +153,7 @@ RECIPE = Recipe(
     adapt_to_source=yolov5_settings.adapt_to_source,
     sampler=yolov5.sampler,
     batching=lambda settings: Batching(rect=settings.rect, stretch=settings.stretch),
-    schedule=schedule,
-    schedule_keys=("close_mosaic",),
+    mixing=("mosaic", "mixup", "cutmix", "copy_paste"),
     deferrable=yolov5_settings.DEFERRABLE,
     presets=yolov5_settings.PRESETS,
 )

@@ -7,11 +7,11 @@ from typing import Any
 from prep.errors import PrepError
 from prep.labels import Floats, Labels, boxes
 from prep.recipes import darknet, geometry
-from prep.recipes.box_filter import BoxFilter
+from prep.recipes.box_filter import BoxLimits
 from prep.recipes.context import SampleContext
-from prep.recipes.recipe import Batching, Recipe, Warn, closing_schedule
+from prep.recipes.recipe import Batching, Recipe, Warn
 from prep.recipes.settings import setting
-from prep.scene import Blend, Blur, Inset, MeanColour, Noise, Scene, Step
+from prep.scene import Blend, Blur, Inset, MeanColour, Noise, Operation, Scene
 
 _BLEND, _CUTMIX, _MOSAIC, _BOTH = 1, 2, 3, 4
 _BACKGROUND_KERNEL = 17
@@ -30,8 +30,8 @@ class Yolov4Settings(darknet.DarknetFamilySettings):
     boxes: int = setting(60, "The most objects in a sample.", 1, 1_000_000)
     random: bool = setting(False, "Have the loader vary the size every ten batches.")
 
-    def box_filter(self) -> BoxFilter:
-        return BoxFilter(
+    def box_limits(self) -> BoxLimits:
+        return BoxLimits(
             width=self.width,
             height=self.height,
             stretches=not self.letter_box,
@@ -49,7 +49,7 @@ class _Crop:
 
 
 def build_settings(given: Mapping[str, Any], warn: Warn) -> Yolov4Settings:
-    """Boils the three mode keys down to `mosaic`, or `mixup` of 1 for a blend."""
+    """Reduces the three mode keys to `mosaic`, or `mixup` of 1 for a blend."""
     settings = Yolov4Settings(**given)
     mosaic = given.get("mosaic", "mixup" not in given) or settings.mixup in (_MOSAIC, _BOTH)
     if settings.cutmix or settings.mixup in (_CUTMIX, _BOTH):
@@ -60,11 +60,6 @@ def build_settings(given: Mapping[str, Any], warn: Warn) -> Yolov4Settings:
         raise PrepError("letter_box cannot be used with mosaic.", "Add --set mosaic=0.")
     blend = settings.mixup == _BLEND and not mosaic
     return replace(settings, mosaic=bool(mosaic), mixup=int(blend), cutmix=False)
-
-
-def schedule(settings: Yolov4Settings, epochs: int, warn: Warn) -> tuple[int, ...]:
-    mixes = settings.mosaic or settings.mixup
-    return closing_schedule(settings.close_mosaic, epochs, warn) if mixes else ()
 
 
 def most_partners(settings: Yolov4Settings, stage: int) -> int:
@@ -78,14 +73,12 @@ def compose(settings: Yolov4Settings, context: SampleContext) -> tuple[Scene, La
     if mixes and settings.mosaic:
         scene, labels = _mosaic(settings, context)
     else:
-        scene, labels = _processed(
-            settings, context, _draw_crop(settings, context, context.primary)
-        )
+        crop = _draw_crop(settings, context, context.primary)
+        scene, labels = _processed(settings, context, crop)
         if mixes:
-            other, others = _processed(
-                settings, context, _draw_crop(settings, context, context.partner())
-            )
-            scene = replace(scene, steps=(*scene.steps, Blend(other, 0.5)))
+            crop = _draw_crop(settings, context, context.partner())
+            other, others = _processed(settings, context, crop)
+            scene = replace(scene, operations=(*scene.operations, Blend(other, 0.5)))
             labels = Labels.join([labels, others])
     return scene, darknet.limited(context, labels, settings.boxes)
 
@@ -98,7 +91,7 @@ def _mosaic(settings: Yolov4Settings, context: SampleContext) -> tuple[Scene, La
     insets, groups = [], []
     for place, region in enumerate(regions):
         crop = _draw_crop(settings, context, context.partner() if place else context.primary)
-        # Each tile keeps its image's outer corner, slid outwards to skip the padding there.
+        # Each patch keeps its image's outer corner, slid outwards to skip the padding there.
         left, top, right, bottom = crop.padding
         slide_x = int(min(x, width - x, right)) if region[0] else -int(min(x, width - x, left))
         slide_y = int(min(y, height - y, bottom)) if region[1] else -int(min(y, height - y, top))
@@ -109,15 +102,11 @@ def _mosaic(settings: Yolov4Settings, context: SampleContext) -> tuple[Scene, La
 
 
 def _draw_crop(settings: Yolov4Settings, context: SampleContext, image: int) -> _Crop:
-    w, h, width, height = (
-        context.pool[image].width,
-        context.pool[image].height,
-        settings.width,
-        settings.height,
-    )
-    reach_x, reach_y = int(settings.jitter * w), int(settings.jitter * h)
-    left, right = (context.integer(side, -reach_x, reach_x) for side in ("left", "right"))
-    top, bottom = (context.integer(side, -reach_y, reach_y) for side in ("top", "bottom"))
+    w, h = context.pool[image].width, context.pool[image].height
+    width, height = settings.width, settings.height
+    most_x, most_y = int(settings.jitter * w), int(settings.jitter * h)
+    left, right = (context.integer(side, -most_x, most_x) for side in ("left", "right"))
+    top, bottom = (context.integer(side, -most_y, most_y) for side in ("top", "bottom"))
     if settings.letter_box and w * height > h * width:
         top, bottom = (int(margin - (w * height / width - h) / 2) for margin in (top, bottom))
     elif settings.letter_box:
@@ -135,22 +124,23 @@ def _draw_crop(settings: Yolov4Settings, context: SampleContext, image: int) -> 
 def _processed(
     settings: Yolov4Settings, context: SampleContext, crop: _Crop, x: int = 0, y: int = 0
 ) -> tuple[Scene, Labels]:
-    """One image with all of its own draws, moved by (x, y)."""
+    """Composes one cropped image with its own colour, blur and noise, shifted by (x, y)."""
     image, width, height = context.pool[crop.image], settings.width, settings.height
     matrix = geometry.shift(x, y) @ crop.matrix
     labels = darknet.shuffled(context, image.labels).mapped(matrix, context.flip_idx)
     labels = labels.clipped((x, y, x + width, y + height))
     labels = darknet.limited(context, darknet.large_enough(context, labels, 1, 1), settings.boxes)
-    tiles = geometry.tiles_of(
+    patches = geometry.patches_of(
         crop.image, geometry.shift(0, 0), (0, 0, image.width, image.height), matrix
     )
-    steps = (*darknet.distortion(settings, context), *_blur_and_noise(settings, context, labels))
-    return Scene(width, height, MeanColour(crop.image), tiles, steps), labels
+    operations = darknet.distortion(settings, context)
+    operations += tuple(_blur_and_noise(settings, context, labels))
+    return Scene(width, height, MeanColour(crop.image), patches, operations), labels
 
 
 def _blur_and_noise(
     settings: Yolov4Settings, context: SampleContext, labels: Labels
-) -> Iterator[Step]:
+) -> Iterator[Operation]:
     if settings.blur:
         objects = labels.boxes[~labels.ignore]
         strength = (0, 1, settings.blur)[context.integer("blur (none, background, whole)", 0, 2)]
@@ -173,8 +163,7 @@ RECIPE = Recipe(
     batching=lambda settings: Batching(
         stretch=not settings.letter_box, random_size=settings.random
     ),
-    schedule=schedule,
-    schedule_keys=("close_mosaic",),
+    mixing=("mosaic", "mixup"),
     detail=lambda settings: 1 / (1 - 2 * settings.jitter),
     reads_cfg=True,
     aliases={"max": "boxes", "gaussian_noise": "gaussian"},

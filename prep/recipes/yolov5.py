@@ -8,12 +8,11 @@ import numpy as np
 from prep.labels import Floats, Labels, boxes
 from prep.recipes import canvas as canvases
 from prep.recipes import geometry, samplers, yolov5_settings
-from prep.recipes.canvas import Canvas
+from prep.recipes.canvas import Canvas, Size
 from prep.recipes.context import SampleContext
-from prep.recipes.effects import draw_effects
-from prep.recipes.recipe import Batching, Recipe, Warn, closing_schedule
-from prep.recipes.yolov5_settings import Yolov5Settings
-from prep.scene import Blend, Colour, Inset, Region, Scene, Step, SwapRedAndBlue, UserPipeline
+from prep.recipes.recipe import Batching, Recipe
+from prep.recipes.yolov5_settings import EFFECTS, Yolov5Settings
+from prep.scene import Blend, Colour, Inset, Operation, Region, Scene, SwapRedAndBlue, UserPipeline
 
 FILL = 114
 
@@ -24,11 +23,6 @@ def sampler(settings: Yolov5Settings) -> samplers.Sampler:
     if settings.image_weights:
         return samplers.Weighted(settings.class_weights)
     return samplers.ByAspect() if settings.rect else samplers.Shuffled()
-
-
-def schedule(settings: Yolov5Settings, epochs: int, warn: Warn) -> tuple[int, ...]:
-    mixes = settings.mosaic or settings.mixup or settings.cutmix
-    return closing_schedule(settings.close_mosaic, epochs, warn) if mixes else ()
 
 
 def most_partners(settings: Yolov5Settings, stage: int) -> int:
@@ -44,38 +38,25 @@ def compose(settings: Yolov5Settings, context: SampleContext) -> tuple[Scene, La
     flips = context.chance("flipud", settings.flipud), context.chance("fliplr", settings.fliplr)
     is_mosaic = context.stage == 0 and context.chance("mosaic", settings.mosaic)
     scene, labels = _warped(settings, context, context.primary, is_mosaic, flips)
-    steps: list[Step] = []
+    operations: list[Operation] = []
     if is_mosaic and context.chance("mixup", settings.mixup):
         other, others = _warped(settings, context, context.partner(), True, flips)
-        steps.append(Blend(other, context.beta("mixup weight", 32)))
+        operations.append(Blend(other, context.beta("mixup weight", 32)))
         labels = Labels.join([labels, others])
     if context.stage == 0 and context.chance("cutmix", settings.cutmix):
         inset, labels = cutmix(settings, context, labels, lambda: _donor(settings, context, flips))
-        steps += inset
-    steps += pixel_steps(settings, context)
-    return Scene(scene.width, scene.height, FILL, scene.tiles, tuple(steps)), labels
+        operations += inset
+    operations += pixel_operations(settings, context)
+    return Scene(scene.width, scene.height, FILL, scene.patches, tuple(operations)), labels
 
 
 def _warped(
-    settings: Yolov5Settings,
-    context: SampleContext,
-    image: int,
-    is_mosaic: bool,
-    flips: Flips,
+    settings: Yolov5Settings, context: SampleContext, image: int, is_mosaic: bool, flips: Flips
 ) -> tuple[Scene, Labels]:
-    side = settings.width
-    if is_mosaic:
-        lay_out = (
-            canvases.mosaic9 if context.chance("mosaic9", settings.mosaic9) else canvases.mosaic4
-        )
-        canvas = lay_out(context, image, side)
-        if settings.copy_paste:
-            canvas = canvases.copy_paste(context, canvas, settings.copy_paste)
-        width = height = side
-    else:
-        canvas = canvases.letterbox(context, image, side, padded=not settings.rect)
-        width, height = canvas.width, canvas.height
-    return warp(settings, context, canvas, (width, height), flips)
+    canvas, size = canvases.lay_out(settings, context, image, is_mosaic)
+    if is_mosaic and settings.copy_paste:
+        canvas = canvases.copy_paste(context, canvas, settings.copy_paste)
+    return warp(settings, context, canvas, size, flips)
 
 
 def _donor(settings: Yolov5Settings, context: SampleContext, flips: Flips) -> tuple[Scene, Labels]:
@@ -84,32 +65,26 @@ def _donor(settings: Yolov5Settings, context: SampleContext, flips: Flips) -> tu
 
 
 def warp(
-    settings: Yolov5Settings,
-    context: SampleContext,
-    canvas: Canvas,
-    size: tuple[int, int],
-    flips: Flips,
+    settings: Yolov5Settings, context: SampleContext, canvas: Canvas, size: Size, flips: Flips
 ) -> tuple[Scene, Labels]:
-    """A random view of a canvas at this width and height, and the labels that survive it."""
+    """Warps a canvas at random into a sample of `size`, and filters its labels."""
     width, height = size
     matrix, zoom = _draw_warp(settings, context, canvas, width, height)
     view = geometry.mirror(width, height, down=flips[0], across=flips[1]) @ matrix
     before = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
     after = before.mapped(view, context.flip_idx).clipped((0, 0, width, height))
     labels = _filtered(settings, context, after, boxes.areas(before.boxes) * zoom**2)
-    return Scene(width, height, FILL, canvas.tiles(view)), labels
+    return Scene(width, height, FILL, canvas.patches(view)), labels
 
 
 def _draw_warp(
     settings: Yolov5Settings, context: SampleContext, canvas: Canvas, width: int, height: int
 ) -> tuple[Floats, float]:
-    """The matrix from canvas to output, and its zoom."""
+    """Draws the matrix from canvas to output, and its zoom."""
     centre = geometry.shift(-canvas.width / 2, -canvas.height / 2)
     p, q = (context.spread(f"perspective {axis}", settings.perspective) for axis in "xy")
     angle = math.radians(context.spread("degrees", settings.degrees))
-    scale = settings.scale
-    least, most = scale if isinstance(scale, list) else (1 - scale, 1 + scale)
-    zoom = max(context.uniform("scale", least, most), 1e-3)
+    zoom = max(context.uniform("scale", *settings.zoom_range()), 1e-3)
     cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
     a, b = (
         math.tan(math.radians(context.spread(f"shear {axis}", settings.shear))) for axis in "xy"
@@ -144,7 +119,7 @@ def cutmix(
     context: SampleContext,
     labels: Labels,
     draw_donor: Callable[[], tuple[Scene, Labels]],
-) -> tuple[list[Step], Labels]:
+) -> tuple[list[Operation], Labels]:
     """Pastes a rectangle of another sample where it hides no object, if it brings one."""
     regions = [_draw_rectangle(context, settings.width) for _ in range(3)]
     free = [r for r in regions if not boxes.areas(boxes.clipped(labels.boxes, r)).any()]
@@ -166,8 +141,11 @@ def _draw_rectangle(context: SampleContext, side: int) -> Region:
     return max(x - half, 0), max(y - half, 0), min(x + half, side), min(y + half, side)
 
 
-def pixel_steps(settings: Yolov5Settings, context: SampleContext) -> Iterator[Step]:
-    yield from draw_effects(settings, context)
+def pixel_operations(settings: Yolov5Settings, context: SampleContext) -> Iterator[Operation]:
+    """Draws the effects and colour changes that follow the geometry."""
+    for name, draw in EFFECTS.items():
+        if context.chance(name, getattr(settings, name)):
+            yield draw(context)
     if settings.albumentations:
         yield UserPipeline(settings.albumentations, context.seed())
     if settings.hsv_h or settings.hsv_s or settings.hsv_v:
@@ -192,8 +170,7 @@ RECIPE = Recipe(
     adapt_to_source=yolov5_settings.adapt_to_source,
     sampler=sampler,
     batching=lambda settings: Batching(rect=settings.rect),
-    schedule=schedule,
-    schedule_keys=("close_mosaic",),
+    mixing=("mosaic", "mixup", "cutmix"),
     deferrable=yolov5_settings.DEFERRABLE,
     presets=yolov5_settings.PRESETS,
 )

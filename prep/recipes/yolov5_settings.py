@@ -2,15 +2,16 @@
 
 # ruff: noqa: RUF009  (`setting` returns a dataclass field)
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 from prep.errors import PrepError
-from prep.recipes.box_filter import BoxFilter
-from prep.recipes.effects import EFFECTS
+from prep.recipes.box_filter import BoxLimits
+from prep.recipes.context import SampleContext
 from prep.recipes.recipe import SourceFacts, Warn
 from prep.recipes.settings import LARGEST_SIDE, Settings, setting
+from prep.scene import Blur, Clahe, Effect, Grey, Recompress, Tone
 
 _MEDIUM = {"scale": 0.9, "mixup": 0.1}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -22,6 +23,20 @@ PRESETS: dict[str, dict[str, Any]] = {
 # The steps that the loader can apply to stored samples, each with its settings.
 DEFERRABLE = {"flip": ("fliplr", "flipud"), "hsv": ("hsv_h", "hsv_s", "hsv_v", "hue_shift")}
 DEFERRED_STEP_OF = {key: step for step, keys in DEFERRABLE.items() for key in keys}
+
+# The optional effects in the order applied, drawn over the ranges that YOLOv5 gives Albumentations.
+# Each key is also the setting that holds its probability.
+EFFECTS: dict[str, Callable[[SampleContext], Effect]] = {
+    "blur": lambda context: Blur("box", 2 * context.integer("kernel radius", 1, 3) + 1),
+    "median_blur": lambda context: Blur("median", 2 * context.integer("kernel radius", 1, 3) + 1),
+    "to_gray": lambda context: Grey(),
+    "clahe": lambda context: Clahe(context.uniform("clip limit", 1, 4)),
+    "brightness_contrast": lambda context: Tone(
+        gain=1 + context.spread("contrast", 0.2), offset=context.spread("brightness", 0.2)
+    ),
+    "gamma": lambda context: Tone(gamma=context.uniform("exponent", 0.8, 1.2)),
+    "image_compression": lambda context: Recompress(context.integer("quality", 75, 100)),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,14 +79,15 @@ class Yolov5Settings(Settings):
     # Holds one for each class, once matched with the source's names.
     class_weights: Any = setting(None, "Your own weights for that: 1,1,5 or cat:5,dog:2.")
 
-    def box_filter(self) -> BoxFilter:
-        least, most = (
-            self.scale if isinstance(self.scale, list) else (1 - self.scale, 1 + self.scale)
-        )
-        return BoxFilter(
+    def zoom_range(self) -> tuple[float, float]:
+        scale = self.scale
+        return (scale[0], scale[1]) if isinstance(scale, list) else (1 - scale, 1 + scale)
+
+    def box_limits(self) -> BoxLimits:
+        return BoxLimits(
             width=self.width,
             height=self.height,
-            zoom=(least, most),
+            zoom=self.zoom_range(),
             degrees=self.degrees,
             least_side=self.min_box_side,
             side_setting="min_box_side",

@@ -1,1 +1,1 @@
-"""Scenes and source pixels to encoded images: the hot path."""
+"""The renderer, which paints scenes from source pixels and encodes them."""

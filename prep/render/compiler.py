@@ -1,20 +1,81 @@
-"""How the renderer's own loops are compiled: by Numba, once, and cached on disk."""
+"""Compiles the renderer's kernels with Numba, which caches them on disk.
 
-from collections.abc import Callable
+`python -m prep.render.compiler` fills that cache. Importing this module does not load Numba.
+"""
+
+import contextlib
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, TypeVar, cast
-
-import numba
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_FOLDER = Path(__file__).parent
 
-def compiled(function: F) -> F:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+
+def compiled(function: F, **options: Any) -> F:
+    """Makes a kernel of a function. It is compiled, or loaded from the cache, on first use."""
+    import numba
+
+    options |= {"nogil": True, "error_model": "numpy"}
     try:
-        return cast(F, numba.njit(cache=True, **options)(function))
+        return cast(F, numba.njit(**{"cache": True} | options)(function))
     except RuntimeError:  # nowhere to write the cache, as in a read-only container
         return cast(F, numba.njit(**options)(function))
 
 
 def inlined(function: F) -> F:
-    return cast(F, numba.njit(error_model="numpy", forceinline=True)(function))
+    """Makes a helper that is compiled into the kernels that call it."""
+    return compiled(function, cache=False, forceinline=True)
+
+
+@contextlib.contextmanager
+def warming_up() -> Iterator[Callable[[], object]]:
+    """Compiles in another process, if Numba's cache is empty or stale. Yields a wait for that.
+
+    Otherwise each worker would compile for itself, and only once Ray had started.
+    """
+    if not _is_worth_it():
+        yield lambda: None
+        return
+    quiet = subprocess.DEVNULL  # if it fails, a worker will meet the same fault and report it
+    command = [sys.executable, "-P", "-m", __name__]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    with subprocess.Popen(command, stdin=quiet, stderr=quiet, env=environment) as process:
+        try:
+            yield process.wait
+        finally:
+            process.kill()
+
+
+def _is_worth_it() -> bool:
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        indexes = Path(chosen).glob(f"{_FOLDER.name}_*/*.nbi")
+    elif os.access(_FOLDER, os.W_OK):
+        indexes = _FOLDER.glob("__pycache__/*.nbi")
+    else:
+        return False  # there may be nowhere to keep the result
+    # An index is named after its kernel's module, as in `resample.stretch-26.py311.nbi`.
+    modules = ((index, _FOLDER / f"{index.name.partition('.')[0]}.py") for index in indexes)
+    return not any(m.exists() and m.stat().st_mtime <= i.stat().st_mtime for i, m in modules)
+
+
+def _paint_a_sample() -> None:
+    import numpy as np
+
+    from prep.render import picture
+    from prep.render.paint import DecodedImage, paint
+    from prep.scene import Colour, Patch, Scene
+
+    side = 32
+    image = DecodedImage(picture.from_rgb(np.zeros((side, side, 3), np.uint8), True), side, side)
+    patch = Patch(0, np.eye(3), (0, 0, side, side))
+    colour = Colour(saturation=1.1, value=1.1, in_bytes=True)
+    paint(Scene(side, side, 0, (patch,), (colour,)), {0: image}, planar=True)
+
+
+if __name__ == "__main__":
+    _paint_a_sample()

@@ -23,7 +23,7 @@ def is_planar(planes: Planes) -> bool:
 
 
 def shrinks(planar: bool) -> tuple[int, ...]:
-    """How many of the picture's pixels span one of each plane's."""
+    """Returns each plane's subsampling factor."""
     return (1, 2, 2) if planar else (1,)
 
 
@@ -37,7 +37,7 @@ def grey(level: int, planar: bool) -> tuple[Any, ...]:
 
 
 def filled(width: int, height: int, values: tuple[Any, ...], planar: bool) -> Planes:
-    """A picture of one colour. `width` and `height` must be even."""
+    """Returns a picture of one colour. `width` and `height` must be even."""
     if not planar:
         return (np.full((height, width, 3), values[0], np.uint8),)
     sizes = ((height // shrink, width // shrink) for shrink in shrinks(planar))
@@ -45,10 +45,10 @@ def filled(width: int, height: int, values: tuple[Any, ...], planar: bool) -> Pl
 
 
 def covered(
-    plane: Pixels, window: tuple[float, ...], left: int, top: int, shrink: int
+    plane: Pixels, bounds: tuple[float, ...], left: int, top: int, shrink: int
 ) -> tuple[slice, slice]:
-    """The rows and columns of a plane whose centres lie in a window of the scene."""
-    x1, y1, x2, y2 = window
+    """Returns the rows and columns of a plane whose centres lie in `bounds`, a box of the scene."""
+    x1, y1, x2, y2 = bounds
     height, width = plane.shape[:2]
     return (
         slice(_index(y1 - top, shrink, height), _index(y2 - top, shrink, height)),
@@ -81,7 +81,7 @@ def to_rgb(planes: Planes) -> Pixels:
 
 
 def encode(planes: Planes, quality: int | None, rgb_chroma: str = "444") -> bytes:
-    """A JPEG, or a PNG where `quality` is None.
+    """Encodes a JPEG, or a PNG where `quality` is None.
 
     The encoder reads whole 2×2 blocks, so a luma plane of odd size must be a view of an even one.
     """

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 from prep.catalog import Catalog, SourceImage
 from prep.errors import PrepError
 from prep.labels import Labels
-from prep.recipes import geometry
+from prep.recipes import RECIPES, geometry
 from prep.recipes.box_filter import loss_warnings
 from prep.recipes.context import SampleContext, hashed_seed
 from prep.recipes.recipe import Batching, Recipe, SourceFacts, Warn
 from prep.recipes.resolve import adapt_to_source
 from prep.recipes.samplers import Sampler
 from prep.recipes.settings import Settings
-from prep.recipes.table import RECIPES
 from prep.scene import Scene
 from prep.shards.manifest import Manifest, Shrink
 
@@ -90,12 +89,10 @@ class SampleSpec:
         """The manifest's `settings`, which are hashed into the dataset's id."""
         own = {name: getattr(self, name) for name in _OWN_KEYS}
         own |= {"mosaic_until": self.mosaic_until, "defer": list(self.defer)}
-        if later := self.stage_starts[1:]:
-            own["later_stages"] = list(later)
         if self.shrink != "area":  # the ids of datasets that have it were hashed without the key
             own["shrink"] = self.shrink
-        # A pack has no schedule yet: each training makes its own from these keys.
-        left_out = () if self.is_pack else self._recipe.schedule_keys
+        # A pack has no schedule yet: each training makes its own from this key.
+        left_out = () if self.is_pack else ("close_mosaic",)
         return own | {k: value for k, value in asdict(self.settings).items() if k not in left_out}
 
     def shape_fields(self) -> dict[str, Any]:
@@ -115,7 +112,7 @@ class SampleSpec:
         values = dict(manifest.settings)
         try:
             own = {name: values.pop(name) for name in _OWN_KEYS}
-            first, later = values.pop("mosaic_until"), values.pop("later_stages", ())
+            closing = values.pop("mosaic_until")
             defer = tuple(values.pop("defer"))
             values.pop("shrink", None)
             settings = RECIPES[own["recipe"]].settings(**values)
@@ -126,7 +123,7 @@ class SampleSpec:
             ) from error
         return SampleSpec(
             settings=settings,
-            stage_starts=() if first is None else (first, *later),
+            stage_starts=() if closing is None else (closing,),
             flip_idx=None if manifest.flip_idx is None else tuple(manifest.flip_idx),
             defer=defer,
             shrink=manifest.shrink,
@@ -238,7 +235,7 @@ def build_spec(
         can_mirror=not catalog.kpt_shape or catalog.flip_idx is not None,
     )
     settings = adapt_to_source(recipe, settings, source, warn)
-    for warning in loss_warnings(settings.box_filter(), catalog.train, catalog.names):
+    for warning in loss_warnings(settings.box_limits(), catalog.train, catalog.names):
         warn(warning)
     return SampleSpec(
         recipe=recipe,

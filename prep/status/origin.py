@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from prep.errors import PrepError
-from prep.recipes.chosen import chosen_settings
-from prep.recipes.table import RECIPES
+from prep.recipes import RECIPES
+from prep.recipes.resolve import chosen_settings
 from prep.shards.layout import MANIFEST, ORIGIN
 from prep.shards.manifest import Manifest
 from prep.store import Store

@@ -11,7 +11,7 @@ import pytest
 import prep
 from prep.loader.reader import Reader
 from prep.render import picture
-from prep.render.rgb import write_rgb
+from prep.render.colour import write_rgb
 from prep.samples.pack.images import PackImage
 from prep.samples.pack.plan import PackPlan
 from prep.samples.spec import SampleSpec

@@ -36,7 +36,7 @@ def test_yolov4_mixes_half_of_its_samples_by_its_mode(values, sources):
 def test_yolov4_cuts_its_mosaic_within_the_middle_three_fifths():
     cuts = np.array(
         [
-            made.scene.steps[0].region[2:]
+            made.scene.operations[0].region[2:]
             for made in compositions("yolov4", width=320, height=160, count=1500)
             if len(made.context.sources) == 4
         ]
@@ -48,8 +48,8 @@ def test_yolov4_tiles_slide_to_skip_their_padding():
     """Jitter of 0.2 pads by a sixth at most, and a cut leaves room to slide by a fifth."""
     for made in compositions("yolov4"):
         if len(made.context.sources) == 4:
-            first, *_, last = (inset.scene.tiles[0].window for inset in made.scene.steps)
-            x, y = made.scene.steps[0].region[2:]
+            first, *_, last = (inset.scene.patches[0].bounds for inset in made.scene.operations)
+            x, y = made.scene.operations[0].region[2:]
             if min(x, y) > 26 and max(x, y) < 102:
                 assert max(first[:2]) < 1
                 assert min(last[2:]) > 127
@@ -73,7 +73,7 @@ def test_yolov4_blurs_nothing_the_background_or_all_with_a_kernel_that_spares_sm
     blurs = Counter(
         tuple(
             (step.side, len(step.sharp))
-            for step in each.scene.steps
+            for step in each.scene.operations
             if isinstance(step, scene.Blur)
         )
         for each in made
@@ -86,7 +86,7 @@ def test_yolov4_adds_noise_on_a_coin():
     sigmas = [
         step.sigma
         for made in compositions("yolov4", mosaic=0, gaussian_noise=300)
-        for step in made.scene.steps
+        for step in made.scene.operations
         if isinstance(step, scene.Noise)
     ]
     assert set(sigmas) == {127}
@@ -96,7 +96,7 @@ def test_yolov4_adds_noise_on_a_coin():
 @pytest.mark.parametrize("recipe", ["yolov4", "darknet"])
 def test_colour_gains_are_two_sided_and_hue_is_in_full_turns(recipe):
     values = {"mosaic": 0} if recipe == "yolov4" else {}
-    colours = [made.scene.steps[0] for made in compositions(recipe, exposure=2, **values)]
+    colours = [made.scene.operations[0] for made in compositions(recipe, exposure=2, **values)]
     for gains, most in (([c.saturation for c in colours], 1.5), ([c.value for c in colours], 2)):
         assert (min(gains), max(gains)) == pytest.approx((1 / most, most), abs=0.03)
         assert np.mean(np.less(gains, 1)) == pytest.approx(0.5, abs=0.08)

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from prep.errors import PrepError
+from prep.recipes import RECIPES
 from prep.recipes.resolve import resolve
-from prep.recipes.table import RECIPES
 from prep.store.folder import FolderStore
 from tests.support import require
 

@@ -18,7 +18,7 @@ def compositions(pool, count=200, imgsz=128, epoch=0, catalog=None, **values):
 
 
 def steps_of(composition, kind):
-    return [step for step in composition.scene.steps if isinstance(step, kind)]
+    return [step for step in composition.scene.operations if isinstance(step, kind)]
 
 
 def test_a_letterbox_centres_the_image_with_the_odd_pixel_below():
@@ -29,7 +29,7 @@ def test_a_letterbox_centres_the_image_with_the_odd_pixel_below():
 
 def test_a_box_across_a_mosaic_cut_is_clipped_to_its_own_tile():
     for made in compositions([source_image(100, 80, [(0, 0, 100, 80)])], min_box_area=0):
-        windows = np.array([tile.window for tile in made.scene.tiles]).clip(0, 128)
+        windows = np.array([tile.bounds for tile in made.scene.patches]).clip(0, 128)
         for box in made.labels.boxes:
             assert np.abs(windows - box).max(axis=1).min() < 1e-6
 
@@ -147,7 +147,9 @@ def test_copy_paste_adds_mirrored_objects_that_hide_little():
     for share in (0.1, 0.5, 1):
         for made in compositions(pool, 60, copy_paste=share, **STILL):
             count = dict(made.context.draws).get("objects pasted", 0)
-            assert count == sum(tile.outline is not None for tile in made.scene.tiles) <= 4 * share
+            assert (
+                count == sum(tile.outline is not None for tile in made.scene.patches) <= 4 * share
+            )
             pasted[share] += count
     assert pasted[0.1] == 0 < pasted[0.5] < pasted[1]  # a tenth of four objects rounds to none
 

@@ -158,7 +158,7 @@ def fingerprint(value):
 
 def _leaves(value):
     if dataclasses.is_dataclass(value):
-        yield type(value).__name__
+        yield type(value).__name__.replace("Patch", "Tile")  # its name in that release
         value = [getattr(value, field.name) for field in dataclasses.fields(value)]
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()

@@ -39,22 +39,22 @@ def painted(picture, pool, pixels):
     if isinstance(fill, scene.MeanColour):
         fill = pixels[fill.image].mean(axis=(0, 1)).round()
     rgb = np.full((*size[::-1], 3), fill, np.uint8)
-    for tile in picture.tiles:
-        source, image = pixels[tile.image], pool[tile.image]
+    for patch in picture.patches:
+        source, image = pixels[patch.image], pool[patch.image]
         enlarge = np.diag([image.width / source.shape[1], image.height / source.shape[0], 1])
-        matrix = np.linalg.inv(CENTRES) @ tile.matrix @ enlarge @ CENTRES
+        matrix = np.linalg.inv(CENTRES) @ patch.matrix @ enlarge @ CENTRES
         whole = cv2.warpPerspective(source, matrix, size, borderMode=cv2.BORDER_REPLICATE)
-        x1, y1, x2, y2 = tile.window
+        x1, y1, x2, y2 = patch.bounds
         corners = np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)])
-        mask = inside(corners if tile.outline is None else tile.outline, *size)
+        mask = inside(corners if patch.outline is None else patch.outline, *size)
         np.copyto(rgb, whole, where=mask[..., None])
-    for step in picture.steps:
-        if isinstance(step, scene.Colour):
-            rgb = recoloured(rgb, step)
-        elif isinstance(step, scene.Blend):
-            other = painted(step.scene, pool, pixels)
-            rgb = (rgb * (1 - step.weight) + other * step.weight).round().astype(np.uint8)
+    for operation in picture.operations:
+        if isinstance(operation, scene.Colour):
+            rgb = recoloured(rgb, operation)
+        elif isinstance(operation, scene.Blend):
+            other = painted(operation.scene, pool, pixels)
+            rgb = (rgb * (1 - operation.weight) + other * operation.weight).round().astype(np.uint8)
         else:
-            x1, y1, x2, y2 = step.region
-            rgb[y1:y2, x1:x2] = painted(step.scene, pool, pixels)[y1:y2, x1:x2]
+            x1, y1, x2, y2 = operation.region
+            rgb[y1:y2, x1:x2] = painted(operation.scene, pool, pixels)[y1:y2, x1:x2]
     return rgb

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prep import images, scene
-from prep.render import effects, kernels, picture
+from prep.render import effects, picture
 from prep.render.paint import DecodedImage, paint
-from prep.render.stretch import stretch
+from prep.render.resample import fill_outline, stretch
 from prep.samples.image_cache import ImageCache, read_images
 from tests.render import plain
 from tests.shapes import scanned, spec_for
@@ -75,7 +75,7 @@ def test_both_pixel_layouts_agree_with_a_plain_rendering(photos, case):
 def test_the_colour_kernels_agree_with_opencv_on_flat_colours(change, planar, in_bytes):
     colours = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
     rgb, colour = colours.repeat(8, 0).repeat(8, 1), scene.Colour(**change, in_bytes=in_bytes)
-    tile = scene.Tile(0, np.eye(3), (0, 0, 256, 256))
+    tile = scene.Patch(0, np.eye(3), (0, 0, 256, 256))
     source = DecodedImage(picture.from_rgb(rgb, planar), 256, 256)
     ours = picture.to_rgb(
         paint(scene.Scene(256, 256, 0, (tile,), (colour,)), {0: source}, planar=planar)
@@ -89,7 +89,7 @@ def test_the_colour_kernels_agree_with_opencv_on_flat_colours(change, planar, in
 def test_an_outline_is_filled_at_the_pixel_centres_inside_it(points):
     outline = np.array(points).round(1) + np.array([0.0137, 0.0271])  # no centre lies on an edge
     mask = np.zeros((17, 21), np.uint8)
-    kernels.fill_outline(mask, outline)
+    fill_outline(mask, outline)
     np.testing.assert_array_equal(mask, plain.inside(outline, 21, 17))
 
 

@@ -13,7 +13,7 @@ from prep.labels import Labels
 from prep.shards.manifest import Manifest
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store
-from prep.tiling import Window, parse_tile_path
+from prep.tiling import TileBounds, parse_tile_path
 from trainer.evaluate.inference import ImageDetector
 from trainer.evaluate.merging import merge_tiles
 from trainer.evaluate.scoring import ImageResult, score
@@ -30,7 +30,7 @@ def score_frames(
 ) -> dict[str, Any]:
     """The scores of whole frames, from the results of all their tiles."""
     uncut = set(frames.paths)  # a frame no larger than a tile keeps its own name
-    by_frame: dict[str, dict[Window, Detections]] = defaultdict(dict)
+    by_frame: dict[str, dict[TileBounds, Detections]] = defaultdict(dict)
     for result in results:
         tile = None if result.path in uncut else parse_tile_path(result.path)
         frame, window = tile or (result.path, (0, 0, 0, 0))

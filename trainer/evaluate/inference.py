@@ -10,7 +10,7 @@ import torch
 
 from prep.images import Pixels
 from prep.loader.layout import FILL, STRIDE
-from prep.tiling import Tiling, Window
+from prep.tiling import TileBounds, Tiling
 from trainer.evaluate.merging import merge_tiles
 from trainer.model.checkpoint import Checkpoint
 from trainer.model.detections import Detections, non_max_suppression
@@ -38,7 +38,7 @@ class ImageDetector:
             found += self._detect([rgb[y1:y2, x1:x2] for x1, y1, x2, y2 in some])
         return merge_tiles(dict(zip(windows, found, strict=True)))
 
-    def windows(self, width: int, height: int) -> list[Window]:
+    def windows(self, width: int, height: int) -> list[TileBounds]:
         """The parts of an image that the model is run on."""
         tiling = self.checkpoint.tiling
         return (

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.labels import Floats
-from prep.tiling import Window
+from prep.tiling import TileBounds
 from trainer.model.detections import Detections
 
 _SAME_OBJECT = 0.5  # IoU, within the region that two tiles share
@@ -29,7 +29,7 @@ class _Seen:
     is_cut: NDArray[np.bool_]  # N×4: which sides lie on a border inside the frame
 
 
-def merge_tiles(by_window: Mapping[Window, Detections]) -> Detections:
+def merge_tiles(by_window: Mapping[TileBounds, Detections]) -> Detections:
     """One frame's detections, best first, from those of all its tiles in their own pixels."""
     windows = np.array(sorted(by_window), np.float64)
     seen = _in_frame([by_window[window] for window in sorted(by_window)], windows)

@@ -10,7 +10,7 @@ from ultralytics.utils import DEFAULT_CFG_DICT
 from prep import user_pipeline
 from prep.errors import PrepError
 from prep.integrations.ultralytics.data import ShardData
-from prep.recipes.table import RECIPES
+from prep.recipes import RECIPES
 from prep.recipes.yolov5_settings import DEFERRED_STEP_OF
 from prep.samples.pack.settings import training_spec
 from prep.shards.manifest import Manifest

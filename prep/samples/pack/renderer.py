@@ -6,9 +6,9 @@ import cv2
 import numpy as np
 
 from prep.images import Pixels
+from prep.render.colour import write_rgb
 from prep.render.paint import paint
 from prep.render.picture import Planes
-from prep.render.rgb import write_rgb
 from prep.samples.encode import annotation_of
 from prep.samples.pack.images import PackImage, SharedImages
 from prep.samples.pack.memory import mapped_bytes

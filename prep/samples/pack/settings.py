@@ -6,12 +6,18 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from prep.errors import PrepError
-from prep.recipes.chosen import chosen_settings
+from prep.recipes import RECIPES
 from prep.recipes.context import hashed_seed
 from prep.recipes.recipe import SourceFacts, Warn
-from prep.recipes.resolve import adapt_to_source, carried_over, overridden, read_hyp, require_recipe
+from prep.recipes.resolve import (
+    adapt_to_source,
+    carried_over,
+    chosen_settings,
+    overridden,
+    read_hyp,
+    require_recipe,
+)
 from prep.recipes.settings import Settings
-from prep.recipes.table import RECIPES
 from prep.samples.spec import SampleSpec, working_side
 from prep.shards.manifest import Manifest
 

@@ -13,7 +13,7 @@ from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.errors import PrepError
 from prep.frames import tile_of
 from prep.labels import Floats, Labels, boxes
-from prep.tiling import BoxFilter, Tiling, Window, tile_path
+from prep.tiling import BoxFilter, TileBounds, Tiling, tile_path
 
 _COUNTS = ("frames", "frame_boxes", "tiles", "empty", "empty_left_out", "never_whole")
 _FRAMES_AT_ONCE = 256  # keeps few tiles as objects, which are far larger than a table's rows
@@ -40,7 +40,7 @@ def count_tiles(table: ImageTable, tiling: Tiling, keep_empty: float) -> int:
 
 def cut_labels(
     labels: Labels, tiling: Tiling, width: int, height: int
-) -> Iterator[tuple[Window, Labels]]:
+) -> Iterator[tuple[TileBounds, Labels]]:
     """Each tile of a frame with its labels, in the tile's own pixels."""
     nothing = labels.take(slice(0))
     windows, members = tiling.windows(width, height), _members(labels.boxes, tiling, width, height)
@@ -98,7 +98,7 @@ def _members(extents: Floats, tiling: Tiling, width: int, height: int) -> list[N
     return np.split(owners[np.argsort(tiles, kind="stable")], ends[:-1])
 
 
-def _in_tile(labels: Labels, window: Window, limits: BoxFilter) -> Labels:
+def _in_tile(labels: Labels, window: TileBounds, limits: BoxFilter) -> Labels:
     """The objects that a window keeps, and then an ignore region for each remnant of the rest."""
     x1, y1, x2, y2 = window
     whole = labels.mapped(np.array([[1.0, 0.0, -x1], [0.0, 1.0, -y1], [0.0, 0.0, 1.0]]))

@@ -1,19 +1,34 @@
-"""The loops over pixels that OpenCV lacks.
+"""Colour kernels: HSV gains, and the conversion of a painted picture to RGB.
 
-They are free of branches and use only float32, so that the compiler can vectorise them.
+They are free of branches and keep to narrow types, so that the compiler can vectorise them.
 """
 
 from typing import Any
 
 import numpy as np
 from numpy import float32 as f32
+from numpy import int16 as i16
+from numpy import int32 as i32
 from numpy.typing import NDArray
 
 from prep.images import Pixels
+from prep.render import picture
 from prep.render.compiler import compiled, inlined
+from prep.render.picture import Planes
+from prep.scene import Colour
 
 # Hue gain, hue shift in turns, saturation gain, value gain, and 1 to work in bytes or 0 not to.
 Gains = tuple[f32, f32, f32, f32, f32]
+
+
+def recolour(planes: Planes, colour: Colour) -> None:
+    """Changes a picture's hue, saturation and value in place."""
+    values = colour.hue_gain, colour.hue_shift, colour.saturation, colour.value, colour.in_bytes
+    gains: Any = tuple(np.array(values, np.float32))
+    if picture.is_planar(planes):
+        _recolour_planes(planes[0].view("<u2"), planes[1], planes[2], gains)
+    else:
+        _recolour_rgb(planes[0].reshape(-1), gains)
 
 
 @inlined
@@ -29,7 +44,7 @@ def _byte(value: Any) -> Any:
 
 @inlined
 def _to_hsv(red: Any, green: Any, blue: Any) -> tuple[Any, Any, Any]:
-    """Hue, saturation and value, on OpenCV's scales: up to 180, 255 and 255."""
+    """Returns hue, saturation and value on OpenCV's scales: up to 180, 255 and 255."""
     high, low = (red, green) if red > green else (green, red)
     high, low = high if high > blue else blue, low if low < blue else blue
     span = high - low
@@ -63,7 +78,7 @@ def _to_rgb(hue: Any, saturation: Any, value: Any) -> tuple[Any, Any, Any]:
 
 
 @compiled
-def recolour_rgb(pixels: Pixels, gains: Gains) -> None:
+def _recolour_rgb(pixels: Pixels, gains: Gains) -> None:
     """Applies HSV gains in place to a flat array of RGB bytes."""
     for i in range(len(pixels) // 3):
         h, s, v = _to_hsv(f32(pixels[3 * i]), f32(pixels[3 * i + 1]), f32(pixels[3 * i + 2]))
@@ -73,7 +88,7 @@ def recolour_rgb(pixels: Pixels, gains: Gains) -> None:
 
 
 @compiled
-def recolour_planes(
+def _recolour_planes(
     luma_pairs: NDArray[np.uint16], blues: Pixels, reds: Pixels, gains: Gains
 ) -> None:
     """Applies HSV gains in place to YCbCr planes.
@@ -126,18 +141,59 @@ def _pair(two_bytes: Any) -> tuple[Any, Any]:
     return f32(np.int32(two_bytes & 255)), f32(np.int32(two_bytes >> 8))
 
 
+def write_rgb(planes: Planes, target: Pixels) -> None:
+    """Writes what `picture.to_rgb` gives, to within rounding, into H×W×3 `target`."""
+    if not picture.is_planar(planes):
+        target[...] = planes[0]
+    elif target.flags.c_contiguous and planes[0].flags.c_contiguous:
+        _interleave_rgb(planes[0], planes[1], planes[2], target.reshape(len(target), -1))
+    else:
+        whole = np.empty(target.shape, np.uint8)
+        write_rgb((np.ascontiguousarray(planes[0]), *planes[1:]), whole)
+        target[...] = whole
+
+
 @compiled
-def fill_outline(mask: Pixels, outline: NDArray[np.float64]) -> None:
-    """Sets a zeroed mask to 1 where pixel centres are inside the outline (even-odd rule)."""
-    height, width = mask.shape
-    for end in range(len(outline)):
-        (x1, y1), (x2, y2) = outline[end - 1], outline[end]
-        first = int(np.ceil(min(max(min(y1, y2), 0.0), height) - 0.5))
-        last = int(np.ceil(min(max(max(y1, y2), 0.0), height) - 0.5))
-        for row in range(first, last):
-            crossing = x1 + (x2 - x1) * (row + 0.5 - y1) / (y2 - y1)
-            if crossing - 0.5 <= width - 1:
-                mask[row, int(np.ceil(max(crossing, 0.0) - 0.5))] ^= 1
-    for row in range(height):
-        for column in range(1, width):
-            mask[row, column] ^= mask[row, column - 1]
+def _interleave_rgb(lumas: Pixels, blues: Pixels, reds: Pixels, target: Pixels) -> None:
+    height, width = lumas.shape
+    count = blues.shape[1]
+    padded = np.empty(count + 2, i16)
+    cbs, crs = np.empty(2 * count, i16), np.empty(2 * count, i16)
+    rs, gs, bs = np.empty(width, np.uint8), np.empty(width, np.uint8), np.empty(width, np.uint8)
+    for y in range(height):
+        near, far = y // 2, min(max(y // 2 + y % 2 * 2 - 1, 0), len(blues) - 1)
+        _upsample_chroma(blues[near], blues[far], padded, cbs)
+        _upsample_chroma(reds[near], reds[far], padded, crs)
+        row, out = lumas[y], target[y]
+        # A loop for each channel: with terms in common, the compiler would add in 64 bits.
+        for x in range(width):
+            rs[x] = _to_byte(row[x], crs[x] + _times(crs[x], 0.402))
+        for x in range(width):
+            gs[x] = _to_byte(row[x], _times(crs[x], 0.285864) - crs[x] - _times(cbs[x], 0.344136))
+        for x in range(width):
+            bs[x] = _to_byte(row[x], 2 * cbs[x] - _times(cbs[x], 0.228))
+        for x in range(width):
+            out[3 * x], out[3 * x + 1], out[3 * x + 2] = rs[x], gs[x], bs[x]
+
+
+@inlined
+def _upsample_chroma(near: Pixels, far: Pixels, padded: Any, doubled: Any) -> None:
+    """Doubles a row of chroma bilinearly. The result is in sixteenths of a level from neutral."""
+    for i in range(len(near)):
+        padded[i + 1] = 3 * near[i] + far[i] - 512
+    padded[0], padded[-1] = padded[1], padded[-2]
+    for i in range(len(near)):
+        doubled[2 * i] = 3 * padded[i + 1] + padded[i]
+        doubled[2 * i + 1] = 3 * padded[i + 1] + padded[i + 2]
+
+
+@inlined
+def _times(value: Any, factor: float) -> Any:
+    """Multiplies in 16 bits by a factor under a half."""
+    return i16(i32(i32(value) * i32(factor * 65536)) >> 16)
+
+
+@inlined
+def _to_byte(luma: Any, sixteenths: Any) -> Any:
+    """Adds a chroma term to luma, as a byte. Clamping before the shift keeps it in 16 bits."""
+    return min(max(i16(i16(luma) * 16 + 8 + sixteenths), i16(0)), i16(255 * 16)) >> 4
