@@ -9,7 +9,7 @@ import yaml
 from prep.errors import NotFoundError, PrepError
 from prep.recipes.settings import suggestion
 from prep.store import open_file
-from prep.text import NOT_UTF8, decode_text
+from prep.text import NOT_UTF8, decode_text, load_yaml
 
 MAX_BYTES = 1_000_000
 
@@ -51,11 +51,7 @@ def read_text(place: str) -> str:
 
 
 def parse_yaml(text: str, place: str) -> dict[Any, Any]:
-    try:
-        body = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
-        reason = " ".join(str(error).replace('in "<unicode string>", ', "").split())[:200]
-        raise PrepError(f"{place} is not valid YAML: {reason}.", "Correct that line.") from error
+    body, _ = load_yaml(text, place, _Loader)
     if not isinstance(body, dict):
         raise PrepError(f"{place} holds no `key: value` lines.", "Give a file of settings.")
     return body

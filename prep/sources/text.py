@@ -4,6 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
+from prep.sources.limits import MAX_NAME_LENGTH
+from prep.sources.problems import LabelError
+
 # `StringIO` would copy the text at four times its size.
 _LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)?")
 
@@ -17,5 +20,8 @@ def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
 
 
 def class_name(text: str) -> str:
-    """A class name in one spacing and Unicode form, so that names which look equal are equal."""
+    """Normalises a class name's spacing and Unicode form, so that names which look equal are."""
+    if len(text) > MAX_NAME_LENGTH and len(text := text.strip()) > MAX_NAME_LENGTH:
+        message = f"the name {text[:20]!r}... is past the limit of {MAX_NAME_LENGTH:,} characters"
+        raise LabelError("unknown-class", message)
     return unicodedata.normalize("NFC", " ".join(text.split()))

@@ -18,7 +18,7 @@ MAX_MEMBER_BYTES = 2_000_000_000
 MAX_UNPACKED_BYTES = 2_000_000_000_000
 MAX_DEPTH = 100
 MAX_RATIO = 100  # of the whole archive, unpacked to packed
-_ALWAYS_ALLOWED_BYTES = 250_000_000  # at any ratio
+MIN_UNPACKED_LIMIT = 250_000_000  # bytes that are allowed at any ratio
 
 LOCAL_HEADER = struct.Struct("<4s22xHH")  # its signature, and the lengths of its name and extras
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
@@ -107,7 +107,7 @@ def _check_sizes(infos: list[zipfile.ZipInfo], packed: int, place: str) -> None:
     total = sum(info.file_size for info in infos)
     if total > MAX_UNPACKED_BYTES:
         limit = f"{MAX_UNPACKED_BYTES:,} bytes"
-    elif total > max(MAX_RATIO * packed, _ALWAYS_ALLOWED_BYTES):
+    elif total > max(MAX_RATIO * packed, MIN_UNPACKED_LIMIT):
         limit = f"{MAX_RATIO} times its own size"
     else:
         return

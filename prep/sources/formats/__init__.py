@@ -27,6 +27,7 @@ from prep.sources.formats.hub import imagefolder, parquet
 from prep.sources.formats.yolo import darknet, dataset_yaml, face
 from prep.sources.formats.yolo.missing_labels import NoLabelsError
 from prep.sources.paths import split_named
+from prep.sources.problems import LabelError
 from prep.store.archive import ArchiveStore
 
 
@@ -89,6 +90,9 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
                 subsets = reader.read(source, files)
             except NoLabelsError as error:
                 raise PrepError(error.cause, _other_reader(source) or error.fix) from None
+            except LabelError as error:  # in what all its images share, such as the class names
+                cause = f"In {source.tree.locate(source.path)}, {error.message}."
+                raise PrepError(cause, "Correct it.") from None
             own = next((subset.format for subset in subsets), None)
             title = dict(FORMATS)[own].TITLE if own else reader.TITLE
             return own or name, subsets, title + (f" ({', '.join(shown[:3])})" if shown else "")

@@ -6,6 +6,7 @@ import sys
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from cachetools import LRUCache, cached
 
 import prep
 from prep.errors import PrepError
@@ -39,10 +40,12 @@ def jsonl(*rows):
     return "".join(json.dumps({"file_name": "a.jpg"} | row) + "\n" for row in rows)
 
 
-def table(rows, group=100):
+def table(rows, group=100, **options):
     features = {"huggingface": json.dumps({"info": {"features": FEATURES}})}
     file = pa.BufferOutputStream()
-    pq.write_table(pa.Table.from_pylist(rows, metadata=features), file, row_group_size=group)
+    pq.write_table(
+        pa.Table.from_pylist(rows, metadata=features), file, row_group_size=group, **options
+    )
     return file.getvalue().to_pybytes()
 
 
@@ -163,9 +166,11 @@ def test_an_image_feature_may_hold_paths_alone(tmp_path):
 
 def test_a_run_from_a_bucket_reads_no_row_group_for_each_sample(tmp_path, bucket, monkeypatch):
     open_store(bucket).write("set/train.parquet", table(embedded(30), group=5))
-    reads, read_group = [], parquet._read_group
-    monkeypatch.setattr(parquet, "_KEPT_BYTES", 0)  # as if each were as large as the whole cache
-    monkeypatch.setattr(parquet, "_read_group", lambda *at: reads.append(at) or read_group(*at))
+    reads, read_column = [], parquet._read_column.__wrapped__
+    # As if each row group were as large as the whole cache.
+    last_only = cached(LRUCache(1), key=lambda store, *at: at)
+    counted = last_only(lambda *at: reads.append(at) or read_column(*at))
+    monkeypatch.setattr(parquet, "_read_column", counted)
     made = prep.run(f"{bucket}/set", out=tmp_path / "out", epochs=3, workers=0, imgsz=64)
     assert made.manifest.total_samples == 90
     assert len(reads) <= 3 * 6  # to judge the boxes, to scan, and to copy
@@ -270,6 +275,30 @@ def test_a_damaged_footer_that_pyarrow_would_abort_on_gets_a_message(tmp_path):
 
 
 def test_a_row_group_past_the_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr("prep.sources.formats.hub.parquet.MAX_ROW_GROUP_BYTES", len(picture()))
+    monkeypatch.setattr(parquet, "MAX_ROW_GROUP_BYTES", len(picture()))
     with pytest.raises(PrepError, match="row_group_size=100"):
         read(write(tmp_path, {"a.parquet": table(embedded(3))}))
+
+
+BIG = picture() + bytes(20_000)
+DELTA = {"use_dictionary": False, "column_encoding": {"image.bytes": "DELTA_BYTE_ARRAY"}}
+BOMBS = {
+    "one image many times": ([{"image": {"bytes": BIG}, "objects": CAT}] * 200, {}),
+    "shared prefixes": ([{"image": {"bytes": BIG}, "objects": CAT}] * 200, DELTA),
+    "one text many times": (embedded(1, CAT | {"note": ["a" * 20_000] * 200}), {}),
+    "one number many times": (embedded(1, CAT | {"note": [0] * 200_000}), {}),
+    "many small groups": (embedded(1, CAT | {"note": [0] * 20_000}) * 10, {"group": 1}),
+}
+
+
+@pytest.mark.parametrize("name", BOMBS)
+def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(parquet, "MIN_UNPACKED_LIMIT", 1_000_000, raising=False)
+    rows, options = BOMBS[name]
+    data = table(rows, **{"group": 1000, "compression": "zstd"} | options)
+    with pytest.raises(PrepError, match=r"unpacks past the limit of .* 100 times its own size"):
+        read(write(tmp_path, {"a.parquet": data}))
+
+
+def test_images_that_share_prefixes_are_read(tmp_path):
+    assert read(write(tmp_path, {"a.parquet": table(embedded(3), **DELTA)})).boxes == [BOX] * 3

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+import prep
 from prep.errors import PrepError
 from prep.sources import problems, summary
 from tests.sources.support import ROW, coco, pairs, read, voc, voc_object, write
@@ -56,11 +57,46 @@ def test_deep_xml_leaves_its_image_out(tmp_path):
     assert "nested past" in read(write(tmp_path, files)).problem("unreadable-labels")["message"]
 
 
-def test_yaml_aliases_are_never_multiplied_out(tmp_path):
-    levels = [f"a{n + 1}: &a{n + 1} [{', '.join([f'*a{n}'] * 9)}]" for n in range(20)]
-    text = "\n".join(["train: images", "a0: &a0 [x]", *levels, "names: *a20"])
-    with pytest.raises(PrepError, match="`names`"):
-        read(write(tmp_path, pairs("a") | {"data.yaml": text}))
+@pytest.mark.parametrize("level", ["[{}]", "{{<<: [{}]}}"])
+def test_yaml_aliases_that_expand_past_the_limit_are_refused(tmp_path, level):
+    levels = [f"a{n + 1}: &a{n + 1} " + level.format(f"*a{n}, " * 9) for n in range(6)]
+    text = "\n".join(["train: images", "a0: &a0 {x: y}", *levels, "scale: *a6"])
+    file = write(tmp_path, pairs("a") | {"data.yaml": text}) / "data.yaml"
+    with pytest.raises(PrepError, match="expand past the limit of 1,000,000"):
+        read(file)
+    with pytest.raises(PrepError, match="expand past the limit of 1,000,000"):
+        prep.run("demo", tmp_path / "out", hyp=file, workers=0)
+
+
+def test_plain_yaml_aliases_are_read(tmp_path):
+    text = "train: &all images\nval: *all\nnames: [cat]"
+    assert read(write(tmp_path, pairs("a") | {"data.yaml": text})).counts["val"] == (1, 1)
+
+
+LONG = "c" * 1001
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        pairs("a") | {"classes.txt": LONG},
+        pairs("a") | {"data.yaml": f"train: images\nnames: [{LONG}]"},
+        {"a.jpg": None, "train.json": coco([{}], categories=[{"id": 1, "name": LONG}])},
+        {"a.jpg": None, "a.xml": voc(voc_object(LONG))},
+        {"a.jpg": None, "b.csv": f"filename,class,xmin,ymin,xmax,ymax\na.jpg,{LONG},1,1,9,9"},
+    ],
+)
+def test_a_class_name_past_the_limit_is_refused(tmp_path, files):
+    with pytest.raises(PrepError, match="limit of 1,000 characters") as raised:
+        read(write(tmp_path, files))
+    assert len(str(raised.value)) < 500
+
+
+def test_a_dtds_default_attributes_are_not_copied_to_each_element(tmp_path):
+    box = '<image name="a.jpg"><box xtl="1" ytl="1" xbr="9" ybr="9"/></image>'
+    text = f'<!DOCTYPE a [<!ATTLIST box label CDATA "cat">]><annotations>{box}</annotations>'
+    with pytest.raises(PrepError, match="the <box> has no label"):
+        read(write(tmp_path, {"a.jpg": None, "annotations.xml": text}))
 
 
 def test_problems_past_the_limit_are_counted_and_the_first_are_listed(tmp_path, monkeypatch):

@@ -114,7 +114,9 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
         entries.append((None, name, entry))
     for key, packed in packer.by_image.items():
         for orphan in unpacked(bytes(packed)):
-            message = f"annotation {quoted(orphan['id'])} is of image {key}, which is not listed"
+            message = (
+                f"annotation {quoted(orphan['id'])} is of image {key[:80]}, which is not listed"
+            )
             source.report("label-without-image", message, file)
     for orphan in filter(None, document["annotations"]):
         source.report("label-without-image", f"{quoted(orphan)} has no image_id", file)
@@ -216,4 +218,4 @@ def _categories(table: list[dict[str, Any]], place: str) -> list[dict[str, Any]]
 
 def _name(category: dict[str, Any]) -> str:
     name = category.get("name")
-    return class_name("" if name is None else str(name)) or id_key(category["id"])
+    return class_name("" if name is None else str(name)) or class_name(id_key(category["id"]))

@@ -15,6 +15,8 @@ from prep.sources.formats.common.drawing import PointName
 from prep.sources.limits import MAX_NESTING
 from prep.sources.text import class_name
 
+_OF_TRACK = {"label", "group_id", "task_id"}  # the attributes that its shapes inherit
+
 
 class Node(NamedTuple):
     """An XML element."""
@@ -93,6 +95,7 @@ class _Builder:
     def __init__(self) -> None:
         self.export = Export()
         self.reader = DefusedXMLParser(target=self)
+        self.reader.parser.specified_attributes = True  # a DTD's defaults would be copied to each
         self._open: list[Node] = []
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
@@ -121,7 +124,9 @@ class _Builder:
             self._open[-1].children.append(node)
 
     def _add_track(self, track: Node) -> None:
-        shared = {key: value for key, value in track.attributes.items() if key != "id"}
+        shared = {
+            key: class_name(track.attributes[key]) for key in _OF_TRACK & track.attributes.keys()
+        }
         for shape in track.children:
             frame = shape.attributes.get("frame", "")
             if not frame.isdecimal():

@@ -6,9 +6,11 @@ from typing import Any
 
 import yaml
 
+from prep.errors import PrepError
 from prep.sources.discover.source import Source
 from prep.sources.paths import child
 from prep.sources.text import class_name
+from prep.text import load_yaml
 
 Field = tuple[str, ...]  # a column, and the field within it if it holds records
 ClassLabels = dict[Field, tuple[str, ...]]
@@ -35,9 +37,9 @@ def card_class_labels(source: Source) -> ClassLabels:
         return {}
     source.tree.use(card)
     try:
-        return class_labels(yaml.load(front[1], _NoAliases))
-    except (yaml.YAMLError, RecursionError):
-        source.report("class-names", "its YAML cannot be read for the classes' names", card)
+        return class_labels(load_yaml(front[1], "Its YAML", yaml.BaseLoader)[0])
+    except PrepError as error:
+        source.report("class-names", f"its class names are not read. {error.cause}", card)
         return {}
 
 
@@ -57,12 +59,3 @@ def _class_labels(node: Any, field: Field, depth: int) -> Iterator[tuple[Field, 
             yield field, tuple(class_name(str(name)) for name in names)
         for key, value in node.items():
             yield from _class_labels(value, field if key in _WRAPPERS else (*field, key), depth + 1)
-
-
-class _NoAliases(yaml.BaseLoader):
-    """Reads every value as text, and refuses aliases, by which a small card would unfold hugely."""
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):
-            raise yaml.YAMLError
-        return super().compose_node(parent, index)

@@ -18,7 +18,6 @@ from prep.sources.formats.hub import HubTable, hub_files, hub_subsets
 from prep.sources.formats.hub.features import ClassLabels, class_labels
 from prep.sources.formats.hub.imagefolder import named_entries
 from prep.sources.formats.hub.rows import BOX_KEYS, HubRow
-from prep.sources.limits import MAX_ROW_GROUP_BYTES
 from prep.sources.paths import is_image, portable
 from prep.sources.problems import quoted
 from prep.store.parquet import open_parquet, read_cell
@@ -90,14 +89,14 @@ def _count_files(source: Source, files: list[str]) -> None:
 
 def _table(source: Source, split: str, file: str, is_embedded: bool = False) -> HubTable:
     version = source.tree.use(file)
-    with open_parquet(source.tree.store, file[1:]) as parquet:
+    with open_parquet(source.tree.store, file[1:]) as reader:
+        parquet = reader.file
         leaves = [parquet.schema.column(n) for n in range(len(parquet.schema))]
         # Bytes that are not text are pictures or masks, which the driver never reads.
         blobs = [leaf.path for leaf in leaves if _holds_bytes(leaf)]
         others = [leaf.path for leaf in leaves if leaf.path not in blobs]
         image = _image_column(source, file, blobs, others)
-        _check_sizes(source, file, parquet.metadata)
-        groups = _row_groups(parquet, others)
+        groups = (reader.read_group(n, others).to_pylist() for n in range(parquet.num_row_groups))
         count = parquet.metadata.row_group(0).num_rows if parquet.num_row_groups else 0
         if image and (is_embedded or _has_bytes(source, file, version, image, count)):
             entries = list(_embedded(file, version, image, groups))
@@ -131,26 +130,10 @@ def _image_column(source: Source, file: str, blobs: list[str], others: list[str]
     return image
 
 
-def _check_sizes(source: Source, file: str, metadata: Any) -> None:
-    # Never ask for a group's `column()`: where that is damaged, pyarrow aborts the process.
-    for group in map(metadata.row_group, range(metadata.num_row_groups)):
-        if group.total_byte_size > MAX_ROW_GROUP_BYTES:
-            raise PrepError(
-                f"A row group of {source.tree.locate(file)} is past the limit of "
-                f"{MAX_ROW_GROUP_BYTES:,} bytes.",
-                "Write it again with row_group_size=100, as the Hub does.",
-            )
-
-
 def _has_bytes(source: Source, file: str, version: int, column: str, rows: int) -> bool:
     """Whether the first row group holds images. An image feature may hold only their paths."""
     store = source.tree.store
     return any(read_cell(store, file[1:], column, 0, version, row) for row in range(min(rows, 100)))
-
-
-def _row_groups(parquet: Any, columns: list[str]) -> Iterator[list[dict[str, Any]]]:
-    for group in range(parquet.num_row_groups):
-        yield parquet.read_row_group(group, columns, use_threads=False).to_pylist()
 
 
 def _with_file_name(row: dict[str, Any], image: str | None) -> dict[str, Any]:

@@ -39,6 +39,7 @@ class _Builder(TreeBuilder):
         super().__init__()
         self.lines: dict[Element, int] = {}
         self.reader = DefusedXMLParser(target=self)
+        self.reader.parser.specified_attributes = True  # a DTD's defaults would be copied to each
         self._depth = 0
 
     def start(self, tag: str, attrs: dict[str, str], /) -> Element:

@@ -9,10 +9,10 @@ import yaml
 from prep.errors import PrepError
 from prep.sources.discover.names import read_names
 from prep.sources.discover.source import Source
-from prep.sources.limits import MAX_CLASSES, MAX_NESTING, MAX_SETTINGS_BYTES
+from prep.sources.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from prep.sources.options import checked_kpt_shape
-from prep.sources.problems import quoted
 from prep.sources.text import class_name
+from prep.text import load_yaml
 
 _NOTHING: tuple[object, ...] = ("", "~", "null", "Null", "NULL", "None", [])
 _LIKE_NAMES = re.compile(r"classes|class_?names?|label_?names?|categories")
@@ -23,7 +23,9 @@ class DatasetYaml:
 
     def __init__(self, source: Source, file: str) -> None:
         self.source, self.file, self.place = source, file, source.tree.locate(file)
-        root, document = _load(source.tree.text(file, MAX_SETTINGS_BYTES), self.place)
+        text = source.tree.text(file, MAX_SETTINGS_BYTES)
+        # This loader obeys no tag, and leaves class names such as `no` and `007` as they are.
+        document, root = load_yaml(text, self.place, yaml.BaseLoader)
         pairs = document.items() if isinstance(document, dict) else ()
         self.values = {key.lower(): value for key, value in pairs if value not in _NOTHING}
         if isinstance(root, yaml.MappingNode):
@@ -120,25 +122,3 @@ class DatasetYaml:
                     "Give each class a number of its own.",
                 )
             seen.add(number)
-
-
-def _load(text: str, place: str) -> tuple[yaml.Node | None, Any]:
-    """The document as nodes, which keep their lines and any repeated keys, and as values."""
-    try:
-        # This loader obeys no tag, and leaves class names such as `no` and `007` as they are.
-        loader = yaml.BaseLoader(text)
-        root = loader.get_single_node()
-        return root, root and loader.construct_document(root)
-    except yaml.YAMLError as error:
-        mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", error)
-        # Quoting the line shows what an editor hides, such as tabs and no-break spaces.
-        lines = text.splitlines()[mark.line - 1 if mark.line else 0 : mark.line + 1] if mark else []
-        near = f" near {' and '.join(map(quoted, lines))}" if lines else ""
-        raise PrepError(
-            f"{place}{f':{mark.line + 1}' if mark else ''} is not valid YAML{near}: {problem}.",
-            "Correct it; use plain spaces, and put Windows paths in single quotes.",
-        ) from error
-    except RecursionError:
-        raise PrepError(
-            f"{place} is nested past the limit of {MAX_NESTING} levels.", "Check the file."
-        ) from None
