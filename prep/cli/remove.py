@@ -31,7 +31,7 @@ def remove(
         require_unused(store, ConsoleListener())
     remove_dataset(store)
     remove_empty_folders(store)
-    left = " Files that prep did not write are still there." * any(store.walk())
+    left = " What prep did not write is still there." if any(store.children()) else ""
     print(printable(f"Removed {store.url}: {amount}.{left}"))
 
 

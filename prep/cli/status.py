@@ -142,7 +142,7 @@ def _dataset_rows(manifest: Manifest, found: Status) -> list[tuple[str, str]]:
     shards += f", {found.shards_missing:,} missing" if found.shards_missing else ""
     samples = count(found.samples_done, found.samples_evicted, found.samples_total)
     rows = [
-        ("State", found.state + _explanation(found)),
+        ("State", found.state + _explanation(manifest, found)),
         ("Recipe", f"{recipe}, {manifest.width}×{manifest.height}, seed {seed}"),
         ("Settings", _pairs(changed) or "the recipe's defaults"),
         ("Classes", f"{len(manifest.names):,}"),
@@ -161,7 +161,9 @@ def _dataset_rows(manifest: Manifest, found: Status) -> list[tuple[str, str]]:
     return rows
 
 
-def _explanation(found: Status) -> str:
+def _explanation(manifest: Manifest, found: Status) -> str:
+    if found.shards_missing and manifest.ahead is not None and not found.cause:
+        return ": `prep verify --repair` makes the missing shards again"
     if found.waiting_for:
         return f": waiting for {found.waiting_for}"
     if found.epochs_unneeded:

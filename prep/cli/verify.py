@@ -23,18 +23,19 @@ def verify(
     from prep.shards.listing import read_evictions
     from prep.shards.manifest import read_manifest
     from prep.shards.verify import verify as find_faults
+    from prep.status.written import read_written
     from prep.store import open_store
 
     store, listener = open_store(url), ConsoleListener()
     manifest = read_manifest(store, checked=True)
-    shards, faults = find_faults(store, manifest, listener)
+    shards, faults = find_faults(store, manifest, listener, read_written(store, manifest))
     for fault in faults[:_FAULTS_SHOWN]:
         listener.note(fault.message)
     if faults and repair:
         from prep.engine.run.repair import repair as make_again
 
         make_again(store, manifest, faults, listener, workers=workers, ray_address=ray_address)
-        shards, faults = find_faults(store, manifest, listener)
+        shards, faults = find_faults(store, manifest, listener, read_written(store, manifest))
     if faults:
         fix = "Run the `prep run` command that made it again."
         if all(fault.shard or fault.epoch_index for fault in faults):

@@ -6,7 +6,7 @@ So parts need no order, and rival runs cannot spoil each other's.
 
 import contextlib
 import io
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ import orjson
 
 from prep.catalog import content_digest
 from prep.errors import NotFoundError
-from prep.shards.layout import INNER_PACK, Split, is_own_file
+from prep.shards.layout import INNER_PACK, Split, delete_shard_files, is_own_file
 from prep.shards.sample import BLOCK, END_OF_TAR, Sample, sample_to_tar
 from prep.store import Store
 
@@ -79,10 +79,4 @@ def discard_part(store: Store, tar: str) -> None:
 
 
 def remove_parts(store: Store, split: Split) -> None:
-    keys = list(_own_keys(store, split))
-    store.delete(key for key in keys if key.endswith(".json"))
-    store.delete(key for key in keys if not key.endswith(".json"))
-
-
-def _own_keys(store: Store, split: Split) -> Iterator[str]:
-    return (entry.key for entry in store.walk(f"{INNER_PACK}/{split}") if is_own_file(entry.key))
+    delete_shard_files(store, f"{INNER_PACK}/{split}")

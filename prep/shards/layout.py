@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Literal
 
+from prep.store import Entry, Store
 from prep.store.folder import draft_target
 
 Split = Literal["train", "val"]
@@ -28,7 +29,12 @@ _OTHER_OWN_FILE = re.compile(
     r"(train/epoch-\d{4,}|val)/index\.json"
     r"|catalog/[0-9a-f]{32}/(train\.npz|val(-frames)?\.npz|catalog\.json|report\.json)"
     r"|inner-pack/(train|val)/[0-9a-f]{32}\.(tar|json)"
-    r"|status/(trainers|evicted)/[^/]+\.json"
+    r"|status/evicted/epoch-\d{4,}\.json"
+    r"|status/trainers/[A-Za-z0-9_-]*-[0-9a-f]{8}\.json"
+)
+_OWN_FOLDER = re.compile(
+    r"train(/epoch-\d{4,})?|val|catalog(/[0-9a-f]{32})?|inner-pack(/train|/val)?"
+    r"|status(/trainers|/evicted)?"
 )
 
 
@@ -103,3 +109,20 @@ def is_own_file(key: str) -> bool:
     key = draft_target(key) or key
     fixed = (MANIFEST, PREVIEW, HEARTBEAT, FAILURE, ORIGIN, WRITTEN, LAST_SCAN, SCAN_MEMORY)
     return key in fixed or bool(_SHARD_FILE.fullmatch(key) or _OTHER_OWN_FILE.fullmatch(key))
+
+
+def is_own_folder(key: str) -> bool:
+    return bool(_OWN_FOLDER.fullmatch(key))
+
+
+def own_files(store: Store, *folders: str) -> list[Entry]:
+    """Lists the files in these folders that have prep's names, and lie behind no link."""
+    entries = (entry for folder in folders for entry in store.walk(folder))
+    return [e for e in entries if is_own_file(e.key) and not store.link_above(e.key)]
+
+
+def delete_shard_files(store: Store, *folders: str) -> None:
+    """Deletes prep's files in these folders: indexes first, so that none outlives its tar."""
+    keys = [entry.key for entry in own_files(store, *folders)]
+    store.delete(key for key in keys if key.endswith(".json"))
+    store.delete(key for key in keys if not key.endswith(".json"))

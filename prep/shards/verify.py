@@ -26,9 +26,12 @@ class Fault:
 
 
 def verify(
-    store: Store, manifest: Manifest, listener: Listener
+    store: Store, manifest: Manifest, listener: Listener, written: Iterable[tuple[Split, int]] = ()
 ) -> tuple[list[ShardId], list[Fault]]:
-    """Checks every file, and returns the shards that were due and the faults found."""
+    """Checks every file, and returns the shards that were due and the faults found.
+
+    Of a rolling window, the epochs that are due are those with a shard, and those in `written`.
+    """
     faults = []
     for read in (read_catalog, read_report):
         try:
@@ -38,7 +41,7 @@ def verify(
     files = list_shard_files(store)
     present = {entry.key for entry in files}
     done = done_shards(files)
-    shards = _due_shards(store, manifest, done)
+    shards = _due_shards(store, manifest, [*written, *((s.split, s.epoch) for s in done)])
     sound = {shard: done[shard] for shard in shards if shard in done}
     listener.begin("Verifying", len(shards), "shards")
     with ThreadPoolExecutor(_THREADS) as threads:
@@ -55,11 +58,13 @@ def verify(
     return shards, faults + _epoch_index_faults(store, manifest, sound)
 
 
-def _due_shards(store: Store, manifest: Manifest, done: Iterable[ShardId]) -> list[ShardId]:
+def _due_shards(
+    store: Store, manifest: Manifest, begun: Iterable[tuple[Split, int]]
+) -> list[ShardId]:
     """Lists the planned shards, but for epochs that a window has evicted or not reached."""
     epochs = set(range(manifest.epochs))
     if manifest.ahead is not None:
-        epochs &= {shard.epoch for shard in done if shard.split == "train"}
+        epochs &= {epoch for split, epoch in begun if split == "train"}
     epochs -= read_evictions(store)
     return [shard for shard in manifest.shards() if shard.split == "val" or shard.epoch in epochs]
 

@@ -1,9 +1,10 @@
 """The state of every shard of an epoch, run-length coded: work grows with what is stored."""
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index, parse_shard_file
@@ -48,6 +49,24 @@ class StoredEpoch:
     def count(self, wanted: ShardState) -> int:
         return sum(len(numbers) for state, numbers in self.runs if state == wanted)
 
+    def with_losses(self, written: Collection[int]) -> "StoredEpoch":
+        """Returns the epoch with its pending shards marked missing, if they were once written."""
+        runs: list[tuple[ShardState, range]] = []
+        for state, numbers in self.runs:
+            if state != "pending":
+                _append(runs, state, numbers)
+                continue
+            for is_lost, group in itertools.groupby(numbers, written.__contains__):
+                same = list(group)
+                _append(runs, "missing" if is_lost else "pending", range(same[0], same[-1] + 1))
+        return replace(self, runs=tuple(runs))
+
+
+def _append(runs: list[tuple[ShardState, range]], state: ShardState, numbers: range) -> None:
+    """Adds the next shards to `runs`, extending the last run if it has the same state."""
+    start = runs.pop()[1].start if runs and runs[-1][0] == state else numbers.start
+    runs.append((state, range(start, numbers.stop)))
+
 
 def absent_epoch(manifest: Manifest, split: Split, state: ShardState) -> StoredEpoch:
     """Returns an epoch none of whose shards is stored, all for one reason."""
@@ -86,8 +105,7 @@ def epoch_from_files(manifest: Manifest, epoch: EpochId, entries: Iterable[Entry
     runs: list[tuple[ShardState, range]] = []
     for numbers, is_indexed in with_gaps(sorted(indexes), planned):
         state = "done" if numbers.start in sizes else "missing" if is_indexed else otherwise
-        start = runs.pop()[1].start if runs and runs[-1][0] == state else numbers.start
-        runs.append((state, range(start, numbers.stop)))
+        _append(runs, state, numbers)
     samples = sum(
         partition.positions(numbers[-1]).stop - partition.positions(numbers[0]).start
         for state, numbers in runs

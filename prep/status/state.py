@@ -11,7 +11,7 @@ from prep.status.epochs import EpochId, StoredEpoch, absent_epoch, epoch_from_fi
 from prep.status.heartbeat import Failure, Heartbeat, read_failure, read_heartbeat
 from prep.status.trainers import read_trainer_reports
 from prep.status.window import next_readable_epoch
-from prep.status.written import read_written_epochs
+from prep.status.written import read_written
 from prep.store import Store
 
 State = Literal["running", "complete", "failed", "stalled"]
@@ -62,13 +62,15 @@ def read_status_and_epochs(
     heartbeat, failure = read_heartbeat(store), read_failure(store)
     if heartbeat and not heartbeat.is_fresh(time.time()):
         heartbeat = None
-    # An epoch is recorded as written after its files come, and as evicted before they go. Read
+    # A shard is recorded as written after its files come, and as evicted before they go. Read
     # in this order, neither is taken for a loss.
-    written = read_written_epochs(store, manifest)
+    written = read_written(store, manifest)
     epochs = dict(list_epochs())
     evicted = read_evictions(store)
-    for epoch in written - epochs.keys():
-        epochs[epoch] = absent_epoch(manifest, epoch[0], "missing")
+    for epoch, numbers in written.items():
+        stored = epochs.get(epoch) or absent_epoch(manifest, epoch[0], "pending")
+        if stored.count("pending"):
+            epochs[epoch] = stored.with_losses(numbers)
     gone = absent_epoch(manifest, "train", "evicted")
     epochs |= {("train", number): gone for number in evicted if number < manifest.epochs}
     is_over = manifest.ahead is not None and _have_all_finished(store, manifest, evicted)

@@ -63,3 +63,13 @@ def read_trainer_files(store: Store) -> dict[str, TrainerReport | None]:
 
 def read_trainer_reports(store: Store) -> list[TrainerReport]:
     return [report for report in read_trainer_files(store).values() if report]
+
+
+def foreign_trainer_files(store: Store) -> set[str]:
+    """Returns the keys of the files among the reports that no trainer is known to have written."""
+    return {
+        key
+        for key, report in read_trainer_files(store).items()
+        # A damaged report can still be told by its file's name, if the trainer's is a plain one.
+        if key != trainer_key(report.name if report else key.split("/")[-1].rpartition("-")[0])
+    }

@@ -5,9 +5,11 @@ from collections.abc import Container, Sequence
 
 import orjson
 
-from prep.shards.layout import epoch_folder, eviction_key, is_own_file
+from prep.shards.layout import delete_shard_files, epoch_folder, eviction_key
+from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest
 from prep.status.trainers import TrainerReport
+from prep.status.written import read_written, write_written
 from prep.store import Store
 
 
@@ -53,10 +55,18 @@ def first_held_epoch(
 def evict(store: Store, epoch: int) -> None:
     """Deletes a stored epoch. It is recorded first, so that no reader takes the gap for damage."""
     write_eviction(store, epoch)
-    keys = [e.key for e in store.walk(epoch_folder("train", epoch)) if is_own_file(e.key)]
-    store.delete(sorted(keys, key=lambda key: not key.endswith(".json")))
+    delete_shard_files(store, epoch_folder("train", epoch))
 
 
 def write_eviction(store: Store, epoch: int) -> None:
     """Records an eviction. Its files go later, so an evicted epoch may still have some."""
     store.write(eviction_key(epoch), orjson.dumps({"time": time.time()}))
+
+
+def forget_evictions(store: Store, manifest: Manifest) -> None:
+    """Turns evicted epochs back into pending ones, which a run makes when they are wanted."""
+    evicted, written = read_evictions(store), read_written(store, manifest)
+    for epoch in evicted:
+        written.pop(("train", epoch), None)
+    write_written(store, manifest, written)
+    store.delete(map(eviction_key, evicted))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from prep.errors import NotFoundError
+from prep.errors import NotFoundError, StoreError
 
 Data = bytes | bytearray | memoryview
 
@@ -70,6 +70,22 @@ class ReadableStore(ABC):
 
 class Store(ReadableStore):
     """A store that can also be written: a folder or a bucket."""
+
+    def link_above(self, key: str) -> str | None:
+        """Returns the path of a symbolic link among the folders between the root and `key`.
+
+        What lies behind one may be another dataset's, so it is read but never changed.
+        """
+        return None
+
+    def require_no_link(self, key: str) -> None:
+        """Raises if writing or deleting `key` would go through a link."""
+        if link := self.link_above(key):
+            raise StoreError(
+                f"{link} is a link, and prep never writes or deletes through one.",
+                "Delete the link, or replace it with a copy of its folder. To keep a dataset on "
+                "another disk, link the whole of it.",
+            )
 
     @abstractmethod
     def child(self, folder: str) -> "Store": ...

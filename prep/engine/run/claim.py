@@ -6,11 +6,12 @@ from dataclasses import replace
 
 from prep.engine.catalogs import LoadedCatalog, was_read_by_earlier_version
 from prep.engine.versions import differences
-from prep.engine.versions.remove import own_files, remove_dataset
+from prep.engine.versions.remove import remove_dataset, require_no_links
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.samples.spec import SampleSpec
 from prep.shards import layout
 from prep.shards.index import read_index
+from prep.shards.layout import own_files
 from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.stored_catalog import read_catalog, write_catalog
@@ -45,6 +46,7 @@ def claim_output(
     """
     _require_no_foreign_shards(store)
     if overwrite:
+        require_no_links(store)
         remove_dataset(store)
     stored = stored_manifest(store)
     if stored is None:
@@ -146,7 +148,7 @@ def _require_no_foreign_shards(store: Store) -> None:
     """Refuses an output with another tool's shards: others also write `val/shard-00000.tar`."""
     if store.stat(layout.MANIFEST) or own_files(store, "catalog"):
         return
-    keys = own_files(store, "train", "val")
+    keys = [entry.key for entry in own_files(store, "train", "val")]
     if keys and not done_shards(list_shard_files(store)):
         raise PrepError(
             f"{store.url} holds {min(keys)}, which prep did not write.",

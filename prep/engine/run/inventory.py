@@ -1,16 +1,17 @@
 """Keeps track of which of a dataset's shards are stored while a run writes the rest."""
 
+import math
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container, Iterable
 
-from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index
+from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index, is_own_file
 from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
 from prep.shards.writer import write_epoch_index
 from prep.status.records import BEAT_SECONDS
 from prep.status.window import evict
-from prep.status.written import read_written_epochs, write_written_epochs
+from prep.status.written import read_written, write_written
 from prep.store import Store
 from prep.store.folder import draft_target
 
@@ -29,11 +30,21 @@ class ShardInventory:
         }
         self._keys = {entry.key for entry in files}
         self._in_epoch = Counter((shard.split, shard.epoch) for shard in self.sizes)
-        self._recorded, self._recorded_at = read_written_epochs(store, manifest), time.monotonic()
+        self._written = read_written(store, manifest)
+        self._unrecorded, self._recorded_at = set(self.sizes), -math.inf
 
     def missing_epochs(self) -> set[int]:
         epochs = set(range(self._manifest.epochs)) - self.evicted
         return {epoch for epoch in epochs if not self.is_whole("train", epoch)}
+
+    def lost_epochs(self) -> set[int]:
+        """Returns the epochs that lack a shard which was once written."""
+        return {
+            epoch
+            for epoch in self.missing_epochs()
+            for number in self._written.get(("train", epoch), ())
+            if ShardId("train", epoch, number) not in self.sizes
+        }
 
     def samples(self) -> tuple[int, int]:
         """Counts the samples that are stored, and those that are due: planned and not evicted."""
@@ -47,18 +58,24 @@ class ShardInventory:
     def add(self, sizes: dict[ShardId, int]) -> None:
         """Records newly stored shards, and writes the index of each epoch that they complete."""
         self.sizes |= sizes
+        self._unrecorded |= sizes.keys()
         epochs = [(shard.split, shard.epoch) for shard in sizes]
         self._in_epoch.update(epochs)
         self._index(epochs)
         if time.monotonic() - self._recorded_at > BEAT_SECONDS:  # small epochs come by the hundred
-            self.record_whole_epochs()
+            self.record_written()
 
-    def record_whole_epochs(self) -> None:
-        """Stores which epochs are whole, so that status can tell when one has been deleted."""
-        whole = {epoch for epoch in self._in_epoch if self.is_whole(*epoch)}
-        if whole != self._recorded:
-            write_written_epochs(self._store, self._manifest, whole)
-        self._recorded, self._recorded_at = whole, time.monotonic()
+    def record_written(self) -> None:
+        """Adds the stored shards to the record by which status tells that one has been deleted."""
+        added = defaultdict(set)
+        for shard in self._unrecorded:
+            if shard.number not in self._written.get((shard.split, shard.epoch), ()):
+                added[shard.split, shard.epoch].add(shard.number)
+        if added:
+            self._written |= {e: added[e].union(self._written.get(e, ())) for e in added}
+            write_written(self._store, self._manifest, self._written)
+            self._recorded_at = time.monotonic()
+        self._unrecorded.clear()
 
     def finish_interrupted(self) -> None:
         """Writes the epoch indexes, and ends the evictions, that a killed run did not."""
@@ -71,7 +88,8 @@ class ShardInventory:
     def remove_drafts(self) -> None:
         """Deletes the temporary files of killed writers, where the finished file now exists."""
         store = self._store
-        store.delete(k for k in self._keys if (target := draft_target(k)) and store.stat(target))
+        drafts = (k for k in self._keys if (target := draft_target(k)) and store.stat(target))
+        store.delete(key for key in drafts if is_own_file(key) and not store.link_above(key))
 
     def _is_evicted(self, shard: ShardId) -> bool:
         return shard.split == "train" and shard.epoch in self.evicted

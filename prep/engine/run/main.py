@@ -23,11 +23,11 @@ from prep.engine.run.source_catalog import load_source
 from prep.engine.versions.like import EarlierVersion
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.shards.layout import SCAN_MEMORY, eviction_key
-from prep.shards.listing import read_evictions
+from prep.shards.layout import SCAN_MEMORY
 from prep.shards.manifest import Manifest, Shrink
 from prep.sources.options import Renames
 from prep.status.activity import require_unused
+from prep.status.window import forget_evictions
 from prep.store import Store, open_store
 
 Location = str | os.PathLike[str]
@@ -187,7 +187,7 @@ def run(
         if kept and kept.ahead and not ahead:
             listener.note("Without --ahead, the rolling window is off and every epoch is made.")
         if restore:
-            store.delete(map(eviction_key, read_evictions(store)))
+            forget_evictions(store, manifest)
             if ahead:
                 listener.note("Evicted epochs will be made again as trainers come to them.")
         if manifest.epochs > epochs:

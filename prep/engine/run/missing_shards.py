@@ -6,14 +6,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 from prep.catalog import Catalog
-from prep.engine.run import estimate
-from prep.engine.run import inner_pack
-from prep.engine.run import tasks
-from prep.engine.versions.like import EarlierVersion
 from prep.engine.executors.executor import Executor
+from prep.engine.run import estimate, inner_pack, tasks
 from prep.engine.run.inventory import ShardInventory
 from prep.engine.run.rolling import follow_trainers
 from prep.engine.run.schedule import schedule
+from prep.engine.versions.like import EarlierVersion
+from prep.errors import PrepError
 from prep.events import Listener
 from prep.locations import ImageChangedError
 from prep.samples.plan import SamplePlan
@@ -21,6 +20,7 @@ from prep.samples.spec import SampleSpec
 from prep.shards.inner_pack import discard_part
 from prep.shards.layout import MANIFEST, ShardId, Split
 from prep.shards.manifest import Manifest
+from prep.shards.writer import require_same_dataset
 from prep.status.heartbeat_thread import HeartbeatThread
 from prep.store import Store, is_remote
 
@@ -73,16 +73,21 @@ def _write(
 ) -> None:
     inventory = ShardInventory(store, manifest, damaged or ())
     inventory.finish_interrupted()
-    inventory.record_whole_epochs()
+    inventory.record_written()
     missing, (stored, due) = inventory.missing_epochs(), inventory.samples()
     heartbeat = HeartbeatThread(store, manifest)
     rounds: Iterable[set[int]] = [missing]
     if damaged is not None:
         rounds = [{shard.epoch for shard in damaged if shard.split == "train"}]
     elif manifest.ahead is not None:
-        rounds = follow_trainers(store, manifest, missing, listener, heartbeat.set_waiting_for)
-        if inventory.sizes:  # a trainer may be waiting for nothing but val, which every round makes
-            rounds = itertools.chain([set()], rounds)
+        lost = inventory.lost_epochs()
+        rounds = follow_trainers(
+            store, manifest, missing - lost, listener, heartbeat.set_waiting_for
+        )
+        if (
+            inventory.sizes or lost
+        ):  # every round also makes val, which a trainer may be waiting for
+            rounds = itertools.chain([lost], rounds)
     if inventory.evicted and damaged is None:
         listener.note(
             f"{len(inventory.evicted):,} epochs were evicted; --restore makes them again."
@@ -101,6 +106,7 @@ def _write(
     with heartbeat, contextlib.ExitStack() as cleanup:
         cleanup.callback(tasks.forget_sources)
         cleanup.callback(listener.end)
+        cleanup.push(lambda kind, *_: _record_after_failure(store, manifest) if kind else None)
         paths = (*catalog.roots, store.locate(MANIFEST))
         executor.require_shared([path for path in paths if not is_remote(path)])
         lacking: dict[Split, bool] = {
@@ -136,9 +142,16 @@ def _write(
                 samples = sum(map(manifest.samples_in, written.sizes))
                 heartbeat.samples += samples
                 listener.advance(samples)
-            inventory.record_whole_epochs()
+            inventory.record_written()
     inner_pack.remove_spent_parts(store, manifest, catalog)
     if counts := [f"{dropped[key]:,} {text}" for key, text in _REASONS.items() if dropped[key]]:
         listener.note(f"The box filter dropped from these samples: {', '.join(counts)}.")
     if not is_remote(store.url):  # looks again, as a worker may have been killed in mid-write
         ShardInventory(store, manifest).remove_drafts()
+
+
+def _record_after_failure(store: Store, manifest: Manifest) -> None:
+    """Records every stored shard, also those of tasks that never returned."""
+    with contextlib.suppress(PrepError):  # the store may be what failed
+        require_same_dataset(store.impatient(), manifest.dataset_id)
+        ShardInventory(store.impatient(), manifest).record_written()

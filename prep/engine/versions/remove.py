@@ -1,16 +1,18 @@
-"""Finds and deletes the files that prep wrote, and no others."""
+"""Finds and deletes the files that prep wrote, and no others. It never follows a link."""
 
 import contextlib
 import os
+from collections.abc import Iterator
 
-from prep.errors import DamagedError, NotFoundError
+from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.shards import layout
 from prep.shards.finding import holds_dataset
-from prep.shards.listing import list_shard_files
+from prep.shards.layout import delete_shard_files, own_files
 from prep.shards.manifest import read_manifest
+from prep.status.trainers import foreign_trainer_files
 from prep.store import Entry, Store, is_remote
 
-_FOLDERS = ("train", "val", "status", "catalog", layout.INNER_PACK)
+_SHARD_FOLDERS = ("train", "val", layout.INNER_PACK)
 
 
 def removable_files(store: Store) -> list[Entry]:
@@ -23,8 +25,12 @@ def removable_files(store: Store) -> list[Entry]:
             f"There is no dataset at {store.url}, so nothing was removed.",
             "Give the --out of one `prep run`; `prep status` lists those below a folder.",
         )
-    entries = [*store.children()[1], *(e for folder in _FOLDERS for e in store.walk(folder))]
-    return [entry for entry in entries if layout.is_own_file(entry.key)]
+    if not is_remote(store.url) and os.path.islink(store.url):
+        raise PrepError(
+            f"{store.url} is a link to {os.path.realpath(store.url)}, so nothing was removed.",
+            "Delete the link yourself, or give that path to remove the dataset.",
+        )
+    return [*own_files(store, *_SHARD_FOLDERS, "catalog"), *_status_and_top_files(store)]
 
 
 def remove_dataset(store: Store) -> None:
@@ -32,32 +38,45 @@ def remove_dataset(store: Store) -> None:
 
     Indexes go first and the manifest last, so that an interruption leaves nothing to mistake.
     """
-    shard_files = own_files(store, "train", "val", layout.INNER_PACK)
-    store.delete(key for key in shard_files if key.endswith(".json"))
-    store.delete(key for key in shard_files if not key.endswith(".json"))
-    beside = [entry.key for entry in store.children()[1] if layout.is_own_file(entry.key)]
-    beside.sort(key=lambda key: key == layout.MANIFEST)
-    store.delete([*own_files(store, "status"), *beside])
-    store.delete(own_files(store, "catalog"))
+    delete_shard_files(store, *_SHARD_FOLDERS)
+    keys = (entry.key for entry in _status_and_top_files(store))
+    store.delete(sorted(keys, key=lambda key: key == layout.MANIFEST))
+    store.delete(entry.key for entry in own_files(store, "catalog"))
 
 
 def remove_empty_folders(store: Store) -> None:
     """Removes a dataset's folders where they are empty, and its own unless the user is in it."""
     if is_remote(store.url):
         return
-    inside = [f for top in _FOLDERS for f, _, _ in os.walk(store.locate(top), topdown=False)]
+    inside = [store.locate(folder) for folder in _own_folders(store)]
     is_current = os.path.realpath(store.url) == os.path.realpath(os.curdir)
     for folder in inside if is_current else [*inside, store.url]:
-        with contextlib.suppress(OSError):
-            os.rmdir(folder)
+        if not os.path.islink(folder):
+            with contextlib.suppress(OSError):
+                os.rmdir(folder)
 
 
-def own_files(store: Store, *folders: str) -> list[str]:
-    """Lists the keys in these folders that prep wrote."""
-    keys = (entry.key for folder in folders for entry in store.walk(folder))
-    return [key for key in keys if layout.is_own_file(key)]
+def require_no_links(store: Store) -> None:
+    """Raises if any of the folders that a run writes to is a link."""
+    if not is_remote(store.url):
+        for folder in _own_folders(store):
+            store.require_no_link(f"{folder}/")
 
 
 def shard_bytes(store: Store) -> int:
     """Adds up the size of the stored shards and their indexes."""
-    return sum(entry.size for entry in list_shard_files(store) if layout.is_own_file(entry.key))
+    return sum(entry.size for entry in own_files(store, "train", "val"))
+
+
+def _status_and_top_files(store: Store) -> list[Entry]:
+    foreign = foreign_trainer_files(store)
+    status = [entry for entry in own_files(store, "status") if entry.key not in foreign]
+    return status + [entry for entry in store.children()[1] if layout.is_own_file(entry.key)]
+
+
+def _own_folders(store: Store, above: str = "") -> Iterator[str]:
+    """Yields the folders and links that have prep's names, each after those inside it."""
+    for folder in filter(layout.is_own_folder, store.children(above)[0]):
+        if not store.link_above(f"{folder}/"):
+            yield from _own_folders(store, folder)
+        yield folder
