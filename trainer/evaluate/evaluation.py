@@ -6,8 +6,9 @@ import numpy as np
 import torch
 
 from prep.loader import Batch
+from prep.merging import Detections
 from trainer.evaluate.scoring import ImageResult
-from trainer.model.detections import Detections, non_max_suppression
+from trainer.model.detections import non_max_suppression
 from trainer.model.network import Detector
 from trainer.model.targets import Targets, ignored_of, targets_of
 

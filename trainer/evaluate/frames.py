@@ -10,14 +10,13 @@ from prep.catalog import ImageTable, SourceImage
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.labels import Labels
+from prep.merging import Detections, merge_tiles
 from prep.shards.manifest import Manifest
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store
 from prep.tiling import TileBounds, parse_tile_path
 from trainer.evaluate.inference import ImageDetector
-from trainer.evaluate.merging import merge_tiles
 from trainer.evaluate.scoring import ImageResult, score
-from trainer.model.detections import Detections
 
 
 def read_val_frames(store: Store, manifest: Manifest) -> ImageTable | None:

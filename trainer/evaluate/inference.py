@@ -10,10 +10,10 @@ import torch
 
 from prep.images import Pixels
 from prep.loader.layout import FILL, STRIDE
+from prep.merging import Detections, merge_tiles
 from prep.tiling import TileBounds, Tiling
-from trainer.evaluate.merging import merge_tiles
 from trainer.model.checkpoint import Checkpoint
-from trainer.model.detections import Detections, non_max_suppression
+from trainer.model.detections import non_max_suppression
 from trainer.model.network import Detector
 
 _TILES_AT_ONCE = 8

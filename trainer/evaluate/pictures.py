@@ -7,9 +7,9 @@ import numpy as np
 from prep.images import Pixels
 from prep.labels import Labels
 from prep.loader import Batch
+from prep.merging import Detections
 from prep.preview.draw import Panel, encoded, labelled, sheet
 from trainer.evaluate.evaluation import as_detections
-from trainer.model.detections import Detections
 from trainer.model.targets import ignored_of, targets_of
 
 _PANELS = 16

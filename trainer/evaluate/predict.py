@@ -9,12 +9,12 @@ from typing import Any
 from prep import images
 from prep.cli.console import ConsoleListener
 from prep.errors import PrepError, StoreError
+from prep.merging import Detections
 from prep.sources.limits import MAX_IMAGE_BYTES
 from prep.store import open_store
 from trainer.evaluate.inference import ImageDetector
 from trainer.evaluate.pictures import image_picture
 from trainer.model.checkpoint import Checkpoint, read_checkpoint
-from trainer.model.detections import Detections
 from trainer.train.ranks import choose_device
 
 _JPEG_SUFFIXES = (".jpg", ".jpeg")

@@ -8,7 +8,7 @@ import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
 from prep.labels import Floats
-from trainer.model.detections import Detections
+from prep.merging import Detections
 
 _COCO_KEYPOINTS = 17  # the evaluator's own sigmas are for these
 _OTHER_SIGMA = 0.05

@@ -1,33 +1,11 @@
 """Turns the detector's dense predictions into a few detections for each image."""
 
-from dataclasses import dataclass, replace
-
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
 from torchvision.ops import batched_nms
 
-from prep.labels import Floats
+from prep.merging import Detections
 from trainer.model.network import Predictions
 
 _CANDIDATES_PER_DETECTION = 30
-
-
-@dataclass(frozen=True)
-class Detections:
-    """One image's N objects, best first: detections, or labels with scores of one."""
-
-    boxes: Floats  # N×4: x1, y1, x2, y2
-    classes: NDArray[np.int64]
-    scores: Floats
-    keypoints: Floats  # N×K×3: x, y, and confidence or visibility; K may be 0
-
-    def in_source_pixels(self, scale: ArrayLike, pad: ArrayLike, size: ArrayLike) -> "Detections":
-        """Undoes the scaling and padding that put an image of `size` (w, h) into a batch."""
-        scale, pad, size = np.asarray(scale), np.asarray(pad), np.asarray(size)
-        corners = ((self.boxes.reshape(-1, 2, 2) - pad) / scale).clip(0, size)
-        keypoints = self.keypoints.copy()
-        keypoints[..., :2] = (keypoints[..., :2] - pad) / scale
-        return replace(self, boxes=corners.reshape(-1, 4), keypoints=keypoints)
 
 
 def non_max_suppression(

@@ -10,10 +10,10 @@ import orjson
 from torch.utils.tensorboard import SummaryWriter
 
 from prep.loader import Batch
+from prep.merging import Detections
 from prep.store import is_remote, open_store
 from trainer.evaluate.pictures import detections_picture, labels_picture
 from trainer.model.checkpoint import BEST, LAST, METRICS, Checkpoint, write_checkpoint
-from trainer.model.detections import Detections
 from trainer.train.learner import DIVERGED, Learner
 from trainer.train.progress import EpochProgress
 from trainer.train.setup import TrainingSetup

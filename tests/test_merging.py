@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
+from prep.merging import Detections, merge_tiles, merge_with_groups
 from prep.tiling import Tiling
-from trainer.evaluate.merging import merge_tiles
-from trainer.model.detections import Detections
 
 SIZE = (1000, 700)
 
@@ -60,3 +59,12 @@ def test_keypoints_come_from_the_tile_that_sees_them():
 def test_a_frame_with_no_detection():
     merged = merge_tiles(seen_in_tiles(np.zeros((0, 4)), Tiling(size=256), np.random.default_rng()))
     assert merged.boxes.shape == (0, 4)
+
+
+def test_each_merged_detection_names_the_rows_that_it_came_from():
+    boxes = [(10, 20, 40, 50), (100, 100, 400, 130), (700, 600, 720, 620)]
+    seen = seen_in_tiles(boxes, Tiling(size=256), np.random.default_rng(0), classes=[0, 1, 2])
+    merged, groups = merge_with_groups(seen)
+    classes = np.concatenate([seen[window].classes for window in sorted(seen)])
+    assert [set(classes[group]) for group in groups] == [{kind} for kind in merged.classes]
+    assert len(groups[merged.classes.tolist().index(1)]) > 1

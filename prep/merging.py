@@ -5,19 +5,36 @@ object that a tile's border has cut, and a piece overlaps the whole too little t
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from prep.labels import Floats
 from prep.tiling import TileBounds
-from trainer.model.detections import Detections
 
 _SAME_OBJECT = 0.5  # IoU, within the region that two tiles share
 # A side this near a border may have been cut by it: pixels, and a share of the box's own side.
 _MARGIN, _MARGIN_SHARE = 2.0, 0.03
 _OUTWARD = np.array([-1, -1, 1, 1])  # for x1, y1, x2, y2
+
+
+@dataclass(frozen=True)
+class Detections:
+    """One image's N objects, best first: detections, or labels with scores of one."""
+
+    boxes: Floats  # N×4: x1, y1, x2, y2
+    classes: NDArray[np.int64]
+    scores: Floats
+    keypoints: Floats  # N×K×3: x, y, and confidence or visibility; K may be 0
+
+    def in_source_pixels(self, scale: ArrayLike, pad: ArrayLike, size: ArrayLike) -> "Detections":
+        """Undoes the scaling and padding that put an image of `size` (w, h) into a batch."""
+        scale, pad, size = np.asarray(scale), np.asarray(pad), np.asarray(size)
+        corners = ((self.boxes.reshape(-1, 2, 2) - pad) / scale).clip(0, size)
+        keypoints = self.keypoints.copy()
+        keypoints[..., :2] = (keypoints[..., :2] - pad) / scale
+        return replace(self, boxes=corners.reshape(-1, 4), keypoints=keypoints)
 
 
 @dataclass(frozen=True)
@@ -27,21 +44,34 @@ class _Seen:
     found: Detections
     tiles: NDArray[np.intp]  # N, ascending
     is_cut: NDArray[np.bool_]  # N×4: which sides lie on a border inside the frame
+    rows: NDArray[np.intp]  # N: each one's row before any was dropped
 
 
 def merge_tiles(by_window: Mapping[TileBounds, Detections]) -> Detections:
     """One frame's detections, best first, from those of all its tiles in their own pixels."""
+    return merge_with_groups(by_window)[0]
+
+
+def merge_with_groups(
+    by_window: Mapping[TileBounds, Detections],
+) -> tuple[Detections, list[list[int]]]:
+    """Like `merge_tiles`, and also lists the detections that make up each merged one, best first.
+
+    They are given as rows of all the tiles' detections, joined in the sorted order of the tiles.
+    """
     windows = np.array(sorted(by_window), np.float64)
     seen = _in_frame([by_window[window] for window in sorted(by_window)], windows)
     found = seen.found
     boxes, keypoints, kept = found.boxes.copy(), found.keypoints.copy(), []
-    for group in _groups(seen, windows):
+    groups = _groups(seen, windows)
+    for group in groups:
         kept.append(best := group[0])
         if len(group) > 1 and seen.is_cut[best].any():
             boxes[best] = _joined(found.boxes[group], seen.is_cut[group])
             surest = found.keypoints[group][..., 2].argmax(axis=0)
             keypoints[best] = found.keypoints[np.array(group)[surest], np.arange(len(surest))]
-    return Detections(boxes[kept], found.classes[kept], found.scores[kept], keypoints[kept])
+    merged = Detections(boxes[kept], found.classes[kept], found.scores[kept], keypoints[kept])
+    return merged, [seen.rows[group].tolist() for group in groups]
 
 
 def _in_frame(each: list[Detections], windows: Floats) -> _Seen:
@@ -67,7 +97,7 @@ def _in_frame(each: list[Detections], windows: Floats) -> _Seen:
     classes = np.concatenate([found.classes for found in each])
     scores = np.concatenate([found.scores for found in each])
     found = Detections(boxes[kept], classes[kept], scores[kept], keypoints[kept])
-    return _Seen(found, tiles[kept], is_cut[kept])
+    return _Seen(found, tiles[kept], is_cut[kept], np.flatnonzero(kept))
 
 
 def _groups(seen: _Seen, windows: Floats) -> list[list[int]]:
