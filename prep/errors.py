@@ -1,13 +1,30 @@
 """The errors that reach users. Each says what went wrong and what to do about it."""
 
+import re
+
+# A password may hold a slash. In az://container@account, the first word is no secret.
+_CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)\S*|(?<!az://)[^\s/]+)(?=@)")
+# In a URL, any query; elsewhere, as after a space in a URL's path, one with a name and a value.
+_QUERY = re.compile(r"""(://[^\s?'"]*\?|[^\s(]\?(?=[\w.%-]+=))[^\s'"]*[^\s'".,:;)]""")
+
+
+def redact(text: str) -> str:
+    """Hides the credentials and the query of every URL in a text that is to be shown or stored.
+
+    >>> redact("https://me:hunter2@host/a.jpg?token=abc was not found")
+    'https://***@host/a.jpg?*** was not found'
+    """
+    if "?" not in text and "@" not in text:  # the usual case, and a report may have a million texts
+        return text
+    return _QUERY.sub(r"\1***", _CREDENTIALS.sub("***", text))
+
 
 class PrepError(Exception):
     """A failure that the user can act on; `str()` gives cause and fix on one line."""
 
     def __init__(self, cause: str, fix: str = "") -> None:
-        super().__init__(cause, fix)
-        self.cause = cause
-        self.fix = fix
+        self.cause, self.fix = redact(cause), redact(fix)
+        super().__init__(self.cause, self.fix)
 
     def __str__(self) -> str:
         return " ".join(f"{self.cause} {self.fix}".splitlines()).strip()

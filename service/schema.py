@@ -4,12 +4,15 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from prep.errors import redact
 from prep.shards.layout import Split
 from prep.status.epochs import EpochState, ShardState
 from prep.status.state import State
 from service.stores import as_text
 
-Text = Annotated[str, BeforeValidator(lambda text: as_text(text) if type(text) is str else text)]
+Text = Annotated[
+    str, BeforeValidator(lambda text: redact(as_text(text)) if type(text) is str else text)
+]
 Time = Annotated[float, Field(description="Seconds since 1970.")]
 Box = Annotated[tuple[float, float, float, float], Field(description="x1, y1, x2, y2 in pixels.")]
 

@@ -6,7 +6,7 @@ import zipfile
 from typing import Any
 
 from prep.catalog import Catalog, ImageTable
-from prep.errors import DamagedError, NotFoundError
+from prep.errors import DamagedError, NotFoundError, redact
 from prep.shards.manifest import Manifest
 from prep.store import Store
 from prep.tiling import Tiling
@@ -61,8 +61,11 @@ def read_report(store: Store, manifest: Manifest) -> dict[str, Any]:
     """The scan's report, as `prep check --json` prints it."""
     key = f"catalog/{manifest.catalog_id}/report.json"
     try:
-        return dict(json.loads(store.read(key)))
-    except (ValueError, TypeError) as error:
+        report = dict(json.loads(store.read(key)))
+        for problem in report["problems"]:  # versions before 0.3.0 stored URLs whole
+            problem["message"] = redact(problem["message"])
+        return report
+    except (ValueError, TypeError, KeyError) as error:
         raise DamagedError(
             f"{store.locate(key)} is damaged ({error}).", "Run the same `prep run` command again."
         ) from error

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from prep.causes import CAUSES
+from prep.errors import redact
 from prep.sources.limits import MAX_LISTED_PROBLEMS
 
 
@@ -33,16 +34,25 @@ class Problem(NamedTuple):
 class ProblemLog:
     """Collects problems, and only counts those past a limit: every row of a source may have one."""
 
-    def __init__(self, problems: Iterable[Problem]) -> None:
+    def __init__(self, problems: Iterable[Problem] = ()) -> None:
         self._kept: dict[str, list[Problem]] = defaultdict(list)
         self._dropped: Counter[str] = Counter()
         self.add(problems)
 
     def add(self, problems: Iterable[Problem]) -> None:
         for problem in problems:
-            self._kept[problem.cause].append(problem)
+            self._kept[problem.cause].append(problem._replace(message=redact(problem.message)))
             if len(self._kept[problem.cause]) > 2 * MAX_LISTED_PROBLEMS:
                 self._trim(problem.cause)
+
+    def add_splits(self, logs: Iterable["ProblemLog"]) -> None:
+        """Adds the logs of a source's splits. An image that is in both has its problems once."""
+        problems: Counter[Problem] = Counter()
+        for log in logs:
+            kept, dropped = log.result()
+            problems |= Counter(kept)
+            self._dropped += dropped
+        self.add(problems.elements())
 
     def result(self) -> tuple[list[Problem], Counter[str]]:
         """Those that are kept, and how many more there are of each cause."""
@@ -68,5 +78,5 @@ class LabelError(Exception):
 
 def quoted(value: object) -> str:
     """A user's value, short enough for a message."""
-    text = repr(value)
+    text = redact(repr(value)[:4000])  # before it is cut, which could part a password from its @
     return text if len(text) <= 80 else f"{text[:77]}..."

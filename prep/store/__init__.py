@@ -28,6 +28,7 @@ _AZURE_ACCOUNT = re.compile(
     r"([a-z0-9$-]+)@[a-z0-9]+"
     r"(\.(blob|dfs)\.core\.(windows\.net|chinacloudapi\.cn|usgovcloudapi\.net))?"
 )
+_SIGNED = re.compile(r"\?[\w.%-]+=")
 _ZIP_ENDING = re.compile(r"\.zip(?=[/\\]|$)", re.IGNORECASE)
 _LOST_SLASH = re.compile(rf"({'|'.join(_REMOTE_SCHEMES)}):[/\\](?!/)")
 
@@ -64,6 +65,12 @@ def open_store(url: str | os.PathLike[str], *, patience: float = 90.0) -> Store:
             "Give credentials through the environment, so that they are never stored or shown.",
         )
     is_http = scheme.startswith("http")
+    if "?" in url and (is_http or _SIGNED.search(url)):  # a bucket's key may hold a question mark
+        raise StoreError(
+            f"{url} has a query, as a signed URL does, and prep would have to store it.",
+            "Give an s3://, gs:// or az:// URL, with credentials in the environment; "
+            "Azure's SAS goes in AZURE_STORAGE_SAS_TOKEN.",
+        )
     if not (host if is_http else _BUCKET.fullmatch(host)):
         kind = "host" if is_http else "bucket"
         raise StoreError(f"{url} names no {kind}.", f"Write it as {scheme}://{kind}/folder.")

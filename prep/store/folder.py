@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import functools
 import os
 import re
 import secrets
@@ -14,6 +15,7 @@ from prep.store.base import Data, Entry, Store
 from prep.store.clock import offset_of
 
 _DRAFT = re.compile(r"\.([^/]+)\.[0-9a-f]{12}\.draft$")
+_FORGETFUL = re.compile(r" - (vfat|msdos|exfat|fuse(\.\S+)?) ")  # a line of mountinfo
 _LARGEST_CACHED = 1_000_000
 _FIXES = {
     errno.ENOSPC: "Free some space or choose another folder, then run the same command again.",
@@ -112,7 +114,8 @@ class FolderStore(Store):
         ):
             for item in found:
                 try:
-                    status = item.stat()
+                    # On Windows, a listing's own status has no inode.
+                    status = os.stat(item.path) if os.name == "nt" else item.stat()
                 except OSError:
                     continue  # a broken link, or a file that has just gone
                 if stat.S_ISDIR(status.st_mode):
@@ -153,5 +156,17 @@ class FolderStore(Store):
 
 
 def _entry(key: str, status: os.stat_result) -> Entry:
-    # The change time shows an edit even where a tool has put the modification time back.
-    return Entry(key, status.st_size, status.st_mtime, f"{status.st_mtime_ns}-{status.st_ctime_ns}")
+    # The change time shows an edit even where a tool has put the modification time back. The
+    # inode tells apart files that were written in one tick of the clock, and then swapped.
+    inode = status.st_ino if _keeps_inodes(status.st_dev) else 0
+    stamp = f"{status.st_mtime_ns}-{status.st_ctime_ns}-{inode}"
+    return Entry(key, status.st_size, status.st_mtime, stamp)
+
+
+@functools.cache
+def _keeps_inodes(device: int) -> bool:
+    """False for Linux's FAT and FUSE mounts, which number their files anew as they meet them."""
+    with contextlib.suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
+        number = f"{os.major(device)}:{os.minor(device)}"
+        return not any(line.split()[2] == number and _FORGETFUL.search(line) for line in mounts)
+    return True

@@ -30,7 +30,7 @@ def write(folder, files):
     """Each value is text, bytes, a JSON document, or None for a picture of its own."""
     for number, (name, content) in enumerate(files.items()):
         if content is None:
-            content = picture(shade=8 * number % 256)
+            content = picture(shade=8 * number % 256) + (number // 32) * b"\0"  # no two are equal
         elif isinstance(content, dict):
             content = json.dumps(content)
         path = folder / name

@@ -32,14 +32,17 @@ class DiscoveredSource:
     store: ReadableStore  # the whole disk or bucket
     folder: str  # the root's path in the store: it holds every image
     prefix: str = ""  # tells this source's images from those of the others
+    label: str = ""  # starts its files' paths in the report; a val source has no prefix
     subsets: list[Subset]
     problems: list[Problem]
     searched: list[str]
     checksum: int  # changes with its files, and with the readers' version
     refused_images: dict[int, str]  # by version: why a file is not even opened
 
-    def show(self, path: str) -> str:
-        return portable(self.prefix + posixpath.relpath(path, self.folder))
+    def show(self, path: str | None = None) -> str:
+        """A file's path, or the source's own, as the report gives it."""
+        relative = posixpath.relpath(path or self.folder, self.folder)
+        return portable(posixpath.normpath(self.label + relative))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,6 +83,8 @@ def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
             unused_files(audit, [other for other in audits if other is not audit])
         )
     audits.clear()
+    if len(sources) > 1:
+        sources = _with_labels(sources)
     _check_names(sources[: len(options.sources)])
     kpt_shape, flip_idx = agreed_keypoints([p for found in sources for p in found.subsets], options)
     roots = tuple(found.store.locate(found.folder[1:]) for found in sources)
@@ -206,6 +211,16 @@ def _with_prefixes(sources: list[DiscoveredSource]) -> list[DiscoveredSource]:
         name = next(name for name in names if name not in named)
         named[name] = dataclasses.replace(found, name=name, prefix=f"{name}/")
     return list(named.values())
+
+
+def _with_labels(sources: list[DiscoveredSource]) -> list[DiscoveredSource]:
+    """Makes the report's paths say which source they are in, unless all start from one folder."""
+    if not sources[0].prefix and len({(s.store.url, s.folder) for s in sources}) == 1:
+        return sources
+    *others, last = sources
+    if last.name in (other.name for other in others):  # only a val source's name may be taken
+        last = dataclasses.replace(last, name=f"{last.name}-val")
+    return [dataclasses.replace(found, label=f"{found.name}/") for found in (*others, last)]
 
 
 def _check_names(sources: list[DiscoveredSource]) -> None:

@@ -16,9 +16,11 @@ PathEnding = tuple[str, ...]
 
 
 def clean_path(written: str) -> str:
-    """The path with forward slashes, and without the quotes of Windows' "Copy as path"."""
+    """The path with forward slashes, without Windows' "Copy as path" quotes or a signature."""
     path = written.strip().replace("\\", "/")
-    return path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'" else path
+    path = path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'" else path
+    unsigned = path.partition("?")[0]
+    return unsigned if path.startswith(("http://", "https://")) and is_image(unsigned) else path
 
 
 class PathResolver:

@@ -17,7 +17,7 @@ from prep.sources.scan import oriented
 from prep.sources.scan.class_edits import edit_classes
 from prep.sources.scan.pixel_range import choose_range, describe_range
 from prep.sources.scan.report import missing_objects, name_doubts
-from prep.sources.scan.splits import Siblings, hold_out, leaks
+from prep.sources.scan.splits import hold_out, leaks
 from prep.sources.scan.task import ScanTaskResult
 
 
@@ -40,10 +40,8 @@ def assemble_catalog(
     results.clear()  # so that the pieces are freed once they are joined
     train, val = (_in_order(ImageTable.join(tables.pop(split))) for split in ("train", "val"))
     train, val = (oriented.with_corners(table, is_oriented) for table in (train, val))
-    siblings = Siblings(options, [source.prefix for source in discovery.sources])
-    siblings.require_match(train)
     if options.val_fraction:
-        train, val = hold_out(train, options.val_fraction, siblings)
+        train, val = hold_out(train, options.val_fraction, options.val_group, discovery.sources)
     catalog = Catalog(
         names=names,
         roots=discovery.roots,
@@ -56,7 +54,7 @@ def assemble_catalog(
     catalog, drops = edit_classes(catalog, options)
     problems += lookalikes(catalog.names)
     problems += [*drops, *name_doubts(catalog), *missing_objects(catalog)]
-    return catalog, [*problems, *leaks(catalog, siblings)]
+    return catalog, [*problems, *leaks(catalog, options.val_group, discovery.sources)]
 
 
 def _set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> list[Problem]:
@@ -74,7 +72,7 @@ def _set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> li
             for row in result.spans:
                 result.table.pixel_ranges[row] = chosen
         if message := describe_range(spans, chosen):
-            problems.append(Problem("pixel-range", message, discovery.sources[root].prefix or "."))
+            problems.append(Problem("pixel-range", message, discovery.sources[root].show()))
     if options.given_range and not groups:
         problems.append(
             Problem("pixel-range", "there are none, so --pixel-range does nothing", ".")
@@ -97,9 +95,7 @@ def _judge_shapes(
         return True
     for root, shapes in by_source.items():
         if message := oriented.doubt(shapes):
-            problems.append(
-                Problem("maybe-oriented", message, discovery.sources[root].prefix or ".")
-            )
+            problems.append(Problem("maybe-oriented", message, discovery.sources[root].show()))
     return False
 
 

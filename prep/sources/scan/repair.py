@@ -50,8 +50,6 @@ def fit_labels(
     seen = set()
 
     def report(cause: str, message: str, raw: RawObject) -> None:
-        if raw.line is None:
-            message = f"{message} in image {annotation.image_id}"
         problems.append(Problem(cause, message, annotation.file, raw.line))
 
     scale_x, scale_y = scale

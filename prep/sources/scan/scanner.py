@@ -1,6 +1,6 @@
 """Runs the scan's tasks, and gathers their results into the catalog and its report."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from operator import attrgetter
@@ -58,11 +58,14 @@ def scan_sources(
     if has_extras:  # only the labels are read again
         gathered = _run_tasks(discovery, listener, map_tasks, known, gathered.traits)
 
-    problems, unlisted = set[Problem](), Counter[str]()
-    for source, log, traits in zip(discovery.sources, gathered.logs, gathered.traits, strict=True):
+    problems, unlisted = list[Problem](), Counter[str]()
+    for source, logs, traits in zip(discovery.sources, gathered.logs, gathered.traits, strict=True):
+        # A list or a names file may have been read once for each split.
+        log = ProblemLog(dict.fromkeys(source.problems))
         log.add(Problem(cause, message, source.folder) for cause, message in doubts(traits))
+        log.add_splits(logs.values())
         kept, dropped = log.result()
-        problems.update(problem._replace(file=source.show(problem.file)) for problem in kept)
+        problems += (problem._replace(file=source.show(problem.file)) for problem in kept)
         unlisted += dropped
     if options.strict:
         _refuse_repairs(problems, unlisted)
@@ -78,10 +81,11 @@ def scan_sources(
         listener.warn(
             "--val-fraction picked no image, so there is no val split; give a larger share."
         )
+    notes, dropped = ProblemLog(notes).result()
     report = build_report(
         catalog,
-        sorted(problems.union(notes), key=_SORT_KEY),
-        unlisted,
+        sorted(problems + notes, key=_SORT_KEY),
+        unlisted + dropped,
         sources=[{"name": source.name, "format": source.format} for source in discovery.sources],
         exif_ignored=exif_ignored,
     )
@@ -95,7 +99,7 @@ class _TaskResults(NamedTuple):
     """What one round of the scan's tasks returned."""
 
     results: list[ScanTaskResult]  # in the tasks' order, without their problems
-    logs: list[ProblemLog]  # for each source
+    logs: list[dict[str, ProblemLog]]  # for each source, by split
     traits: list[Counter[Trait]]  # for each source
 
 
@@ -129,13 +133,13 @@ def _run_tasks(
             forced_exif=discovery.options.exif,
         )
 
-    logs = [ProblemLog(source.problems) for source in sources]
+    logs: list[dict[str, ProblemLog]] = [defaultdict(ProblemLog) for _ in sources]
     gathered = _TaskResults([], logs, [Counter() for _ in sources])
     listener.begin("Scanning", sum(len(entries.versions) for entries in packed), "images")
     try:
         for result in map_tasks(run_scan_task, map(task, range(len(packed)))):
-            root = owners[packed[result.number].subset][0]
-            logs[root].add(result.problems)
+            root, subset = owners[packed[result.number].subset]
+            logs[root][subset.split].add(result.problems)
             gathered.traits[root] += result.row_traits
             result.problems = []
             gathered.results.append(result)
@@ -146,7 +150,7 @@ def _run_tasks(
     return gathered
 
 
-def _refuse_repairs(problems: set[Problem], unlisted: Counter[str]) -> None:
+def _refuse_repairs(problems: list[Problem], unlisted: Counter[str]) -> None:
     if repairs := [p for p in problems if p.action != NOTED]:
         count = len(repairs) + sum(n for cause, n in unlisted.items() if CAUSES[cause][1] != NOTED)
         raise PrepError(
@@ -156,7 +160,7 @@ def _refuse_repairs(problems: set[Problem], unlisted: Counter[str]) -> None:
         )
 
 
-def _refuse_all_left_out(problems: set[Problem]) -> None:
+def _refuse_all_left_out(problems: list[Problem]) -> None:
     if fatal := [problem for problem in problems if problem.action == LEFT_OUT]:
         cause = Counter(sorted(problem.cause for problem in fatal)).most_common(1)[0][0]
         example = min((problem for problem in fatal if problem.cause == cause), key=_SORT_KEY)

@@ -1,89 +1,138 @@
-"""Holds out a val split, keeping siblings together, and finds what val shares with train."""
+"""Holds out a val split, keeping related images together, and finds what val shares with train."""
 
 import re
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
+import regex
 import xxhash
+from numpy.typing import NDArray
 
 from prep.catalog import Catalog, ImageTable
 from prep.errors import PrepError
-from prep.sources.options import SourceOptions
+from prep.sources.discover.discovery import DiscoveredSource
 from prep.sources.problems import Problem
 
 # Roboflow names every augmented copy of NAME.jpg NAME_jpg.rf.HASH.jpg.
 _ROBOFLOW_COPY = re.compile(r"([^/]+?)\.rf\.\w+\.[^/]+$")
-
-
-class Siblings:
-    """Tells which images are of one group: copies of a photo, or what `--val-group` matches."""
-
-    def __init__(self, options: SourceOptions, prefixes: Sequence[str]) -> None:
-        self._pattern = re.compile(options.val_group) if options.val_group else None
-        self._prefixes = prefixes
-
-    def paths(self, table: ImageTable) -> list[str]:
-        """The images' paths without their source's prefix, which comes with a second source."""
-        if not any(self._prefixes):
-            return table.paths
-        roots = table.rows["root"].tolist()
-        return [p[len(self._prefixes[root]) :] for p, root in zip(table.paths, roots, strict=True)]
-
-    def group(self, path: str) -> str | None:
-        """What an image shares with its siblings; None if it has no group."""
-        name = path.rpartition("/")[2]
-        if pattern := self._pattern:
-            in_name = "/" not in pattern.pattern and pattern.search(name)
-            if match := in_name or pattern.search(path):
-                return "/".join(filter(None, match.groups())) or match[0]
-        copy = ".rf." in name and _ROBOFLOW_COPY.match(name)
-        return copy[1] if copy else None
-
-    def require_match(self, table: ImageTable) -> None:
-        """Refuses a `--val-group` that no image matches, as it would leave the leak in silence."""
-        paths = self.paths(table) if self._pattern else []
-        if self._pattern and paths and not any(map(self._pattern.search, _with_names(paths))):
-            raise PrepError(
-                f"--val-group {self._pattern.pattern!r} matches no image; the first is {paths[0]}.",
-                "Give a regular expression whose group is what siblings' names share.",
-            )
+_PATTERN_SECONDS = 1.0  # of CPU: for one name, and for every thousand names
 
 
 def hold_out(
-    train: ImageTable, fraction: float, siblings: Siblings
+    train: ImageTable, fraction: float, pattern: str | None, sources: Sequence[DiscoveredSource]
 ) -> tuple[ImageTable, ImageTable]:
-    """Train and val, by a hash of each group or path, so that adding images moves none."""
-    keys = (siblings.group(path) or path for path in siblings.paths(train))
-    shares = [xxhash.xxh3_64_intdigest(key.encode()) / 2**64 for key in keys]
-    held_out = np.array(shares) < fraction
+    """Divides the images into train and val by a hash of their names, so adding images moves none.
+
+    Siblings and equal files go together.
+    """
+    paths = _own_paths(train, sources)
+    groups = sibling_groups(paths, pattern)
+    keys = [group or path for group, path in zip(groups, paths, strict=True)]
+    keys = _merged(keys, _equal_pairs(train.rows["digest"]))
+    held_out = np.array([xxhash.xxh3_64_intdigest(key.encode()) / 2**64 for key in keys]) < fraction
     return train.take(np.flatnonzero(~held_out)), train.take(np.flatnonzero(held_out))
 
 
-def leaks(catalog: Catalog, siblings: Siblings) -> Iterator[Problem]:
-    """The val images that are also in train, or have a sibling there."""
+def sibling_groups(paths: Sequence[str], pattern: str | None) -> list[str | None]:
+    """For each image, the text that it shares with its siblings; None if it has no group.
+
+    Siblings are Roboflow's copies of one photo, and images in whose names `pattern` captures
+    the same text.
+    """
+    groups = _captured(paths, pattern) if pattern else [None] * len(paths)
+    if pattern and paths and not any(groups):  # it would leave the leak in silence
+        raise PrepError(
+            f"--val-group {pattern!r} matches no image; the first is {paths[0]}.",
+            "Give a regular expression whose group is what siblings' names share.",
+        )
+    copies = (".rf." in path and _ROBOFLOW_COPY.match(path.rpartition("/")[2]) for path in paths)
+    return [
+        group or (copy[1] if copy else None) for group, copy in zip(groups, copies, strict=True)
+    ]
+
+
+def leaks(
+    catalog: Catalog, pattern: str | None, sources: Sequence[DiscoveredSource]
+) -> Iterator[Problem]:
+    """Yields a problem for each val image that is also in train, or has a sibling there."""
     train, val = catalog.train, catalog.val
+    groups = sibling_groups(_own_paths(train, sources) + _own_paths(val, sources), pattern)
     if not len(val):
         return
-    shared = np.flatnonzero(np.isin(val.rows["digest"], train.rows["digest"])).tolist()
-    if len(shared) == len(train) and val.paths == train.paths:
-        message = "val is the same as train, so its scores say nothing of new images"
-        yield Problem("train-val-overlap", message, ".")
-        return
-    twins = np.flatnonzero(np.isin(train.rows["digest"], val.rows["digest"][shared])).tolist()
-    in_train = {train.rows["digest"][index]: train.paths[index] for index in reversed(twins)}
-    for index in shared:
-        message = f"this val image is also in train, as {in_train[val.rows['digest'][index]]}"
-        yield Problem("train-val-overlap", message, val.paths[index])
-    groups = dict(enumerate(map(siblings.group, siblings.paths(val))))
-    for index in shared:
-        del groups[index]
-    if any(groups.values()):
-        members = dict(zip(map(siblings.group, siblings.paths(train)), train.paths, strict=True))
-        for index, group in groups.items():
-            if group and group in members:
-                message = f"{members[group]} is in train; --val-fraction keeps siblings together"
-                yield Problem("split-group", message, val.paths[index])
+
+    def shown(table: ImageTable, row: int) -> str:
+        source = sources[table.rows["root"][row]]
+        return source.label + table.paths[row].removeprefix(source.prefix)
+
+    twins = np.flatnonzero(np.isin(train.rows["digest"], val.rows["digest"])).tolist()
+    by_digest = {train.rows["digest"][row]: row for row in reversed(twins)}
+    by_group = {group: row for row, group in enumerate(groups[: len(train)])}
+    is_train = val.paths == train.paths and (val.rows["digest"] == train.rows["digest"]).all()
+    for row, digest in enumerate(val.rows["digest"]):
+        group = groups[len(train) + row]
+        if is_train:
+            message = "val is the same as train, so its scores say nothing of new images"
+            yield Problem("train-val-overlap", message, shown(val, row))
+        elif digest in by_digest:
+            message = f"this val image is also in train, as {shown(train, by_digest[digest])}"
+            yield Problem("train-val-overlap", message, shown(val, row))
+        elif group and group in by_group:
+            sibling = shown(train, by_group[group])
+            message = f"{sibling} is in train; --val-fraction keeps siblings together"
+            yield Problem("split-group", message, shown(val, row))
 
 
-def _with_names(paths: Sequence[str]) -> Iterator[str]:
-    return (text for path in paths for text in (path, path.rpartition("/")[2]))
+def _own_paths(table: ImageTable, sources: Sequence[DiscoveredSource]) -> list[str]:
+    """The images' paths without their source's prefix, which comes with a second source."""
+    if not any(source.prefix for source in sources):
+        return table.paths
+    roots = table.rows["root"].tolist()
+    return [p.removeprefix(sources[r].prefix) for p, r in zip(table.paths, roots, strict=True)]
+
+
+def _captured(paths: Sequence[str], pattern: str) -> list[str | None]:
+    """What the pattern captures in each file's name, or else in its path."""
+    search = regex.compile(pattern).search  # unlike `re`, it can be given a time limit
+    deadline = time.process_time() + _PATTERN_SECONDS * (1 + len(paths) / 1000)
+    groups = []
+    for path in paths:
+        limit = min(max(deadline - time.process_time(), 0), _PATTERN_SECONDS)
+        try:
+            in_name = "/" not in pattern and search(path.rpartition("/")[2], timeout=limit)
+            match = in_name or search(path, timeout=limit)
+        except TimeoutError:
+            raise PrepError(
+                f"--val-group {pattern!r} takes too long to match {path}.",
+                "Write it without one repetition inside another, as in '(.*)_frame'.",
+            ) from None
+        groups.append(match and ("/".join(filter(None, match.groups())) or match[0]))
+    return groups
+
+
+def _equal_pairs(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
+    """Pairs each repeated value's row with the row of its first occurrence."""
+    _, firsts, kinds = np.unique(values, return_index=True, return_inverse=True)
+    repeats = np.flatnonzero(firsts[kinds] != np.arange(len(values)))
+    return zip(repeats.tolist(), firsts[kinds][repeats].tolist(), strict=True)
+
+
+def _merged(keys: list[str], pairs: Iterable[tuple[int, int]]) -> list[str]:
+    """Gives rows that are paired, directly or not, one key (union-find).
+
+    The shortest key wins, so that adding `a (1).jpg` does not move `a.jpg`.
+    """
+    parents: dict[str, str] = {}
+
+    def root(key: str) -> str:
+        while key in parents:
+            parents[key] = parent = parents.get(parents[key], parents[key])
+            key = parent
+        return key
+
+    for pair in pairs:
+        kept, other = sorted((root(keys[row]) for row in pair), key=lambda key: (len(key), key))
+        if kept != other:
+            parents[other] = kept
+    return list(map(root, keys))

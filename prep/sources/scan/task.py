@@ -16,7 +16,7 @@ from prep.sources.annotations import Annotation, Category, ImageEntry, LabelPars
 from prep.sources.discover.packed import PackedEntries
 from prep.sources.formats.yolo.traits import Trait
 from prep.sources.limits import MAX_OBJECTS, MIN_SIDE
-from prep.sources.paths import below, portable
+from prep.sources.paths import below, portable, stem_of
 from prep.sources.problems import Problem
 from prep.sources.scan.cache import ProbeResult, ScanCache
 from prep.sources.scan.oriented import fit_rectangles
@@ -77,7 +77,7 @@ def run_scan_task(task: ScanTask) -> ScanTaskResult:
     images: list[SourceImage] = []
     probes = {}
     for entry, (probed, annotation) in zip(entries, fetched, strict=True):
-        probes[entry.version] = probed
+        probes[entry.version], first = probed, len(result.problems)
         if annotation.row_traits:
             result.row_traits.update(annotation.row_traits)
         if problems := _reasons_to_leave_out(entry, probed, annotation):
@@ -86,10 +86,19 @@ def run_scan_task(task: ScanTask) -> ScanTaskResult:
             if probed[0].span:
                 result.spans[len(images)] = probed[0].span
             images.append(_source_image(task, entry, *probed, annotation, result))
+        result.problems[first:] = (_naming(entry, problem) for problem in result.problems[first:])
     table, has_rows = ImageTable.of(images), bool(result.row_traits)
     result.table = fit_rectangles(table, result.shapes, may_be_either=has_rows)
     result.cache = ScanCache.of(probes)
     return result
+
+
+def _naming(entry: ImageEntry, problem: Problem) -> Problem:
+    """Adds the image's name to a problem in a file that describes many images."""
+    name = posixpath.basename(entry.image)
+    if name in problem.message or stem_of(posixpath.basename(problem.file)) == stem_of(name):
+        return problem
+    return problem._replace(message=f"{problem.message} (image {portable(name)})")
 
 
 def _location(task: ScanTask, entry: ImageEntry) -> ImageLocation:

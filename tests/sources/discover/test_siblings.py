@@ -1,7 +1,7 @@
 import pytest
 
 from prep.errors import PrepError
-from tests.sources.support import pairs, read, write
+from tests.sources.support import pairs, picture, read, write
 
 
 def groups(table, separator):
@@ -14,6 +14,23 @@ def test_roboflows_copies_of_a_photo_stay_in_one_split(tmp_path):
     train, val = groups(catalog.train, ".rf."), groups(catalog.val, ".rf.")
     assert (len(train) + len(val), len(catalog.val)) == (20, 3 * len(val))
     assert val
+
+
+def test_equal_files_stay_in_the_split_that_the_original_had(tmp_path):
+    originals = pairs(*range(30)) | {f"images/{n}.jpg": picture(20 + n) for n in range(30)}
+    before = read(write(tmp_path, originals), val_fraction=0.2).catalog.val.paths
+    write(tmp_path, {f"images/{n} (1).jpg": picture(20 + n) for n in range(30)})
+    found = read(tmp_path, val_fraction=0.2)
+    assert {*found.catalog.val.paths} == {*before, *(p.replace(".", " (1).") for p in before)}
+    assert before
+    assert "train-val-overlap" not in found.causes
+
+
+def test_a_copy_joins_two_groups(tmp_path):
+    files = pairs(*(f"{side}{n}_frame{frame}" for side in "ab" for n in range(9) for frame in "01"))
+    files |= {f"images/{side}{n}_frame0.jpg": picture(20 + n) for side in "ab" for n in range(9)}
+    val = read(write(tmp_path, files), val_fraction=0.5, val_group="(.*)_frame").catalog.val
+    assert len(val) == 4 * len({group[1:] for group in groups(val, "_")}) > 0
 
 
 @pytest.mark.parametrize("pattern", ["(.*)_frame", r"clip\d+"])
@@ -45,3 +62,9 @@ def test_siblings_that_a_sources_own_splits_part_are_reported(tmp_path):
 def test_a_pattern_that_cannot_group_is_refused(tmp_path, pattern, message):
     with pytest.raises(PrepError, match=message):
         read(write(tmp_path, pairs("a")), val_fraction=0.5, val_group=pattern)
+
+
+@pytest.mark.parametrize("pattern", [r"((\w+_?)+)-frame", r"((x|xx)+)\d\d"])
+def test_a_pattern_that_backtracks_without_end_is_refused(tmp_path, pattern):
+    with pytest.raises(PrepError, match=r"matches no image|takes too long"):
+        read(write(tmp_path, pairs("x" * 80 + "1")), val_fraction=0.5, val_group=pattern)

@@ -57,6 +57,21 @@ def test_an_edit_is_noticed_even_at_the_same_length_and_time(folder, name, text)
     assert again.catalog.digest() != first.catalog.digest()
 
 
+def test_two_folders_that_were_written_together_and_then_swapped_are_told_apart(tmp_path):
+    wide, tall = (picture(*size).ljust(2000, b"\0") for size in ((40, 20), (20, 40)))
+    write(tmp_path, {"live/0.txt": "", "next/0.txt": ""})
+    for number in range(30):  # most pairs are written within one tick of the clock
+        for folder, data in (("live", wide), ("next", tall)):
+            # Not `open`, whose fstat makes Linux date the next write by a finer clock.
+            file = os.open(tmp_path / folder / f"{number}.jpg", os.O_CREAT | os.O_WRONLY)
+            os.write(file, data)
+            os.close(file)
+    first = read(tmp_path / "live")
+    (tmp_path / "live").rename(tmp_path / "old")
+    (tmp_path / "next").rename(tmp_path / "live")
+    assert set(read(tmp_path / "live", cache=first.cache).catalog.train.rows["width"]) == {20}
+
+
 def test_a_damaged_memory_only_costs_a_full_scan(folder):
     first = read(folder)
     assert read(folder, cache=first.cache[:200]).report == first.report
