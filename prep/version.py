@@ -1,4 +1,4 @@
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 # Raise this when a source may give another catalog: scans and cached packs are then made again.
