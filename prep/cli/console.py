@@ -7,6 +7,7 @@ import time
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from prep.errors import redact
 from prep.events import Listener, log
 from prep.units import duration
 
@@ -14,8 +15,8 @@ _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft
 
 
 def printable(text: str) -> str:
-    """Escapes control characters, so that a terminal does not obey those in a user's names."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    """Hides the secrets in URLs, and escapes the control characters that a terminal would obey."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in redact(text))
 
 
 class _WarningPrinter(logging.Handler):

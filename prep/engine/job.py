@@ -88,6 +88,7 @@ class Job:
             created=round(time.time() + store.clock_offset()),
             source_options=source_record.plain_options(self.options),
             settings=json.loads(settings),
+            working_folders=list(self.options.working_folders or [os.getcwd()]),
         )
 
 
@@ -171,5 +172,6 @@ def _source_options(
     recorded = source_record.recorded_options(like.origin) if like else {}
     return SourceOptions(
         sources=tuple(locations or (like.origin.sources if like else ())),
+        working_folders=tuple(like.origin.working_folders if like and not locations else ()),
         **source_record.overridden(recorded, dict(given)),
     )

@@ -22,7 +22,7 @@ from prep.sources import SourceOptions
 from prep.store import Store, is_remote, open_store
 
 # These change nothing that a pack's catalog holds.
-_HARMLESS_OPTIONS = ("sources", "allow_empty", "strict", "box_filter")
+_HARMLESS_OPTIONS = ("sources", "allow_empty", "strict", "box_filter", "working_folders")
 
 _Found = tuple[str, Member, str]  # an image's tar, its bytes there, and their digest
 

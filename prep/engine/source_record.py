@@ -11,7 +11,7 @@ from prep.status.origin import Origin
 from prep.store import is_remote
 
 BUILT_IN = ("demo", "coco128")
-_NOT_RECORDED = ("sources", "box_filter")
+_NOT_RECORDED = ("sources", "box_filter", "working_folders")
 
 
 def absolute(location: str) -> str:

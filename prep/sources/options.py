@@ -6,7 +6,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from prep.errors import PrepError
@@ -53,6 +53,8 @@ class SourceOptions:
     keep_empty: float | None = None
     allow_empty: bool = False
     strict: bool = False
+    # Not a flag: what stands in for the current folder, when an earlier run's source is read again.
+    working_folders: tuple[str, ...] = field(default=(), repr=False)
     # Not a flag: the recipe's own, which judges the objects that tiles cut.
     box_filter: BoxFilter | None = None
 

@@ -5,8 +5,10 @@ None of this is part of the dataset's id, and a dataset that has lost the record
 
 import contextlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import PurePath
 from typing import Any
 
 from prep.errors import PrepError
@@ -30,6 +32,8 @@ class Origin:
     source_options: dict[str, Any] | None = None
     # The recipe's settings as they were asked for, where the manifest's may differ.
     settings: dict[str, Any] = field(default_factory=dict)
+    # Where the source's relative paths started from, such as a YAML's `path: data`.
+    working_folders: list[str] = field(default_factory=list)
 
 
 def write_origin(store: Store, manifest: Manifest, origin: Origin) -> None:
@@ -49,7 +53,10 @@ def read_origin(store: Store, manifest: Manifest) -> Origin:
             and all(isinstance(source, str) for source in body["sources"])
             and 0 < body["created"] < _YEAR_10000
         ):
-            return Origin(**{name: body[name] for name in kinds})
+            # Version 0.2.0 recorded none, but they can only have led to the images' folders.
+            above = (str(up) for root in manifest.sources for up in PurePath(root).parents)
+            folders = body.get("working_folders") or list(filter(os.path.isabs, above))
+            return Origin(**{name: body[name] for name in kinds}, working_folders=folders)
     entry = store.stat(MANIFEST)
     return Origin(
         sources=manifest.sources,

@@ -31,14 +31,23 @@ def draft_target(key: str) -> str | None:
 
 
 class FolderStore(Store):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, top: str | None = None) -> None:
         self.url = path
+        self._top = top or path  # the folder that the user named, which may itself be a link
 
     def locate(self, key: str) -> str:
         return os.path.normpath(os.path.join(self.url, key))
 
     def child(self, folder: str) -> Store:
-        return FolderStore(self.locate(folder))
+        return FolderStore(self.locate(folder), self._top)
+
+    def link_above(self, key: str) -> str | None:
+        below = os.path.relpath(self.locate(key.rpartition("/")[0]), self._top)
+        path = self._top
+        for name in below.split(os.sep) if below != os.curdir else ():
+            if os.path.islink(path := os.path.join(path, name)):
+                return path
+        return None
 
     def clock_offset(self) -> float:
         def read_clock() -> float | None:
@@ -77,6 +86,7 @@ class FolderStore(Store):
     def delete(self, keys: Iterable[str]) -> None:
         folders = set()
         for key in keys:
+            self.require_no_link(key)
             with self._explained("delete", key), contextlib.suppress(FileNotFoundError):
                 os.remove(self.locate(key))
             folders.add(key.rpartition("/")[0])
@@ -127,6 +137,7 @@ class FolderStore(Store):
     @contextlib.contextmanager
     def _draft(self, key: str, data: Data) -> Iterator[str]:
         """A hidden, synced copy of `data` beside its target, removed afterwards."""
+        self.require_no_link(key)
         folder, name = os.path.split(self.locate(key))
         os.makedirs(folder, exist_ok=True)
         draft = os.path.join(folder, f".{name}.{secrets.token_hex(6)}.draft")

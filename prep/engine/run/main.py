@@ -183,7 +183,10 @@ def run(
         manifest = claim_output(store, wanted, loaded, overwrite=overwrite)
         # With --frozen, flags that could not be checked may not be those that made the catalog.
         if not (frozen_from and frozen_from.origin.source_options is None):
-            record_origin(store, manifest, job.origin(store), is_new=kept is None)
+            origin = job.origin(store)
+            if frozen_from and frozen_from.manifest.sources == manifest.sources:
+                origin = replace(origin, working_folders=frozen_from.origin.working_folders)
+            record_origin(store, manifest, origin, is_new=kept is None)
         if kept and kept.ahead and not ahead:
             listener.note("Without --ahead, the rolling window is off and every epoch is made.")
         if restore:

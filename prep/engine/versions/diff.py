@@ -9,9 +9,9 @@ from typing import Any
 from prep import sources
 from prep.catalog import Catalog
 from prep.engine import source_record
-from prep.engine.versions.comparison import Place, compare_images
 from prep.engine.executors.executor import open_executor
 from prep.engine.pack_source import find_pack
+from prep.engine.versions.comparison import Place, compare_images
 from prep.errors import PrepError, StoreError
 from prep.events import Listener
 from prep.shards.finding import holds_dataset
@@ -59,6 +59,7 @@ def open_versions(
         flags = source_record.overridden(source_record.recorded_options(origin), flags)
         if second is None and origin.source_options is not None:
             locations[1], second = tuple(origin.sources), origin.sources[0]
+            flags["working_folders"] = tuple(origin.working_folders)
     if second is None:
         cause = "does not record how its source was read" if store else "is not a dataset"
         raise PrepError(f"{first} {cause}.", "Give a second dataset or source to compare it with.")

@@ -110,8 +110,8 @@ class Source:
 
     def working_folder(self) -> list[str]:
         """The current folder, where the original tools start paths, if on the source's disk."""
-        tree, path = open_tree(".")
-        return [path] if tree.store.url == self.tree.store.url else []
+        found = map(open_tree, self.options.working_folders or ["."])
+        return [path for tree, path in found if tree.store.url == self.tree.store.url]
 
     def files_like(self, pattern: str, depth: int = 2) -> list[str]:
         """Files near the top whose names match, other than any one image's label file."""

@@ -144,3 +144,27 @@ def test_an_older_dataset_needs_its_source_once_more(run, source, out, tmp_path)
         like(out, tmp_path / "next")
     like(out, src=source)
     assert like(out, tmp_path / "next").manifest == prep.open(out).manifest
+
+
+@pytest.mark.parametrize("is_recorded", [True, False], ids=["new", "of 0.2.0"])
+def test_like_and_diff_read_the_source_where_it_was_from_any_working_folder(
+    source, out, tmp_path, monkeypatch, is_recorded
+):
+    described = tmp_path / "configs/pets/data.yaml"
+    described.parent.mkdir(parents=True)
+    described.write_text(f"path: data\n{(source / 'data.yaml').read_text()}")
+    for project in ("mine", "other"):
+        shutil.copytree(source, tmp_path / project / "data")
+    edit(tmp_path / "other/data")
+    monkeypatch.chdir(tmp_path / "mine")
+    made = prep.run(described, out, defer="all", **SMALL).manifest
+    if not is_recorded:
+        record = json.loads((out / ORIGIN).read_text())
+        record.pop("working_folders", None)
+        (out / ORIGIN).write_text(json.dumps(record))
+    monkeypatch.chdir(tmp_path / "other")
+    prep.run(described, out, defer="all", frozen=True, **SMALL)  # which reads no source
+    assert compare(*open_versions(str(out), None, {}, Listener()))["same"]
+    like(out, tmp_path / "v2")
+    again = like(tmp_path / "v2", tmp_path / "v3").manifest
+    assert (again.sources, again.dataset_id) == (made.sources, made.dataset_id)
