@@ -1,9 +1,15 @@
 """What one rank gets for one step."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+
+from prep.samples.collate import BatchLayout, Collated, Columns
 
 # ((source height, source width), ((y scale, x scale), (x padding, y padding)))
 Yolov5Shape = tuple[tuple[int, int], tuple[tuple[float, float], tuple[float, float]]]
@@ -14,11 +20,12 @@ Yolov5Batch = tuple[Tensor, Tensor, list[str], list[Yolov5Shape | None]]
 class Batch:
     """B images and their N objects. A batch is the caller's to keep: it is never overwritten."""
 
-    images: Tensor  # B×3×H×W uint8 RGB, with channels-last strides
+    images: Tensor  # B×3×H×W uint8 RGB, in the loader's `memory_format`
     targets: Tensor  # N×6 float32: image (ascending), class, centre x, centre y, w, h in 0..1
     keys: list[str]
     paths: list[str]  # of each sample's primary image
     global_size: int  # samples in this step, over all ranks
+    counts: list[int] = field(default_factory=list)  # of each image's targets
     keypoints: Tensor | None = None  # N×K×3: x, y in 0..1, visibility; a missing point is 0, 0, 0
     polygons: list[list[Tensor]] | None = None  # for each target, its parts: P×2 in 0..1
     ignore: Tensor | None = None  # M×6, like `targets`
@@ -32,19 +39,56 @@ class Batch:
     pads: Tensor | None = None  # B×2 float32: left, top
     image_ids: list[int | str | None] | None = None  # None where the source has no id
 
+    converted: dict[str, Any] = field(default_factory=dict)  # what the loader's `convert` returned
+
     def to(self, device: str | torch.device, non_blocking: bool = False) -> "Batch":
-        """The same batch with every tensor on `device`."""
-        moved = {
-            name: value.to(device, non_blocking=non_blocking)
-            for name, value in vars(self).items()
-            if isinstance(value, Tensor)
-        }
-        polygons = self.polygons
-        if polygons and (parts := [part for polygon in polygons for part in polygon]):
+        """Returns the same batch with every tensor on `device`."""
+
+        def moved(values: dict[str, Any]) -> dict[str, Any]:
+            return values | {
+                name: value.to(device, non_blocking=non_blocking)
+                for name, value in values.items()
+                if isinstance(value, Tensor)
+            }
+
+        fields = moved(vars(self)) | {"converted": moved(self.converted)}
+        if self.polygons and (parts := list(chain.from_iterable(self.polygons))):
             points = torch.cat(parts).to(device, non_blocking=non_blocking)  # one copy for all
-            pieces = iter(points.split([len(part) for part in parts]))
-            polygons = [[next(pieces) for _ in polygon] for polygon in polygons]
-        return replace(self, polygons=polygons, **moved)  # type: ignore[arg-type]
+            fields["polygons"] = _split(points, [list(map(len, each)) for each in self.polygons])
+        return replace(self, **fields)
+
+
+def assemble(
+    images: Tensor, layout: BatchLayout, keys: Sequence[str], parts: list[Collated], size: int
+) -> Batch:
+    """Joins the workers' parts of a step of `size` samples. `keys` has one for each of ours."""
+    fields = _joined([part.fields for part in parts])
+    if "polygon_points" in fields:
+        fields["polygons"] = _split(fields.pop("polygon_points"), fields.pop("polygon_lengths"))
+    # Under `quad` an image is named after the first of its samples.
+    first = {to.image: to.sample for to in reversed(layout.placements)}
+    return Batch(
+        images=images,
+        keys=[keys[sample] for sample in sorted(first.values())],
+        global_size=size,
+        converted=_joined([part.converted for part in parts]),
+        **fields,
+    )
+
+
+def _joined(parts: list[Columns]) -> dict[str, Any]:
+    return {
+        name: torch.from_numpy(np.concatenate([part[name] for part in parts]))
+        if isinstance(column, np.ndarray)
+        else [item for part in parts for item in part[name]]
+        for name, column in parts[0].items()
+    }
+
+
+def _split(points: Tensor, lengths: list[list[int]]) -> list[list[Tensor]]:
+    flat = list(chain.from_iterable(lengths))
+    pieces = iter(points.split(flat) if flat else ())
+    return [list(islice(pieces, len(parts))) for parts in lengths]
 
 
 def as_yolov5(batch: Batch) -> Yolov5Batch:

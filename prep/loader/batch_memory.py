@@ -1,6 +1,5 @@
 """The shared memory that workers paint batches into, and that batches then use as it is."""
 
-import math
 import mmap
 import time
 import weakref
@@ -10,11 +9,10 @@ from torch import Tensor
 
 from prep.images import Pixels
 from prep.loader.transfer import pinned_bytes
+from prep.samples.collate import BatchLayout
 from prep.samples.pack.memory import mapped_bytes, new_shared_file
 
 _LENT_BEYOND_PREFETCH = 3  # the batch in use, the one before it, and one in hand-over
-
-Shape = tuple[int, int, int, int]  # B×H×W×3
 
 
 class BatchMemory:
@@ -43,18 +41,18 @@ class BatchMemory:
     def release(self, offset: int) -> None:
         self._is_reserved[offset // self._stride] = False
 
-    def pixels(self, offset: int, shape: Shape) -> Pixels:
-        return self._memory[offset : offset + self._stride][: math.prod(shape)].reshape(shape)
+    def pixels(self, offset: int, layout: BatchLayout) -> Pixels:
+        return layout.pixels(self._memory[offset : offset + self._stride])
 
-    def lend(self, offset: int, shape: Shape, pin_for: torch.device | None) -> Tensor:
+    def lend(self, offset: int, layout: BatchLayout, pin_for: torch.device | None) -> Tensor:
         """A slot's pixels, which are the caller's to keep. Past a few, they are copies."""
-        pixels = self.pixels(offset, shape)
+        pixels = self.pixels(offset, layout)
         if pin_for is not None:
-            pinned = pinned_bytes(shape, pin_for)
+            pinned = pinned_bytes(layout, pin_for)
             pinned.numpy()[...] = pixels  # torch's own copy would wake all of its threads
             return pinned
         if sum(map(self._is_lent, range(len(self._users)))) >= self._most_lent:
-            return torch.from_numpy(pixels.copy())
+            return torch.from_numpy(pixels.copy("K"))
         self._users[offset // self._stride] = weakref.ref(pixels)
         return torch.from_numpy(pixels)
 

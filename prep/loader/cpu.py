@@ -14,12 +14,12 @@ from torch import Tensor
 from prep.errors import DamagedError
 from prep.images import Pixels
 from prep.loader.batch import Batch
-from prep.loader.deferred import DeferredTransform
 from prep.loader.hsv import recolour_array
-from prep.loader.layout import FILL, BatchLayout, Placement, Size
+from prep.loader.layout import FILL, Size
 from prep.loader.painter import DecodingPainter, Finish, StoredStep
 from prep.loader.threads import ThreadPool
 from prep.loader.transfer import pinned_bytes
+from prep.samples.collate import BatchLayout, Placement, write_resized
 from prep.shards.index import REPAIR
 from prep.shards.sample import Sample
 
@@ -57,15 +57,14 @@ class CpuPainter(DecodingPainter):
 
     def _allocate(self, layout: BatchLayout) -> tuple[Tensor, Pixels]:
         """The same B×H×W×3 memory as a tensor and as an array; either keeps it from reuse."""
-        shape = (layout.images, layout.height, layout.width, 3)
         if self._pin_for is not None:
-            pinned = pinned_bytes(shape, self._pin_for)
+            pinned = pinned_bytes(layout, self._pin_for)
             return pinned, pinned.numpy()
-        size = int(np.prod(shape))
+        size = layout.nbytes
         buffer = self._spare_buffer()
         if buffer is None or len(buffer) < size:
             buffer = np.empty(size, np.uint8)
-        pixels = buffer[:size].reshape(shape)
+        pixels = layout.pixels(buffer)
         self._buffers.append((buffer, weakref.ref(pixels)))
         return torch.from_numpy(pixels), pixels
 
@@ -90,20 +89,16 @@ def _paint(
         fits = size == (placement.width, placement.height)
         in_place = fits and sample.extension == "jpg" and target.flags.c_contiguous
         decoded = _decode(sample, size, target if in_place else None)
-        _apply(placement.transform, decoded)
-        if not fits:
-            cv2.resize(decoded, (placement.width, placement.height), dst=target)
-        elif not in_place:
-            target[:] = decoded
+        _apply_deferred(placement, decoded)
+        if not in_place:
+            write_resized(decoded, target)
 
 
-def _apply(transform: DeferredTransform, pixels: Pixels) -> None:
-    if transform.gains:
-        recolour_array(pixels, transform.gains)
-    if transform.across or transform.down:
-        cv2.flip(
-            pixels, -1 if transform.across and transform.down else int(transform.across), dst=pixels
-        )
+def _apply_deferred(drawn: Placement, pixels: Pixels) -> None:
+    if drawn.gains:
+        recolour_array(pixels, drawn.gains)
+    if drawn.fliplr or drawn.flipud:
+        cv2.flip(pixels, -1 if drawn.fliplr and drawn.flipud else int(drawn.fliplr), dst=pixels)
 
 
 def _decode(sample: Sample, size: Size, buffer: Pixels | None = None) -> Pixels:

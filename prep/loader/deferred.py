@@ -6,22 +6,11 @@ from numbers import Real
 
 from prep.errors import PrepError
 from prep.recipes.yolov5_settings import DEFERRED_STEP_OF
+from prep.samples.collate import Placement
 from prep.samples.draws import fractions
 from prep.shards.manifest import Manifest
 
 HUES = 180  # to the turn, in 8-bit HSV
-
-# In 8-bit HSV: hue's gain and shift, saturation's gain and value's gain.
-Gains = tuple[float, float, float, float]
-
-
-@dataclass(frozen=True, slots=True)
-class DeferredTransform:
-    """The flips and the colour change that were drawn for one sample."""
-
-    across: bool = False
-    down: bool = False
-    gains: Gains | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +24,8 @@ class Strengths:
     hsv_v: float = 0.0
     hue_shift: float = 0.0
 
-    def draw(self, seed: int, epoch: int, position: int) -> DeferredTransform:
-        """A sample's transform. Each strength has its own draw, so a sweep varies only one."""
+    def drawn(self, placement: Placement, seed: int, epoch: int, position: int) -> Placement:
+        """Adds a sample's flips and gains. Each has its own draw, so a sweep varies only one."""
         across, down, hue, saturation, value = fractions(5, seed, epoch, position).tolist()
         gains = None
         if self.hsv_h or self.hsv_s or self.hsv_v:
@@ -47,7 +36,9 @@ class Strengths:
                 1 + (2 * saturation - 1) * self.hsv_s,
                 1 + (2 * value - 1) * self.hsv_v,
             )
-        return DeferredTransform(across < self.fliplr, down < self.flipud, gains)
+        return placement._replace(
+            fliplr=across < self.fliplr, flipud=down < self.flipud, gains=gains
+        )
 
 
 def strengths_for(manifest: Manifest, overrides: Mapping[str, float]) -> Strengths | None:

@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils import deterministic
 
-from prep.loader.deferred import DeferredTransform
 from prep.loader.hsv import recoloured_tensor
-from prep.loader.layout import FILL, BatchLayout
+from prep.loader.layout import FILL
 from prep.loader.painter import DecodingPainter, Finish, StoredStep
-from prep.loader.transfer import SideStream
+from prep.loader.transfer import SideStream, empty_images
+from prep.samples.collate import BatchLayout, Placement
 from prep.shards.sample import Sample
 from prep.store.base import Data
 
@@ -79,25 +79,18 @@ def _differ(ours: Tensor, expected: Tensor) -> bool:
 def paint(samples: Sequence[Sample], layout: BatchLayout, device: torch.device) -> Tensor:
     """Decodes and places a batch: B×3×H×W uint8 RGB on `device`, which may be the CPU."""
     placements = layout.placements
-    images = torch.empty(
-        (layout.images, 3, layout.height, layout.width),
-        dtype=torch.uint8,
-        device=device,
-        memory_format=torch.channels_last,
-    )
+    images = empty_images(layout, device=device)
     if not placements:
         return images
     decoded = _decode([samples[placement.sample].image for placement in placements], device)
     if layout.has_padding:
         images.fill_(FILL)
     elif len(placements) == len(images) and len({image.shape for image in decoded}) == 1:
-        changed = _transformed(
-            torch.stack(decoded), [placement.transform for placement in placements]
-        )
+        changed = _transformed(torch.stack(decoded), placements)
         return images.copy_(_resized(changed, layout.height, layout.width))
     for placement, image in zip(placements, decoded, strict=True):
         resized = _resized(
-            _transformed(image[None], [placement.transform]), placement.height, placement.width
+            _transformed(image[None], [placement]), placement.height, placement.width
         )
         images[placement.image, :, placement.rows, placement.columns] = resized[0]
     return images
@@ -121,7 +114,7 @@ def _jpeg_decoder() -> Callable[..., list[Tensor]]:
     return functools.partial(decode_jpeg, mode="RGB")
 
 
-def _transformed(images: Tensor, transforms: Sequence[DeferredTransform]) -> Tensor:
+def _transformed(images: Tensor, transforms: Sequence[Placement]) -> Tensor:
     """Applies the deferred steps in place. Either every transform has gains, or none has."""
     gains = [transform.gains for transform in transforms if transform.gains]
     count = max(1, _PIXELS_RECOLOURED_AT_ONCE // images[0, 0].numel())
@@ -129,7 +122,7 @@ def _transformed(images: Tensor, transforms: Sequence[DeferredTransform]) -> Ten
         some = slice(first, first + count)
         images[some] = recoloured_tensor(images[some], gains[some])
     for image, transform in zip(images, transforms, strict=True):
-        if axes := [1] * transform.down + [2] * transform.across:
+        if axes := [1] * transform.flipud + [2] * transform.fliplr:
             image.copy_(image.flip(axes))
     return images
 

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from prep.images import Pixels
-from prep.loader.deferred import HUES, Gains
+from prep.loader.deferred import HUES
+from prep.samples.collate import Gains
 
 _LEVELS = np.arange(256, dtype=np.float32)
 _UNIT = 4096  # OpenCV divides by way of tables in this fixed point, and rounds accordingly

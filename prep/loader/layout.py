@@ -7,8 +7,9 @@ resampled at most once, and its labels go through the placement that was painted
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from prep.loader.deferred import DeferredTransform, Strengths
+from prep.loader.deferred import Strengths
 from prep.loader.steps import Step
+from prep.samples.collate import BatchLayout, Collator, Placement
 from prep.samples.draws import fractions
 from prep.samples.order import Order, order_of
 from prep.shards.layout import Split
@@ -22,45 +23,7 @@ _SIZES = range(320, 608 + 1, STRIDE)
 _STEPS_PER_SIZE = 10
 _CLOSING_STEPS = 200
 
-_NO_TRANSFORM = DeferredTransform()
-
 Size = tuple[int, int]  # width, height
-
-
-@dataclass(frozen=True, slots=True)
-class Placement:
-    """The rectangle of a batch's image that a sample fills."""
-
-    sample: int
-    image: int
-    left: int
-    top: int
-    width: int
-    height: int
-    transform: DeferredTransform = _NO_TRANSFORM
-
-    @property
-    def rows(self) -> slice:
-        return slice(self.top, self.top + self.height)
-
-    @property
-    def columns(self) -> slice:
-        return slice(self.left, self.left + self.width)
-
-
-@dataclass(frozen=True, slots=True)
-class BatchLayout:
-    """A batch's number of images and their size, and where each sample goes."""
-
-    images: int
-    width: int
-    height: int
-    placements: list[Placement]  # in ascending order of image
-
-    @property
-    def has_padding(self) -> bool:
-        covered = sum(placement.width * placement.height for placement in self.placements)
-        return covered < self.images * self.width * self.height
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +39,8 @@ class BatchPlanner:
     multi_scale: bool = False
     quad: bool = False
     random_size: bool = False
+    channels_last: bool = True
+    collator: Collator
 
     def order(self, epoch: int) -> Order:
         if self.split == "val":
@@ -94,13 +59,12 @@ class BatchPlanner:
     ) -> BatchLayout:
         """The layout of this rank's samples of a step. Padding leaves room for `others` too."""
         layout = self._place(step, sizes, others)
-        if self.strengths is None:
-            return layout
-        placements = [
-            replace(to, transform=self.strengths.draw(self.seed, step.epoch, step.own[to.sample]))
-            for to in layout.placements
-        ]
-        return replace(layout, placements=placements)
+        placements = layout.placements
+        if strengths := self.strengths:
+            placements = [
+                strengths.drawn(to, self.seed, step.epoch, step.own[to.sample]) for to in placements
+            ]
+        return replace(layout, placements=placements, channels_last=self.channels_last)
 
     def _place(self, step: Step, sizes: Sequence[Size], others: Sequence[Size]) -> BatchLayout:
         layout = self._fit(sizes, others)

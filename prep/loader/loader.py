@@ -33,6 +33,7 @@ from prep.loader.ranks import (
 from prep.loader.state import State, decode_state, encode_state
 from prep.loader.steps import Schedule, Step
 from prep.loader.waiting import ShardWait, await_manifest
+from prep.samples.collate import BatchLabels, Collator
 from prep.samples.order import Order
 from prep.samples.pack.plan import sampler_table
 from prep.samples.pack.settings import training_manifest, training_spec
@@ -72,6 +73,10 @@ class ShardLoader:
         augment: Settings for the steps that `prep run --defer` left to the loader. For a pack,
             that is any setting of its recipe.
         yolov5_tuples: Yield `(imgs, targets, paths, shapes)` in place of a `Batch`.
+        memory_format: Of `images`: `torch.channels_last` or `torch.contiguous_format`.
+        polygons: False leaves the polygons out of batches, which saves making their tensors.
+        convert: Turns `BatchLabels` into a dict of arrays and lists, away from the training's
+            thread. The results for a batch are joined along their first axis, as its `converted`.
         on_wait: Called with the training's epoch, in the caller's thread, a few times a second
             while a shard is missing. It may raise to give up.
     """
@@ -99,6 +104,9 @@ class ShardLoader:
         seed: int = 0,
         augment: Mapping[str, Any] | None = None,
         yolov5_tuples: bool = False,
+        memory_format: torch.memory_format = torch.channels_last,
+        polygons: bool = True,
+        convert: Callable[[BatchLabels], Mapping[str, Any]] | None = None,
         on_wait: Callable[[int], None] | None = None,
     ) -> None:
         self.rank, self.world_size = find_rank(rank, world_size)
@@ -174,6 +182,18 @@ class ShardLoader:
             quad=training and quad,
             random_size=training
             and (random_size or (random_size is None and self.manifest.random_size)),
+            channels_last=memory_format == torch.channels_last,
+            collator=Collator(
+                keypoints=self.manifest.kpt_shape[0] if self.manifest.kpt_shape else 0,
+                flip_idx=self.manifest.flip_idx,
+                has_polygons=self.manifest.has_polygons,
+                has_corners=self.manifest.has_corners,
+                has_ignore=self.manifest.has_ignore,
+                is_val=not training,
+                single_cls=len(self.manifest.names) == 1,  # a pack keeps the true classes
+                sends_polygons=polygons,
+                convert=convert,
+            ),
         )
         self._prefetcher: Prefetcher | None = None
         self._stop_threads: Callable[[], object] = lambda: None

@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
-import orjson
 import torch
 
 from prep.catalog import ImageTable
-from prep.loader.batch import Batch
-from prep.loader.batch_memory import BatchMemory, Shape
-from prep.loader.collate import collate
-from prep.loader.layout import FILL, BatchLayout, BatchPlanner
+from prep.loader.batch import Batch, assemble
+from prep.loader.batch_memory import BatchMemory
+from prep.loader.layout import FILL, BatchPlanner
 from prep.loader.pack_workers import start_workers
 from prep.loader.painter import Finish, StepWork
 from prep.loader.steps import Step
+from prep.samples.collate import BatchLayout, Placement
 from prep.samples.order import Order
 from prep.samples.pack.memory import new_shared_file
 from prep.samples.pack.plan import PackPlan
@@ -50,6 +49,7 @@ class _Share:
     """One worker's part of a step, before its images are read."""
 
     samples: list[SampleRequest] = field(default_factory=list)
+    placements: list[Placement] = field(default_factory=list)
     forget: list[int] | None = None
     new: list[int] = field(default_factory=list)
 
@@ -74,7 +74,7 @@ class PackPainter:
         self._images = new_shared_file(all_decoded) if self._keeps_all and processes > 1 else None
         setup = WorkerSetup(
             spec=spec,
-            with_ignore=manifest.has_ignore,
+            collator=planner.collator,
             batches=self._memory.file.fileno(),
             images=self._images.fileno() if self._images else None,
         )
@@ -85,21 +85,20 @@ class PackPainter:
 
     def plan(self, planner: BatchPlanner, step: Step, order: Order) -> StepWork:
         layout = self._lay_out(planner, step, order)
-        targets = {
-            to.sample: (to.image, to.left, to.top, to.width, to.height) for to in layout.placements
-        }
         count = len(self._workers)
         shares = [self._begin_share(worker, step) for worker in range(count)]
-        for place, position in enumerate(step.own):
-            worker = min(place * count // self._share, count - 1)
+        most_images = self._share // 4 if planner.quad else self._share
+        for to in layout.placements:
+            worker, position = min(to.image * count // most_images, count - 1), step.own[to.sample]
             share, held = shares[worker], self._held[worker]
             assert held is not None
             images = self._plan.images(step.epoch, order, position)
-            share.samples.append(SampleRequest(position, list(images), targets.get(place)))
+            share.samples.append(SampleRequest(position, list(images)))
+            share.placements.append(to)
             share.new += [image for image in images if image not in held]
             held |= {image: max(until, held.get(image, until)) for image, until in images.items()}
         wanted = sorted({image for share in shares for image in share.new})
-        return StepWork(_runs(wanted), partial(self._start, planner, step, layout, shares, wanted))
+        return StepWork(_runs(wanted), partial(self._start, step, layout, shares, wanted))
 
     def restart(self) -> None:
         self._held = [None] * len(self._workers)
@@ -135,7 +134,6 @@ class PackPainter:
 
     def _start(
         self,
-        planner: BatchPlanner,
         step: Step,
         layout: BatchLayout,
         shares: list[_Share],
@@ -146,35 +144,33 @@ class PackPainter:
             image: StoredImage(bytes(sample.image), bytes(sample.json))
             for image, sample in zip(wanted, read, strict=True)
         }
-        offset, shape = self._memory.reserve(), (layout.images, layout.height, layout.width, 3)
+        offset = self._memory.reserve()
         if layout.has_padding:
-            self._memory.pixels(offset, shape).fill(FILL)
+            self._memory.pixels(offset, layout).fill(FILL)
         for worker, share in zip(self._workers, shares, strict=True):
             request = PaintRequest(
                 epoch=step.epoch,
                 forget=share.forget,
                 new={image: stored[image] for image in share.new},
                 offset=offset,
-                shape=shape,
+                layout=replace(layout, placements=share.placements),
                 samples=share.samples,
             )
             worker.send(request)
-        return partial(self._finish, planner, step, layout, offset, shape)
+        return partial(self._finish, step, layout, offset)
 
-    def _finish(
-        self, planner: BatchPlanner, step: Step, layout: BatchLayout, offset: int, shape: Shape
-    ) -> Batch:
+    def _finish(self, step: Step, layout: BatchLayout, offset: int) -> Batch:
         try:
-            annotations = []
+            parts = []
             for reply in [worker.receive() for worker in self._workers]:  # all, to keep in step
                 if isinstance(reply, Exception):
                     raise reply
-                annotations += [orjson.loads(annotation) for annotation in reply]
-            images = self._memory.lend(offset, shape, self._pin_for)
+                parts += [reply] if reply else []
+            images = self._memory.lend(offset, layout, self._pin_for).permute(0, 3, 1, 2)
         finally:
             self._memory.release(offset)
         keys = [sample_key("train", step.epoch, position) for position in step.own]
-        return collate(images.permute(0, 3, 1, 2), keys, annotations, layout, planner, step)
+        return assemble(images, layout, keys, parts, len(step.positions))
 
 
 def _runs(ascending: Iterable[int]) -> list[range]:

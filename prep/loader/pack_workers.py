@@ -10,7 +10,10 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Protocol
 
+import cloudpickle
+
 from prep.errors import PrepError
+from prep.samples.collate import Collated
 from prep.samples.pack.requests import PaintRequest, WorkerSetup
 
 _ENVIRONMENT = {
@@ -32,8 +35,8 @@ class Worker(Protocol):
 
     def send(self, request: PaintRequest) -> None: ...
 
-    def receive(self) -> list[bytes] | Exception:
-        """The JSON of each sample of the oldest request, or why it failed."""
+    def receive(self) -> Collated | Exception | None:
+        """The labels of the oldest request, or why it failed."""
 
     def interrupt(self) -> None: ...
 
@@ -57,15 +60,16 @@ class WorkerProcess:
                 start_new_session=True,  # Ctrl-C is for the training, which may go on after it
             )
             self._connection = Connection(ours.detach())
-        self.send(setup)
+        with contextlib.suppress(OSError):
+            self._connection.send_bytes(cloudpickle.dumps(setup))
 
-    def send(self, request: PaintRequest | WorkerSetup) -> None:
+    def send(self, request: PaintRequest) -> None:
         with contextlib.suppress(OSError):  # `receive` reports a death
             self._connection.send(request)
 
-    def receive(self) -> list[bytes] | Exception:
+    def receive(self) -> Collated | Exception | None:
         try:
-            reply: list[bytes] | Exception = self._connection.recv()
+            reply: Collated | Exception | None = self._connection.recv()
         except (EOFError, OSError):
             code = self._process.wait()
             how = f"was ended by signal {-code}" if code < 0 else f"exited with status {code}"
@@ -95,7 +99,7 @@ class InProcessWorker:
     def send(self, request: PaintRequest) -> None:
         self._requests.put(request)
 
-    def receive(self) -> list[bytes] | Exception:
+    def receive(self) -> Collated | Exception | None:
         try:
             return self._renderer.render(self._requests.get())
         except Exception as error:

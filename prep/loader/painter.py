@@ -7,10 +7,11 @@ from typing import Protocol
 
 from torch import Tensor
 
-from prep.loader.batch import Batch
-from prep.loader.collate import Annotation, collate
-from prep.loader.layout import BatchLayout, BatchPlanner, Size
+from prep.labels import Labels
+from prep.loader.batch import Batch, assemble
+from prep.loader.layout import BatchPlanner, Size
 from prep.loader.steps import Step
+from prep.samples.collate import BatchLayout, Collator, LabelledSample
 from prep.samples.order import Order
 from prep.shards.sample import Sample
 
@@ -47,13 +48,15 @@ class StoredStep:
     planner: BatchPlanner
     step: Step
     samples: Sequence[Sample]
-    annotations: Sequence[Annotation]
+    annotations: Sequence[LabelledSample]
     sizes: Sequence[Size]
     layout: BatchLayout
 
     def labelled(self, images: Tensor) -> Batch:
         keys = [sample.key for sample in self.samples]
-        return collate(images, keys, self.annotations, self.layout, self.planner, self.step)
+        shown = [self.annotations[to.sample] for to in self.layout.placements]
+        labels = self.planner.collator(self.layout, shown)
+        return assemble(images, self.layout, keys, [labels], len(self.step.positions))
 
 
 class DecodingPainter(Painter):
@@ -61,8 +64,8 @@ class DecodingPainter(Painter):
 
     def plan(self, planner: BatchPlanner, step: Step, order: Order) -> StepWork:
         def start(samples: list[Sample]) -> Finish:
-            annotations = [sample.annotation() for sample in samples]
-            sizes = [(each["width"], each["height"]) for each in annotations]
+            annotations = [_labelled(sample, planner.collator) for sample in samples]
+            sizes = [each.size for each in annotations]
             layout = planner.lay_out(step, sizes)
             return self.decode(StoredStep(planner, step, samples, annotations, sizes, layout))
 
@@ -76,3 +79,16 @@ class DecodingPainter(Painter):
 
     @abstractmethod
     def decode(self, stored: StoredStep) -> Finish: ...
+
+
+def _labelled(sample: Sample, collator: Collator) -> LabelledSample:
+    fields = sample.annotation()
+    if not (collator.sends_polygons or collator.convert):
+        fields.pop("polygons", None)
+    return LabelledSample(
+        Labels.from_json(fields),
+        (fields["width"], fields["height"]),
+        fields["sources"][0],
+        fields.get("source_size"),
+        fields.get("image_id"),
+    )

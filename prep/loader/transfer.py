@@ -3,11 +3,13 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from prep.loader.batch import Batch
+from prep.samples.collate import BatchLayout
 
 # torch hands out its 32 streams in turn. With new ones for each loader, a later val loader of a
 # training would share the train loader's, and each would leave its own cache of memory behind.
@@ -77,7 +79,7 @@ class CudaTransfer(Transfer):
         stream = torch.cuda.current_stream(self.device)
         # All the polygons are views of one allocation.
         part = next((part for polygon in batch.polygons or () for part in polygon), None)
-        for value in (*vars(batch).values(), part):
+        for value in (*vars(batch).values(), *batch.converted.values(), part):
             if isinstance(value, Tensor):
                 value.record_stream(stream)
         return batch
@@ -99,7 +101,14 @@ def gpu_in_use(device: torch.device) -> torch.device | None:
     return None
 
 
-def pinned_bytes(shape: tuple[int, ...], gpu: torch.device) -> Tensor:
-    """Memory that a GPU copies from by itself. torch recycles it once those copies have ended."""
+def empty_images(layout: BatchLayout, **options: Any) -> Tensor:
+    """Allocates B×3×H×W bytes in the layout's memory format."""
+    form = torch.channels_last if layout.channels_last else torch.contiguous_format
+    shape = layout.images, 3, layout.height, layout.width
+    return torch.empty(shape, dtype=torch.uint8, memory_format=form, **options)
+
+
+def pinned_bytes(layout: BatchLayout, gpu: torch.device) -> Tensor:
+    """B×H×W×3 that a GPU copies from by itself. torch recycles it once those copies have ended."""
     with torch.cuda.device(gpu):
-        return torch.empty(shape, dtype=torch.uint8, pin_memory=True)
+        return empty_images(layout, pin_memory=True).permute(0, 2, 3, 1)

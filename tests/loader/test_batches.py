@@ -196,7 +196,7 @@ def test_sizes_agree_across_ranks_and_resumes(tmp_path, option):
 
 def sizes_over(epochs, manifest, **options):
     planner = BatchPlanner(
-        manifest=manifest, split="train", global_batch=1, epochs=epochs, **options
+        manifest=manifest, split="train", global_batch=1, epochs=epochs, collator=None, **options
     )
     layouts = (
         planner.lay_out(Step(epoch, range(n, n + 1), range(n, n + 1)), [(640, 480)])

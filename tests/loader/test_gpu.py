@@ -105,8 +105,8 @@ def test_a_packs_batches_for_a_gpu_are_in_pinned_memory(tmp_path, monkeypatch):
     pack, pinned = make_pack(tmp_path), []
     expected = samples_of(epochs_of(loader_for(pack, 4), 1))
 
-    def pinned_bytes(shape, _):
-        pinned.append(torch.empty(shape, dtype=torch.uint8))
+    def pinned_bytes(layout, _):
+        pinned.append(transfer.empty_images(layout).permute(0, 2, 3, 1))
         return pinned[-1]
 
     monkeypatch.setattr("prep.loader.batch_memory.pinned_bytes", pinned_bytes)

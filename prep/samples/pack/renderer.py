@@ -1,15 +1,12 @@
 """Composes and paints a worker's share of each step, straight into the batch."""
 
-import math
-
-import cv2
 import numpy as np
 
 from prep.images import Pixels
 from prep.render.colour import write_rgb
 from prep.render.paint import paint
 from prep.render.picture import Planes
-from prep.samples.encode import annotation_of
+from prep.samples.collate import Collated, LabelledSample, write_resized
 from prep.samples.pack.images import PackImage, SharedImages
 from prep.samples.pack.memory import mapped_bytes
 from prep.samples.pack.requests import PaintRequest, WorkerSetup
@@ -20,13 +17,13 @@ class PackRenderer:
     """Holds the images that the loader has sent, until it is told to forget them."""
 
     def __init__(self, setup: WorkerSetup) -> None:
-        self._spec, self._with_ignore = setup.spec, setup.with_ignore
+        self._spec, self._collator = setup.spec, setup.collator
         self._batches = mapped_bytes(setup.batches)
         self._shared = None if setup.images is None else SharedImages(setup.images, setup.spec)
         self._images: dict[int, PackImage] = {}
 
-    def render(self, request: PaintRequest) -> list[bytes]:
-        """Paints the samples, and returns each one's JSON."""
+    def render(self, request: PaintRequest) -> Collated | None:
+        """Paints the samples, and returns their labels; None if other workers have them all."""
         for number in list(self._images) if request.forget is None else request.forget:
             del self._images[number]
         for number, stored in request.new.items():
@@ -39,15 +36,13 @@ class PackRenderer:
             )
             for each, pool in zip(request.samples, pools, strict=True)
         ]
-        annotations = [annotation_of(each, with_ignore=self._with_ignore) for each in compositions]
-        batch = self._batches[request.offset :][: math.prod(request.shape)].reshape(request.shape)
-        for each, pool, composition in zip(request.samples, pools, compositions, strict=True):
-            if each.target:
-                image, left, top, width, height = each.target
-                self._paint(
-                    composition, pool, batch[image, top : top + height, left : left + width]
-                )
-        return annotations
+        layout, labelled = request.layout, []
+        batch = layout.pixels(self._batches[request.offset :])
+        for to, pool, composition in zip(layout.placements, pools, compositions, strict=True):
+            self._paint(composition, pool, batch[to.image, to.rows, to.columns])
+            size = composition.scene.width, composition.scene.height
+            labelled.append(LabelledSample(composition.labels, size, pool[0].source.path))
+        return self._collator(layout, labelled) if labelled or not layout.images else None
 
     def _paint(self, composition: Composition, pool: list[PackImage], target: Pixels) -> None:
         planes = painted(self._spec, composition, pool)
@@ -56,7 +51,7 @@ class PackRenderer:
         else:
             whole = np.empty((*planes[0].shape[:2], 3), np.uint8)
             write_rgb(planes, whole)
-            cv2.resize(whole, target.shape[1::-1], dst=target)
+            write_resized(whole, target)
 
 
 def painted(spec: SampleSpec, composition: Composition, pool: list[PackImage]) -> Planes:

@@ -4,6 +4,7 @@ import mmap
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from prep.samples.collate import BatchLayout, Collator
 from prep.samples.spec import SampleSpec, working_side
 
 
@@ -17,9 +18,6 @@ class StoredImage(NamedTuple):
 class SampleRequest(NamedTuple):
     position: int
     images: list[int]  # the primary, and then the partners in the order that they are drawn
-    # Which image of the batch it fills, and its left, top, width and height there. None for a
-    # sample that `quad` discards.
-    target: tuple[int, int, int, int, int] | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,8 +28,8 @@ class PaintRequest:
     forget: list[int] | None  # the images that it no longer needs; None for all
     new: dict[int, StoredImage]  # those that it needs and lacks
     offset: int  # where the batch's pixels start in the shared file
-    shape: tuple[int, int, int, int]  # B×H×W×3
-    samples: list[SampleRequest]
+    layout: BatchLayout  # with this worker's placements only
+    samples: list[SampleRequest]  # one for each of those
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +37,7 @@ class WorkerSetup:
     """A worker's first message."""
 
     spec: SampleSpec
-    with_ignore: bool
+    collator: Collator
     batches: int  # the descriptor of the file that batches are painted into
     images: int | None  # that of the decoded images, where they are shared
 
