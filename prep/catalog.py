@@ -50,6 +50,7 @@ class SourceImage:
     labels: Labels
     image_id: int | str | None = None
     pixel_range: PixelRange | None = None  # maps a file of more than 8 bits to 8
+    weight: float = 1.0  # how many samples it leads in an epoch
 
     def decode(
         self, data: bytes, *, size: tuple[int, int] | None = None, method: ResizeMethod = "bilinear"
@@ -77,6 +78,25 @@ class ImageTable:
     pixel_ranges: list[PixelRange | None]
     rows: NDArray[Any]  # one `_ROW` for each image
     labels: Labels  # every image's objects, in order
+    weights: NDArray[np.float64] | None = None  # None where every image's weight is 1
+
+    def __post_init__(self) -> None:
+        if self.weights is not None and (self.weights == 1).all():
+            object.__setattr__(self, "weights", None)  # so that its digest and bytes hold none
+
+    @property
+    def each_weight(self) -> NDArray[np.float64]:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def epoch_samples(self) -> int:
+        """The length of an epoch of these images: the sum of their weights, rounded."""
+        return len(self) if self.weights is None else max(int(self.weights.sum().round(6) + 0.5), 1)
+
+    @property
+    def owners(self) -> NDArray[np.int64]:
+        """For each object in `labels`, its image's row."""
+        return np.repeat(np.arange(len(self)), self.rows["objects"])
 
     @cached_property
     def ends(self) -> NDArray[np.int64]:
@@ -105,6 +125,7 @@ class ImageTable:
             image_ids=[image.image_id for image in images],
             pixel_ranges=[image.pixel_range for image in images],
             rows=np.array(rows, _ROW),
+            weights=np.array([image.weight for image in images], np.float64),
             # As stored, so that a stored catalog renders the same bytes as a fresh scan.
             labels=Labels.from_arrays(Labels.join([image.labels for image in images]).to_arrays()),
         )
@@ -114,6 +135,7 @@ class ImageTable:
         return ImageTable(
             rows=np.concatenate([np.zeros(0, _ROW), *(table.rows for table in tables)]),
             labels=Labels.join([table.labels for table in tables]),
+            weights=np.concatenate([np.zeros(0), *(table.each_weight for table in tables)]),
             **{name: [v for table in tables for v in getattr(table, name)] for name in _LISTS},
         )
 
@@ -133,6 +155,7 @@ class ImageTable:
             self.labels.take(slice(end - objects, end)),
             self.image_ids[index],
             self.pixel_ranges[index],
+            1.0 if self.weights is None else float(self.weights[index]),
         )
 
     def __iter__(self) -> Iterator[SourceImage]:
@@ -147,6 +170,7 @@ class ImageTable:
         return ImageTable(
             rows=rows,
             labels=self.labels.take(objects),
+            weights=None if self.weights is None else self.weights[picked],
             **{name: list(map(getattr(self, name).__getitem__, order)) for name in _LISTS},
         )
 
@@ -161,12 +185,12 @@ class ImageTable:
         return counts
 
     def digest(self) -> str:
-        """Hashes names, contents and labels, but not where or how the files are kept."""
+        """Hashes names, contents, labels and weights, but not where or how the files are kept."""
         hasher = xxhash.xxh3_128(json.dumps([self.paths, self.image_ids]).encode())
         if any(self.pixel_ranges):
             hasher.update(json.dumps(self.pixel_ranges).encode())
         columns = {name: self.rows[name] for name in _ROW.names or () if name != "root"}
-        for name, array in (columns | self.labels.to_arrays()).items():
+        for name, array in (columns | self._arrays()).items():
             hasher.update(f"{name}{array.shape}".encode())
             hasher.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return hasher.hexdigest()
@@ -181,7 +205,7 @@ class ImageTable:
         text = json.dumps(lists | {name: rare[name] for name in rare if any(rare[name])}).encode()
         arrays: dict[str, Any] = {"text": np.frombuffer(text, np.uint8), "rows": self.rows}
         archive = io.BytesIO()
-        arrays |= self.labels.to_arrays()
+        arrays |= self._arrays()
         np.savez(archive, **arrays)
         return archive.getvalue()
 
@@ -201,7 +225,12 @@ class ImageTable:
                 pixel_ranges=[ends and tuple(ends) for ends in text.get("pixel_ranges", absent)],
                 rows=arrays["rows"],
                 labels=labels,
+                weights=arrays.get("weights"),
             )
+
+    def _arrays(self) -> dict[str, NDArray[Any]]:
+        weights = {} if self.weights is None else {"weights": self.weights.astype("<f8")}
+        return self.labels.to_arrays() | weights
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -19,7 +19,7 @@ CAUSES = {
     "unfinished-task": ("labelling task with no annotation", LEFT_OUT),
     "missing-list": ("val split that is missing or empty", "no val split"),
     "broken-link": ("link to a file that is not there", "file left out"),
-    "repeated-image": ("image listed twice", "last entry kept"),
+    "repeated-image": ("image listed twice with different labels", "last entry kept"),
     "second-label-file": ("second label file for one image", "file left out"),
     "label-without-image": ("label with no image", "label left out"),
     "unread-annotation": ("annotation of a kind that is not read", "annotation left out"),

@@ -26,6 +26,7 @@ def tile_of(frame: SourceImage, window: TileBounds, labels: Labels) -> SourceIma
         orientation=1,
         digest=content_digest(repr(pixels).encode()),
         labels=labels,
+        weight=frame.weight,
     )
 
 

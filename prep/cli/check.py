@@ -7,17 +7,20 @@ from typing import Annotated, Any
 
 import typer
 
+from prep.catalog import Catalog
 from prep.cli.console import ConsoleListener, printable
 from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.cli.tables import table
 from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.box_filter import loss_warnings
+from prep.recipes.samplers import Sampler, class_shares
 from prep.sources import SourceOptions, discover_sources, scan_sources
 from prep.sources.scan.report import box_sizes, count_lines, problem_lines
 from prep.sources.scan.tile_advice import tile_advice
 
 _EXAMPLES = 10
 _USUAL_SIDE = 640
+_USUAL_BALANCE = 0.5
 
 
 @with_source_flags
@@ -34,6 +37,10 @@ def check(
             min=1, help="The size at which boxes are judged.", show_default="640, or --tile"
         ),
     ] = None,
+    balance: Annotated[
+        float,
+        typer.Option(min=0, max=2, help="Show each class's share of an epoch under this setting."),
+    ] = _USUAL_BALANCE,
     as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
     *,
     source_flags: SourceFlags,
@@ -49,12 +56,23 @@ def check(
     imgsz = imgsz or discovery.options.tile or _USUAL_SIDE
     report = scanned.report | {
         "box_sizes": box_sizes(scanned.catalog, imgsz),
+        "class_shares": _class_shares(scanned.catalog, balance),
         "tile_advice": tile_advice(scanned.catalog, imgsz),
     }
     print(json.dumps(report, indent=2) if as_json else printable("\n".join(_describe(report))))
     usual = RECIPES[DEFAULT_RECIPE].settings(width=imgsz, height=imgsz)
     for warning in loss_warnings(usual.box_limits(), scanned.catalog.train, scanned.catalog.names):
         listener.warn(warning)
+
+
+def _class_shares(catalog: Catalog, balance: float) -> dict[str, Any]:
+    """Returns the fraction of an epoch's images that hold each class, before and after balance."""
+    before, after = (
+        class_shares(catalog.train, Sampler(balance=power), len(catalog.names)).tolist()
+        for power in (0, balance)
+    )
+    samples = catalog.train.epoch_samples
+    return {"epoch_samples": samples, "balance": balance, "before": before, "after": after}
 
 
 def _describe(report: dict[str, Any]) -> list[str]:
@@ -85,4 +103,8 @@ def _class_table(report: dict[str, Any]) -> list[str]:
         "-" if size is None else f"{size:.0f}" for size in sizes["class_median"]
     ]
     columns["too small"] = [f"{share:.1%}" if share else "-" for share in sizes["class_too_small"]]
+    shares = report["class_shares"]
+    if shares["before"] != shares["after"]:
+        columns["of epoch"] = [f"{share:.1%}" for share in shares["before"]]
+        columns[f"balance={shares['balance']:g}"] = [f"{share:.1%}" for share in shares["after"]]
     return table([list(columns), *zip(*columns.values(), strict=True)], figures=True)

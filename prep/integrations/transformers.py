@@ -101,7 +101,7 @@ class _SizedLoader(EpochLoader):
     @property
     def dataset(self) -> range:
         """`Trainer` counts the samples by it."""
-        return range(self.loader.manifest.partition(self.loader.split).samples)
+        return range(self.loader.manifest.epoch_length(self.loader.split))
 
 
 class _PositionKeeper(TrainerCallback):
@@ -152,7 +152,7 @@ def _callback_states(state: TrainerState) -> Any:
 
 def _position(loader: ShardLoader, state: Mapping[str, Any]) -> tuple[int, int]:
     """The epoch and samples at which a resume from `state` goes on."""
-    whole, samples = divmod(state["samples"], loader.manifest.train_samples)
+    whole, samples = divmod(state["samples"], loader.manifest.epoch_samples)
     return state["epoch"] + whole, samples
 
 

@@ -109,7 +109,7 @@ class BatchPlanner:
         )
 
     def _darknet_side(self, step: Step) -> int:
-        per_epoch = -(-self.manifest.train_samples // self.global_batch)
+        per_epoch = -(-self.manifest.epoch_samples // self.global_batch)
         number = step.epoch * per_epoch + step.positions.start // self.global_batch
         drawn_at = number - number % _STEPS_PER_SIZE
         if self.epochs * per_epoch - drawn_at < _CLOSING_STEPS:

@@ -139,7 +139,7 @@ class ShardLoader:
         require_planned(self._store, self.manifest, split, 0)
         training = split == "train"
         self._schedule = Schedule(
-            samples=self.manifest.partition(split).samples,
+            samples=self.manifest.epoch_length(split),
             global_batch=self.global_batch_size,
             rank=self.rank,
             world_size=self.world_size,

@@ -114,11 +114,13 @@ class PackPainter:
             file.close()
 
     def _lay_out(self, planner: BatchPlanner, step: Step, order: Order) -> BatchLayout:
-        sizes = [self._plan.size(order, position) for position in step.own]
+        sizes = [self._plan.size(step.epoch, order, position) for position in step.own]
         if not planner.manifest.rect:
             return planner.lay_out(step, sizes)
         # Padded for the whole step, a sample is the same on any number of ranks.
-        return planner.lay_out(step, sizes, [self._plan.size(order, p) for p in step.positions])
+        return planner.lay_out(
+            step, sizes, [self._plan.size(step.epoch, order, p) for p in step.positions]
+        )
 
     def _begin_share(self, worker: int, step: Step) -> _Share:
         """Lets a worker forget the images that no step from this one on can need."""

@@ -67,10 +67,7 @@ def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, see
                 was,
             )
     epoch, samples, seed = state.get("epoch", -1), state.get("samples", -1), state.get("seed", seed)
-    if (
-        not all(map(_is_count, (epoch, samples, seed)))
-        or samples > manifest.partition(split).samples
-    ):
+    if not all(map(_is_count, (epoch, samples, seed))) or samples > manifest.epoch_length(split):
         raise PrepError(
             f"The loader's state is damaged: epoch {epoch}, samples {samples}, seed {seed}.", _FIX
         )

@@ -42,7 +42,7 @@ def from_pack(
         return PackImage(number, StoredImage(bytes(sample.image), bytes(sample.json)), spec, None)
 
     order, panels = plan.order(epoch), []
-    for position in range(min(count, manifest.train_samples)):
+    for position in range(min(count, manifest.epoch_samples)):
         pool = [image(number) for number in plan.images(epoch, order, position)]
         composition = spec.compose_in_turn([each.source for each in pool], epoch, position)
         rgb = to_rgb(painted(spec, composition, pool))

@@ -40,7 +40,7 @@ def from_source(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image
             panels.append(Panel(rgb, resized_labels(image, *size), image.path))
         return sheet(panels, names)
     cache, panels = ImageCache(), []
-    compositions = list(plan.compose(epoch, range(min(count, len(catalog.train)))))
+    compositions = list(plan.compose(epoch, range(min(count, plan.partition("train").samples))))
     if catalog.tiling:  # all at once, so that a frame is decoded once for all of its tiles
         used = (each.context.pool[place] for each in compositions for place in each.context.sources)
         cache.load(spec, catalog.roots, dict(enumerate(used)))

@@ -59,7 +59,7 @@ def loss_warnings(limits: BoxLimits, train: ImageTable, names: Sequence[str]) ->
 def _chances_of_loss(limits: BoxLimits, train: ImageTable) -> dict[str, NDArray[np.float64]]:
     """Returns, by reason, each object's chance of being dropped though it is shown whole."""
     rows, is_object = train.rows, ~train.labels.ignore
-    owners = np.repeat(np.arange(len(train)), rows["objects"])[is_object]
+    owners = train.owners[is_object]
     scale_x, scale_y = limits.width / rows["width"], limits.height / rows["height"]
     if not limits.stretches:
         scale_x = scale_y = np.minimum(scale_x, scale_y)

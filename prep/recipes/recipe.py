@@ -6,7 +6,6 @@ from typing import Any, Generic, TypeVar
 
 from prep.labels import Labels
 from prep.recipes.context import SampleContext
-from prep.recipes.samplers import Sampler, Shuffled
 from prep.recipes.settings import Settings
 from prep.scene import Scene
 
@@ -46,7 +45,6 @@ class Recipe(Generic[S]):
     # The most images besides its primary that a sample can draw, in a stage of the schedule.
     most_partners: Callable[[S, int], int] = lambda settings, stage: 0
     adapt_to_source: Callable[[S, SourceFacts, Warn], S] = lambda settings, facts, warn: settings
-    sampler: Callable[[S], Sampler] = lambda settings: Shuffled()
     batching: Callable[[S], Batching] = lambda settings: Batching()
     # The settings that mix images, and that `close_mosaic` ends.
     mixing: tuple[str, ...] = ()

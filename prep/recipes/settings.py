@@ -4,11 +4,12 @@ import contextlib
 import difflib
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
 from prep.errors import PrepError
 from prep.recipes.box_filter import BoxLimits
+from prep.recipes.samplers import Sampler
 
 T = TypeVar("T")
 
@@ -30,6 +31,17 @@ class Settings:
     width: int = setting(608, "A sample's width in pixels.", 1, LARGEST_SIDE)
     height: int = setting(608, "A sample's height in pixels.", 1, LARGEST_SIDE)
     single_cls: bool = setting(False, "Make every class 0.")
+    balance: float = setting(0.0, "Show images of rare classes more often; try 0.5.", 0, 2)
+
+    def recorded(self) -> dict[str, Any]:
+        """Returns the values that ids are hashed from, and that manifests and states hold."""
+        values = asdict(self)
+        if not self.balance:  # datasets from before this setting keep their ids
+            del values["balance"]
+        return values
+
+    def sampler(self) -> Sampler:
+        return Sampler(balance=self.balance)
 
     def box_limits(self) -> BoxLimits:
         """Returns the limits beyond which these settings drop a box."""

@@ -151,7 +151,6 @@ RECIPE = Recipe(
     reflections=yolov5.RECIPE.reflections,
     most_partners=most_partners,
     adapt_to_source=yolov5_settings.adapt_to_source,
-    sampler=yolov5.sampler,
     batching=lambda settings: Batching(rect=settings.rect, stretch=settings.stretch),
     mixing=("mosaic", "mixup", "cutmix", "copy_paste"),
     deferrable=yolov5_settings.DEFERRABLE,

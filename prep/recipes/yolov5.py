@@ -7,7 +7,7 @@ import numpy as np
 
 from prep.labels import Floats, Labels, boxes
 from prep.recipes import canvas as canvases
-from prep.recipes import geometry, samplers, yolov5_settings
+from prep.recipes import geometry, yolov5_settings
 from prep.recipes.canvas import Canvas, Size
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import Batching, Recipe
@@ -17,12 +17,6 @@ from prep.scene import Blend, Colour, Inset, Operation, Region, Scene, SwapRedAn
 FILL = 114
 
 Flips = tuple[bool, bool]  # upside down, and left to right
-
-
-def sampler(settings: Yolov5Settings) -> samplers.Sampler:
-    if settings.image_weights:
-        return samplers.Weighted(settings.class_weights)
-    return samplers.ByAspect() if settings.rect else samplers.Shuffled()
 
 
 def most_partners(settings: Yolov5Settings, stage: int) -> int:
@@ -168,7 +162,6 @@ RECIPE = Recipe(
     reflections=("fliplr", "flipud", "copy_paste"),
     most_partners=most_partners,
     adapt_to_source=yolov5_settings.adapt_to_source,
-    sampler=sampler,
     batching=lambda settings: Batching(rect=settings.rect),
     mixing=("mosaic", "mixup", "cutmix"),
     deferrable=yolov5_settings.DEFERRABLE,

@@ -10,6 +10,7 @@ from prep.errors import PrepError
 from prep.recipes.box_filter import BoxLimits
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import SourceFacts, Warn
+from prep.recipes.samplers import Sampler
 from prep.recipes.settings import LARGEST_SIDE, Settings, setting
 from prep.scene import Blur, Clahe, Effect, Grey, Recompress, Tone
 
@@ -78,6 +79,14 @@ class Yolov5Settings(Settings):
     image_weights: bool = setting(False, "Draw images so that rare classes are seen more often.")
     # Holds one for each class, once matched with the source's names.
     class_weights: Any = setting(None, "Your own weights for that: 1,1,5 or cat:5,dog:2.")
+
+    def sampler(self) -> Sampler:
+        return Sampler(
+            by_aspect=self.rect,
+            balance=self.balance,
+            image_weights=self.image_weights,
+            class_weights=self.class_weights,
+        )
 
     def zoom_range(self) -> tuple[float, float]:
         scale = self.scale

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.labels import Labels
 from prep.recipes import geometry
-from prep.recipes.samplers import ByAspect, Indices, Shuffled, permutation
+from prep.recipes.samplers import Indices, aspect_order, permutation
 from prep.samples.spec import Composition, SampleSpec
 from prep.shards.layout import Partition, Split
 from prep.store import Store
 
-EPOCHS_PER_POOL = 4
+_EPOCHS_PER_POOL = 4
 
 # These are hashed into seeds: any other text would change every dataset's samples.
 _POOL_SEED, _PRIMARY_SEED = "deal", "turns"
@@ -31,7 +31,10 @@ class EarlierSample(NamedTuple):
 
 @dataclass(frozen=True)
 class Pool:
-    """The images of one shard. Each is the primary of one sample, and partners come from them."""
+    """The images of one shard. Each row leads one sample, and partners come from the same rows.
+
+    An image of a greater weight has more rows, here or in other pools.
+    """
 
     spec: SampleSpec
     table: ImageTable
@@ -55,17 +58,21 @@ class Pool:
 
 
 class SamplePlan:
-    """Divides a catalog's images into pools, afresh every `EPOCHS_PER_POOL` epochs."""
+    """Divides a catalog's images into pools, afresh every `epochs_per_pool` epochs."""
 
     def __init__(self, spec: SampleSpec, catalog: Catalog) -> None:
         self.spec, self.catalog = spec, catalog
         self._latest: dict[Split, tuple[int, Indices]] = {}  # sorting a million rows takes a while
+        rotates = not spec.is_pack and spec.sampler.rotates(catalog.train)
+        self.epochs_per_pool = 1 if rotates else _EPOCHS_PER_POOL
 
     def table(self, split: Split) -> ImageTable:
         return self.catalog.train if split == "train" else self.catalog.val
 
     def partition(self, split: Split) -> Partition:
-        return Partition(len(self.table(split)), self.spec.shard_size)
+        table = self.table(split)
+        samples = len(table) if self.spec.is_pack else table.epoch_samples
+        return Partition(samples, self.spec.shard_size)
 
     def pool(self, split: Split, epoch: int, shard: int) -> Pool:
         positions = self.partition(split).positions(shard)
@@ -73,12 +80,16 @@ class SamplePlan:
         return Pool(self.spec, self.table(split).take(rows), positions)
 
     def order(self, split: Split, epoch: int) -> Indices:
-        """The catalog's rows, pool after pool."""
-        period = epoch // EPOCHS_PER_POOL
+        """Returns the catalog's rows, pool after pool. A pack holds each row once."""
+        period, table = epoch // self.epochs_per_pool, self.table(split)
         if split not in self._latest or self._latest[split][0] != period:
-            train = Shuffled() if self.spec.is_pack else self.spec.sampler
-            sampler = train if split == "train" else ByAspect()
-            order = sampler.order(self.table(split), self.spec.seed, _POOL_SEED, period)
+            seed = self.spec.seed, _POOL_SEED, period
+            if split == "val":
+                order = aspect_order(table)
+            elif self.spec.is_pack:
+                order = permutation(len(table), *seed)
+            else:
+                order = self.spec.sampler.order(table, period, *seed)
             self._latest[split] = period, order
         return self._latest[split][1]
 

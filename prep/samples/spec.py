@@ -74,7 +74,7 @@ class SampleSpec:
 
     @property
     def sampler(self) -> Sampler:
-        return self._recipe.sampler(self.settings)
+        return self.settings.sampler()
 
     @property
     def batching(self) -> Batching:
@@ -93,7 +93,9 @@ class SampleSpec:
             own["shrink"] = self.shrink
         # A pack has no schedule yet: each training makes its own from this key.
         left_out = () if self.is_pack else ("close_mosaic",)
-        return own | {k: value for k, value in asdict(self.settings).items() if k not in left_out}
+        return own | {
+            k: value for k, value in self.settings.recorded().items() if k not in left_out
+        }
 
     def shape_fields(self) -> dict[str, Any]:
         """The manifest's fields that tell a loader the shape of its batches."""

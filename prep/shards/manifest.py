@@ -11,12 +11,20 @@ from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.shards.layout import MANIFEST, Partition, ShardId, Split
 from prep.store import Store
 
-FORMAT_VERSION = 2  # the newest. A dataset gets the oldest whose readers would read it rightly.
+FORMAT_VERSION = 3  # the newest. A dataset gets the oldest whose readers would read it rightly.
 # How a dataset's images were made smaller. "bilinear" is `cv2.resize` of the whole image. "area" is
 # the method of datasets made before 0.3.0, which is kept so that they resume with the same bytes.
 Shrink = Literal["bilinear", "area"]
 # Left out when they are empty, so that other datasets' manifests stay as they were.
-_OPTIONAL = ("pack", "has_corners", "tiling", "pixel_range", "kpt_oks_sigmas", "kpt_names")
+_OPTIONAL = (
+    "pack",
+    "has_corners",
+    "tiling",
+    "pixel_range",
+    "kpt_oks_sigmas",
+    "kpt_names",
+    "weighted_samples",
+)
 _MEND = "Run the `prep run` command that made it again, which keeps the shards."
 
 
@@ -41,7 +49,7 @@ class Manifest:
     width: int
     height: int
     epochs: int
-    train_samples: int  # in each epoch
+    train_samples: int  # in each stored epoch; in a pack, its images
     val_samples: int
     shard_size: int
     image_format: Literal["jpg", "png"] = "jpg"
@@ -65,6 +73,12 @@ class Manifest:
     pixel_range: list[float] | None = None  # black and white in the source's high-bit-depth images
     kpt_oks_sigmas: list[float] | None = None  # each keypoint's tolerance in scoring
     kpt_names: dict[str, list[str]] | None = None  # the keypoints' names, by class name
+    weighted_samples: int | None = None  # an epoch's length, in a pack whose images have weights
+
+    @property
+    def epoch_samples(self) -> int:
+        """The number of samples in an epoch of training."""
+        return self.weighted_samples or self.train_samples
 
     @property
     def shrink(self) -> Shrink:
@@ -78,6 +92,9 @@ class Manifest:
     @property
     def total_samples(self) -> int:
         return self.epochs * self.train_samples + self.val_samples
+
+    def epoch_length(self, split: Split) -> int:
+        return self.epoch_samples if split == "train" else self.val_samples
 
     def partition(self, split: Split) -> Partition:
         samples = self.train_samples if split == "train" else self.val_samples

@@ -73,6 +73,7 @@ class ImageEntry(NamedTuple):
     labels: str | InlineLabels | None  # a label file's path, or the labels themselves
     container: str | None = None  # the file that holds it, if it has no file of its own
     member: Member = ()  # where in the container it is
+    repeats: int = 1  # how many times the split lists it
 
     @property
     def file(self) -> str:

@@ -105,7 +105,7 @@ class Reporter:
     def moved(self, epoch: int, samples: int) -> None:
         """Records that all ranks together have consumed `samples` of `epoch`."""
         if epoch >= self._report.epochs:  # a finished training stays at its last epoch's end
-            epoch, samples = self._report.epochs - 1, self._manifest.train_samples
+            epoch, samples = self._report.epochs - 1, self._manifest.epoch_samples
         self._change(epoch=epoch, samples=samples)
 
     def consumed(self, samples: int) -> None:

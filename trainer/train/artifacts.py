@@ -37,7 +37,7 @@ class RunArtifacts:
             # Events are appended to a local file, of which the bucket gets a copy at each save.
             self._scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory()))
         folder = str(self._scratch or self.store.locate(_LOGS))
-        seen = setup.progress.seen(setup.manifest.train_samples)
+        seen = setup.progress.seen(setup.manifest.epoch_samples)
         writer = SummaryWriter(folder, purge_step=seen + 1, flush_secs=10)
         self._writer = cleanup.enter_context(writer)
 

@@ -28,7 +28,7 @@ class ProgressDisplay(ConsoleListener):
         parameters = sum(parameter.numel() for parameter in learner.model.parameters())
         self.note(
             f"Training size {settings.model} ({parameters / 1e6:.1f} M parameters) for "
-            f"{counted(settings.epochs, 'epoch')} of {manifest.train_samples:,} samples at "
+            f"{counted(settings.epochs, 'epoch')} of {manifest.epoch_samples:,} samples at "
             f"{manifest.width}×{manifest.height}, in batches of {settings.batch_size}, on "
             f"{ranks.size} × {ranks.device.type} in {learner.precision}. Results: {setup.out}"
         )
@@ -45,7 +45,7 @@ class ProgressDisplay(ConsoleListener):
         self.note(f"Finished {counted(len(history), 'epoch')}. The results are in {setup.out}")
 
     def moved(self, setup: TrainingSetup, progress: EpochProgress) -> None:
-        epochs, samples = setup.settings.epochs, setup.manifest.train_samples
+        epochs, samples = setup.settings.epochs, setup.manifest.epoch_samples
         loss = sum(progress.losses(bool(setup.keypoints)).values())  # its parts do not fit a bar
         left = (epochs * samples - progress.seen(samples)) / progress.samples_per_second
         title = f"Epoch {progress.epoch + 1}/{epochs}"

@@ -120,7 +120,7 @@ class _Training:
         self.display.finished(self.setup, self.history)
 
     def _train_epoch(self) -> None:
-        progress, epoch_samples = self.progress, self.setup.manifest.train_samples
+        progress, epoch_samples = self.progress, self.setup.manifest.epoch_samples
         if progress.samples == epoch_samples:  # it was stopped while scoring
             return
         self.loader.set_epoch(progress.epoch)
@@ -184,7 +184,7 @@ class _Training:
         self.unlogged_losses.zero_()
         self.unlogged_samples, self.logged_at = 0, time.monotonic()
         pace = {
-            "lr": learning_rate(setup.settings, setup.manifest.train_samples, self._seen()),
+            "lr": learning_rate(setup.settings, setup.manifest.epoch_samples, self._seen()),
             "samples_per_second": progress.samples_per_second,
             "waiting_share": progress.waiting_share,
         }
@@ -270,4 +270,4 @@ class _Training:
         )
 
     def _seen(self) -> int:
-        return self.progress.seen(self.setup.manifest.train_samples)
+        return self.progress.seen(self.setup.manifest.epoch_samples)

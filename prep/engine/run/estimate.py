@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from prep.catalog import Catalog
-from prep.engine.run import inner_pack
 from prep.engine.executors.executor import open_executor
+from prep.engine.run import inner_pack
 from prep.engine.run.tasks import one_thread
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.samples.plan import EPOCHS_PER_POOL, Pool, SamplePlan
+from prep.samples.plan import Pool, SamplePlan
 from prep.samples.spec import SampleSpec
 from prep.shards.layout import INNER_PACK, ShardId, Split
 from prep.shards.manifest import Manifest
@@ -148,7 +148,7 @@ def _train_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
     decoding = (time.perf_counter() - started) / len(pool.images)
     # A source that is all one pool stays decoded; any other is decoded again for each pool.
     is_kept = manifest.partition("train").shards == 1
-    decoding /= manifest.epochs if is_kept else min(manifest.epochs, EPOCHS_PER_POOL)
+    decoding /= manifest.epochs if is_kept else min(manifest.epochs, plan.epochs_per_pool)
     _timed(plan, manifest, pool, "train", cache)  # loads the compiled kernels
     cost = _timed(plan, manifest, pool, "train", cache)
     return Cost(cost.bytes, decoding + cost.seconds)

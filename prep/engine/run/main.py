@@ -23,6 +23,7 @@ from prep.engine.run.source_catalog import load_source
 from prep.engine.versions.like import EarlierVersion
 from prep.errors import PrepError
 from prep.events import Listener
+from prep.recipes.samplers import describe_balance
 from prep.shards.layout import SCAN_MEMORY
 from prep.shards.manifest import Manifest, Shrink
 from prep.sources.options import Renames
@@ -178,6 +179,8 @@ def run(
             require_unchanged(catalog, executor, listener)
         if kept is None:
             preflight.require_feasible(store, spec, wanted, catalog, executor)
+        if spec.sampler.balance:
+            listener.note(describe_balance(catalog.train, spec.sampler, catalog.names))
         if must_be_unused:  # once more, as a trainer may have started during the scan
             require_unused(store, listener)
         manifest = claim_output(store, wanted, loaded, overwrite=overwrite)

@@ -28,7 +28,7 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
         names=list(catalog.names),
         class_counts=catalog.train.class_counts(len(catalog.names)),
         epochs=epochs,
-        train_samples=len(catalog.train),
+        train_samples=len(catalog.train) if spec.is_pack else catalog.train.epoch_samples,
         val_samples=len(catalog.val),
         shard_size=spec.shard_size,
         image_format="png" if spec.quality is None else "jpg",
@@ -47,7 +47,11 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
         side, rows = working_side(spec.recipe, spec.settings), catalog.train.rows
         shrunk = bool(max(rows["width"].max(), rows["height"].max()) > side)
         pack = Pack(epochs=epochs, side=side, shrunk=shrunk)
-        return replace(manifest, format_version=2, epochs=1, pack=pack)
+        manifest = replace(manifest, format_version=2, epochs=1, pack=pack)
+        if catalog.train.weights is None:
+            return manifest
+        # An older loader would pass over the weights.
+        return replace(manifest, format_version=3, weighted_samples=catalog.train.epoch_samples)
     return manifest.as_one_class() if spec.settings.single_cls else manifest
 
 

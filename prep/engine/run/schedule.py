@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container, Iterator
 
-from prep.samples.plan import EPOCHS_PER_POOL, Pool, SamplePlan
+from prep.samples.plan import Pool, SamplePlan
 from prep.shards.layout import ShardId
 from prep.shards.manifest import Manifest
 
@@ -18,8 +18,8 @@ def schedule(
     """Lazily yields each task's pool and shards: all that is missing of `epochs` and of val."""
     val_shards = (shard for shard in manifest.epoch_shards("val") if shard not in done)
     val = ((plan.pool("val", 0, shard.number), (shard,)) for shard in val_shards)
-    for first in range(0, manifest.epochs, EPOCHS_PER_POOL):
-        due = [epoch for epoch in range(first, first + EPOCHS_PER_POOL) if epoch in epochs]
+    for first in range(0, manifest.epochs, plan.epochs_per_pool):
+        due = [epoch for epoch in range(first, first + plan.epochs_per_pool) if epoch in epochs]
         missing = {
             number: left
             for number in range(manifest.partition("train").shards if due else 0)

@@ -145,7 +145,7 @@ def training_epochs(trainer: Trainer, loader: ShardLoader, saved: SavedPosition)
 def _with_a_sample_for_each_rank(saved: SavedPosition, loader: ShardLoader) -> dict[str, Any]:
     """The loader's state, moved back if the rest of its epoch would leave a rank with no image."""
     assert saved.loader is not None
-    latest = loader.manifest.train_samples - loader.world_size
+    latest = loader.manifest.epoch_samples - loader.world_size
     if (repeated := saved.epoch_and_samples[1] - latest) <= 0:
         return saved.loader
     log.warning("%d samples are read again, so that every rank has one in this step.", repeated)

@@ -12,12 +12,14 @@ from itertools import chain
 import numpy as np
 
 from prep.catalog import ImageTable
+from prep.events import log
 from prep.labels import Labels
-from prep.recipes.samplers import Indices, Shuffled
+from prep.recipes.samplers import Indices, Sampler, describe_balance
 from prep.samples.draws import fractions
 from prep.samples.order import Order, order_of
 from prep.samples.plan import SamplePlan
 from prep.samples.spec import SampleSpec, packed_size
+from prep.shards.layout import Partition
 from prep.shards.manifest import Manifest
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store
@@ -46,7 +48,7 @@ class PackPlan:
     ) -> None:
         self._spec, self._manifest, self._table = spec, manifest, table
         self._batch, self._seed = global_batch, seed
-        self._rows_in_epoch = -(-manifest.train_samples // global_batch)
+        self._rows_in_epoch = -(-manifest.epoch_samples // global_batch)
         self._row = functools.lru_cache(2 * PARTNER_ROWS)(self._read_row)
         self._order = functools.lru_cache(2 * PARTNER_ROWS)(self.order)
         self._drawn_rows = functools.lru_cache(3 * PARTNER_ROWS * global_batch)(self._draw_rows)
@@ -60,9 +62,9 @@ class PackPlan:
     def row_of(self, epoch: int, position: int) -> int:
         return epoch * self._rows_in_epoch + position // self._batch
 
-    def primary(self, order: Order, position: int) -> int:
+    def primary(self, epoch: int, order: Order, position: int) -> int:
         row, column = divmod(position, self._batch)
-        return self._row(order, row)[column]
+        return self._row(epoch, order, row)[column]
 
     def images(self, epoch: int, order: Order, position: int) -> dict[int, int]:
         """A sample's primary image, and then the partners that it may draw, in turn.
@@ -71,23 +73,25 @@ class PackPlan:
         """
         row, wanted = self.row_of(epoch, position), self._spec.most_partners(epoch)
         column = position % self._batch
-        found = {self.primary(order, position): self._last_use(row, column) if wanted else row}
+        found = {
+            self.primary(epoch, order, position): self._last_use(row, column) if wanted else row
+        }
         for above in self._drawn_rows(row, column) if wanted else ():
             if len(found) > wanted:
                 break
             earlier, number = divmod(above, self._rows_in_epoch)
-            images = self._row(order if earlier == epoch else self._order(earlier), number)
+            images = self._row(earlier, order if earlier == epoch else self._order(earlier), number)
             if column < len(images):  # an epoch's last row is short
                 found.setdefault(images[column], self._last_use(above, column))
         return found
 
-    def size(self, order: Order, position: int) -> tuple[int, int]:
+    def size(self, epoch: int, order: Order, position: int) -> tuple[int, int]:
         """The width and height of a sample."""
         spec = self._spec
         if self._table is None or not spec.batching.rect:
             return spec.settings.width, spec.settings.height
         assert self._manifest.pack
-        image = self._table[self.primary(order, position)]
+        image = self._table[self.primary(epoch, order, position)]
         width, height = packed_size(image, self._manifest.pack.side)
         return spec.working_size(replace(image, width=width, height=height))
 
@@ -107,22 +111,24 @@ class PackPlan:
                 return below
         return row
 
-    def _read_row(self, order: Order, number: int) -> list[int]:
-        partition = self._manifest.partition("train")
+    def _read_row(self, epoch: int, order: Order, number: int) -> list[int]:
+        partition = Partition(self._manifest.epoch_samples, self._manifest.shard_size)
         positions = range(partition.samples)[number * self._batch : (number + 1) * self._batch]
         places = list(chain.from_iterable(order.runs(partition, positions, _FEWEST_BLOCKS)))
-        return places if self._table is None else self._sampled(order)[places].tolist()
+        return places if self._table is None else self._sampled(epoch, order)[places].tolist()
 
-    def _sample(self, order: Order) -> Indices:
+    def _sample(self, epoch: int, order: Order) -> Indices:
         assert self._table is not None
-        return self._spec.sampler.order(self._table, self._spec.seed, order.shuffle or 0)
+        return self._spec.sampler.order(self._table, epoch, self._spec.seed, order.shuffle or 0)
 
 
 def sampler_table(store: Store, manifest: Manifest, spec: SampleSpec) -> ImageTable | None:
-    """The sizes and classes of a pack's images, in its order; None if a shuffle is all it takes."""
-    if spec.sampler == Shuffled():
+    """Reads the sizes, classes and weights of a pack's images; None if a plain shuffle will do."""
+    if spec.sampler == Sampler() and not manifest.weighted_samples:
         return None
     catalog = read_catalog(store, manifest)
+    if spec.sampler.balance:
+        log.info(describe_balance(catalog.train, spec.sampler, catalog.names))
     labels = catalog.train.labels
     light = Labels(boxes=labels.boxes, classes=labels.classes, ignore=labels.ignore)
     order = SamplePlan(SampleSpec.stored_in(manifest), catalog).order("train", 0)

@@ -78,7 +78,7 @@ def training_manifest(manifest: Manifest, spec: SampleSpec) -> Manifest:
 
 def recorded_settings(spec: SampleSpec) -> dict[str, Any]:
     """A training's settings as plain JSON values, for a loader's state."""
-    return {"recipe": spec.recipe} | asdict(spec.settings)
+    return {"recipe": spec.recipe} | spec.settings.recorded()
 
 
 def _pack_defaults(stored: SampleSpec, recipe: str) -> dict[str, Any]:

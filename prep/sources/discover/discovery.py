@@ -168,15 +168,18 @@ def _read(source: Source, name: str, listener: Listener) -> tuple[str, list[Subs
 
 
 def _checked(source: Source, subset: Subset) -> Subset:
-    """The subset with each image once, and no label file that is too large to read."""
+    """Counts each image's repeats in one entry, and marks label files too large to read."""
     entries: dict[str, ImageEntry] = {}
     for entry in subset.entries:
         name = portable(entry.image)
-        if name in entries:
-            source.report("repeated-image", f"it is listed twice in {subset.split}", entry.image)
         if isinstance(entry.labels, str) and entry.labels in source.tree.oversized:
             reason = f"it is larger than the limit of {MAX_LABEL_BYTES:,} bytes"
             entry = entry._replace(labels=UnreadableLabels(entry.labels, reason))
+        if (earlier := entries.get(name)) and earlier.labels == entry.labels:
+            entry = entry._replace(repeats=earlier.repeats + 1)
+        elif earlier:
+            message = f"it is listed twice in {subset.split}, with different labels"
+            source.report("repeated-image", message, entry.image)
         entries[name] = entry
     return dataclasses.replace(subset, entries=list(entries.values()))
 

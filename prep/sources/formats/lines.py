@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
 from prep.sources.discover.names import find_names
@@ -51,9 +51,10 @@ def _subset(source: Source, file: str, split: str, names: tuple[str, ...] | None
     return Subset(split=split, entries=source.annotated_entries(file, entries, bases), names=names)
 
 
-class _Boxes(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Boxes:
     file: str
-    line: int
+    line: int = field(compare=False)  # so that a repeated line is known as one
     text: str
 
     def parse(self, schema: LabelSchema) -> Annotation:

@@ -46,7 +46,7 @@ def assemble_catalog(
         names=names,
         roots=discovery.roots,
         train=train,
-        val=val,
+        val=dataclasses.replace(val, weights=None),
         kpt_shape=discovery.kpt_shape,
         flip_idx=discovery.flip_idx,
         category_ids=category_ids(subsets, names),

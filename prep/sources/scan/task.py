@@ -224,8 +224,9 @@ def _source_image(
     labels = fit_labels(annotation, size, scale, task.points, result.categories, result.problems)
     key = below(entry.image, task.folder)
     path = portable(task.prefix + key)
+    location, image_id = _location(task, entry), annotation.image_id
     return SourceImage(
-        path, _location(task, entry), *size, orientation, digest, labels, annotation.image_id
+        path, location, *size, orientation, digest, labels, image_id, weight=entry.repeats
     )
 
 
