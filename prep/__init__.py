@@ -1,4 +1,4 @@
-"""Precompute YOLO mosaic augmentation into WebDataset shards, and read them back."""
+"""A faster data loader for YOLO training, from packs or from stored augmented epochs."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

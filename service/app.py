@@ -23,7 +23,7 @@ def create_app(store: Store, *, token: str | None = None, any_host: bool = False
     app = FastAPI(
         title="mosaic-prep",
         version=__version__,
-        summary="The status of precomputed datasets. Read-only.",
+        summary="The status of packs and stored epochs. Read-only.",
         docs_url=None,  # both viewers load their code from a CDN
         redoc_url=None,
         redirect_slashes=False,

@@ -60,7 +60,7 @@ def _refuse_pack_flags(options: TrainOptions, manifest: Manifest) -> None:
         if getattr(options, flag) not in (None, stored.get(flag)):
             raise PrepError(
                 f"--{flag} cannot take effect: {options.data} holds stored epochs.",
-                "Leave it out, or train from a pack, which `prep run --defer all` makes.",
+                "Leave it out, or train from a pack, which `prep pack` makes.",
             )
 
 

@@ -23,9 +23,7 @@ _CONFIDENCE, _IOU, _MAX_DET = 0.3, 0.5, 300
 
 def _setting(text: str, default: object, *flags: str, **limits: Any) -> Any:
     """An option that a resume takes from the checkpoint unless it is given."""
-    return typer.Option(
-        *flags, help=text, show_default=str(default), rich_help_panel="Settings", **limits
-    )
+    return typer.Option(*flags, help=text, show_default=str(default), **limits)
 
 
 def train(

@@ -8,25 +8,28 @@ from importlib.metadata import entry_points
 import typer
 
 from prep.cli.console import printable
-from prep.cli.help import Command, Group
 from prep.cli.spellings import with_both_spellings
 from prep.errors import PrepError
 from prep.opencv import explaining_opencv
 from prep.version import __version__
 
-_OWN_COMMANDS = (
-    "run",
-    "check",
-    "diff",
-    "status",
-    "verify",
-    "preview",
-    "settings",
-    "remove",
-    "release",
-)
+# Each command's module in this package, in the order of the help.
+_OWN_COMMANDS = {
+    "check": "check",
+    "pack": "run",
+    "run": "run",
+    "status": "status",
+    "verify": "verify",
+    "preview": "preview",
+    "settings": "settings",
+    "diff": "diff",
+    "remove": "remove",
+    "release": "release",
+}
 # The commands whose first parameter may be given bare, or after this flag.
-_INPUT_FLAGS = {"run": "--src", "check": "--src", "train": "--data", "val": "--data"}
+_INPUT_FLAGS = dict.fromkeys(("check", "pack", "run"), "--src") | dict.fromkeys(
+    ("train", "val"), "--data"
+)
 
 
 def _show_version(wanted: bool) -> None:
@@ -37,7 +40,6 @@ def _show_version(wanted: bool) -> None:
 
 def _build_app(arguments: list[str]) -> typer.Typer:
     app = typer.Typer(
-        cls=Group,
         rich_markup_mode=None,
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -50,19 +52,27 @@ def _build_app(arguments: list[str]) -> typer.Typer:
             False, "--version", callback=_show_version, is_eager=True, help="Print the version."
         ),
     ) -> None:
-        """Precompute YOLO mosaic augmentation into WebDataset shards, and train from them."""
+        """A faster data loader for YOLO training.
+
+        To speed up an Ultralytics script, change one line:
+
+          from prep.integrations.ultralytics import YOLO
+
+        These commands check your data, store it ahead of time as a pack or as augmented epochs,
+        and train on it.
+        """
 
     # Only the command in use is imported; with none, or a misspelt one, all are, for the help.
     added = {point.name: point for point in entry_points(group="prep.commands")}
     known = [*_OWN_COMMANDS, *sorted(added)]
     for name in arguments[:1] if arguments and arguments[0] in known else known:
         if name in _OWN_COMMANDS:
-            command = getattr(importlib.import_module(f"prep.cli.{name}"), name)
+            command = getattr(importlib.import_module(f"prep.cli.{_OWN_COMMANDS[name]}"), name)
         else:
             command = added[name].load()
         if name in _INPUT_FLAGS:
             command = with_both_spellings(command, _INPUT_FLAGS[name])
-        app.command(name, cls=Command)(command)
+        app.command(name, short_help=command.__doc__)(command)
     return app
 
 

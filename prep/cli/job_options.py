@@ -1,4 +1,4 @@
-"""The flags that `prep run` shares with `prep preview` and `prep verify`."""
+"""The flags that several commands share."""
 
 from typing import Annotated
 
@@ -6,15 +6,14 @@ import typer
 
 from prep.errors import PrepError
 
-_PANEL = "Augmentation"
+RECIPE_NAMES = "yolov5, ultralytics, yolov4 or darknet."
 
 Recipe = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="yolov5, ultralytics, yolov4 or darknet.",
-        show_default="yolov5, or what a .cfg is for",
-        rich_help_panel=_PANEL,
+        help=RECIPE_NAMES,
+        show_default="yolov5, or the one that --hyp is for",
     ),
 ]
 Hyp = Annotated[
@@ -22,7 +21,6 @@ Hyp = Annotated[
     typer.Option(
         metavar="FILE",
         help="A YOLOv5 or Ultralytics YAML, a Darknet .cfg, or the preset low, med or high.",
-        rich_help_panel=_PANEL,
     ),
 ]
 Set = Annotated[
@@ -31,34 +29,34 @@ Set = Annotated[
         "--set",
         metavar="KEY=VALUE",
         help="One setting, such as degrees=10; `prep settings` lists them. Can be repeated.",
-        rich_help_panel=_PANEL,
     ),
 ]
 Imgsz = Annotated[
     int | None,
     typer.Option(
+        metavar="N",
         help="The samples' side in pixels.",
         show_default="640; 608 for yolov4 and darknet",
-        rich_help_panel=_PANEL,
     ),
 ]
 Seed = Annotated[
     int | None,
-    typer.Option(
-        help="The same seed gives the same bytes.", show_default="0", rich_help_panel=_PANEL
-    ),
+    typer.Option(metavar="N", help="The same seed gives the same bytes.", show_default="0"),
 ]
 ShardSize = Annotated[
     int | None,
     typer.Option(
         min=1,
+        metavar="N",
         help="The most samples in a shard, and so the pool that partners come from.",
         show_default="512 at 640 px, fewer above",
     ),
 ]
 Workers = Annotated[
     int | None,
-    typer.Option(min=0, help="Ray workers; 0 works in this process.", show_default="one a CPU"),
+    typer.Option(
+        min=0, metavar="N", help="Ray workers; 0 works in this process.", show_default="one a CPU"
+    ),
 ]
 RayAddress = Annotated[
     str | None,

@@ -15,23 +15,13 @@ def next_steps(place: str, manifest: Manifest) -> list[str]:
     command, argument = _own_command(), _quoted(place)
     data = json.dumps(place, ensure_ascii=False)  # which Python reads too
     return [
-        "Next:",
-        f"  {command} verify {argument}",
-        f"  {command} serve {argument}",
-        f"  {command} train --data {argument}{_needs('torch', 'train')}",
-        "Or train with Ultralytics, in Python:",
+        "Next: train with Ultralytics, in Python,",
         f"  from prep.integrations.ultralytics import YOLO{_needs('ultralytics', 'ultralytics')}",
         f'  YOLO("{_model_for(manifest)}").train(data={data})',
+        "or with the built-in detector; or look at the samples in a browser:",
+        f"  {command} train --data {argument}{_needs('torch', 'train')}",
+        f"  {command} serve {argument}",
     ]
-
-
-def no_val_warning(manifest: Manifest) -> str | None:
-    if manifest.val_samples:
-        return None
-    return (
-        "This dataset has no val split, so `prep train` will score only training samples, and "
-        "Ultralytics will refuse it. To get one, make it again with --val-fraction 0.1 or --val."
-    )
 
 
 def _model_for(manifest: Manifest) -> str:

@@ -1,148 +1,137 @@
-"""`prep run`."""
+"""`prep pack` and `prep run`, which write a dataset."""
 
 import os
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from prep.cli import job_options as job
 from prep.cli.console import ConsoleListener, printable
-from prep.cli.next_steps import next_steps, no_val_warning
+from prep.cli.next_steps import next_steps
 from prep.cli.source_options import SourceFlags, with_source_flags
+from prep.events import log
 from prep.units import counted, size
 
-_WINDOW = "Rolling window"
+
+def _switch(flag: str, text: str) -> Any:
+    return typer.Option(flag, help=text)
+
+
+def _option(metavar: str, text: str, default: str | bool = False, **limits: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=default, **limits)
+
+
+_SRC = "demo, coco128, or the path or URL of a folder, zip or annotation file. Several are merged."
+_LIKE = (
+    "Take this dataset's source and settings, under any other flags. With --out, make its next "
+    "version; without, extend it."
+)
+_DEFER = "Steps that the loader applies afresh instead: flip, hsv or flip,hsv. `all` makes a pack."
+
+Src = Annotated[list[str] | None, _option("SRC", _SRC)]
+Like = Annotated[str | None, _option("URL", _LIKE)]
+Out = Annotated[
+    str | None, _option("URL", "A folder, or an s3://, gs:// or az:// URL.", "shards/<source name>")
+]
+Quality = Annotated[int | None, _option("N", "JPEG quality.", "90", min=1, max=100)]
+Lossless = Annotated[bool, _switch("--lossless", "Store PNG, not JPEG.")]
+DryRun = Annotated[bool, _switch("--dry-run", "Print the size and time to expect; write nothing.")]
+Overwrite = Annotated[bool, _switch("--overwrite", "Remove the dataset at --out, and start anew.")]
+Force = Annotated[bool, _switch("--force", "Overwrite even while a run or a trainer is at work.")]
+Frozen = Annotated[bool, _switch("--frozen", "Go on with the stored labels, whatever was edited.")]
+
+
+@with_source_flags
+def pack(
+    src: Src = None,
+    out: Out = None,
+    like: Like = None,
+    epochs: Annotated[
+        int | None, _option("N", "A training's default length.", "100", min=1)
+    ] = None,
+    recipe: Annotated[
+        str | None, _option("NAME", "A training's default: " + job.RECIPE_NAMES, "ultralytics")
+    ] = None,
+    hyp: job.Hyp = None,
+    pairs: job.Set = None,
+    imgsz: job.Imgsz = None,
+    seed: job.Seed = None,
+    quality: Quality = None,
+    lossless: Lossless = False,
+    shard_size: job.ShardSize = None,
+    workers: job.Workers = None,
+    ray_address: job.RayAddress = None,
+    dry_run: DryRun = False,
+    overwrite: Overwrite = False,
+    force: Force = False,
+    frozen: Frozen = False,
+    *,
+    source_flags: SourceFlags,
+) -> None:
+    """Store each image once, for trainings with any augmentation. Run it again to resume."""
+    if not (recipe or like or (hyp or "").lower().endswith(".cfg")):
+        recipe = "ultralytics"
+    _write_dataset(**locals(), defer="all")
 
 
 @with_source_flags
 def run(
-    src: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--src",
-            metavar="SRC",
-            help="demo, coco128, or the path or URL of a dataset's folder, zip or annotation "
-            "file. Repeat it to merge sources.",
-        ),
-    ] = None,
-    like: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL",
-            help="Take this dataset's source and settings, under any other flags. With --out, "
-            "make its next version; without, extend it.",
-        ),
-    ] = None,
+    src: Src = None,
+    out: Out = None,
+    like: Like = None,
     epochs: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            help="How many augmented epochs to store. For a pack, only a training's default "
-            "length (100).",
-        ),
-    ] = None,
-    out: Annotated[
-        str | None,
-        typer.Option(
-            metavar="URL",
-            help="A folder, or an s3://, gs:// or az:// URL.",
-            show_default="shards/<source name>, or --like",
-        ),
+        int | None, _option("N", "How many augmented epochs to store.", min=1)
     ] = None,
     recipe: job.Recipe = None,
     hyp: job.Hyp = None,
     pairs: job.Set = None,
     imgsz: job.Imgsz = None,
     seed: job.Seed = None,
+    defer: Annotated[str | None, _option("STEPS", _DEFER, "none")] = None,
+    quality: Quality = None,
+    lossless: Lossless = False,
+    shard_size: job.ShardSize = None,
     workers: job.Workers = None,
     ray_address: job.RayAddress = None,
-    shard_size: job.ShardSize = None,
-    quality: Annotated[
-        int | None, typer.Option(min=1, max=100, help="JPEG quality.", show_default="90")
-    ] = None,
-    lossless: Annotated[bool, typer.Option("--lossless", help="Store PNG, not JPEG.")] = False,
-    defer: Annotated[
-        str | None,
-        typer.Option(
-            metavar="STEPS",
-            help="Steps that the loader applies afresh instead: flip, hsv or flip,hsv. "
-            "`all` makes a pack, which stores each image once.",
-            show_default="none",
-        ),
-    ] = None,
     ahead: Annotated[
-        int | None,
-        typer.Option(
-            min=1,
-            metavar="N",
-            help="Stay N epochs ahead of the trainers that report to --out.",
-            rich_help_panel=_WINDOW,
-        ),
+        int | None, _option("N", "A rolling window: stay N epochs ahead of the trainers.", min=1)
     ] = None,
     evict: Annotated[
-        bool,
-        typer.Option(
-            "--evict",
-            help="Delete the epochs behind every trainer's last checkpoint.",
-            rich_help_panel=_WINDOW,
-        ),
+        bool, _switch("--evict", "Delete the epochs behind every trainer's last checkpoint.")
     ] = False,
-    restore: Annotated[
-        bool, typer.Option("--restore", help="Make evicted epochs again.", rich_help_panel=_WINDOW)
-    ] = False,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the size and time to expect; write nothing.")
-    ] = False,
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Remove the dataset at --out, and start afresh.")
-    ] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Overwrite even while a run or a trainer is at work.")
-    ] = False,
-    frozen: Annotated[
-        bool, typer.Option("--frozen", help="Go on with the stored labels, whatever was edited.")
-    ] = False,
+    restore: Annotated[bool, _switch("--restore", "Make evicted epochs again.")] = False,
+    dry_run: DryRun = False,
+    overwrite: Overwrite = False,
+    force: Force = False,
+    frozen: Frozen = False,
     *,
     source_flags: SourceFlags,
 ) -> None:
-    """Store augmented epochs, or a pack, as shards. Run it again to resume, or to add epochs."""
+    """Store augmented epochs as shards. Run it again to resume, or to add epochs."""
+    _write_dataset(**locals())
+
+
+def _write_dataset(
+    src: list[str] | None,
+    pairs: list[str] | None,
+    lossless: bool,
+    source_flags: SourceFlags,
+    **flags: Any,
+) -> None:
+    """Calls `prep.run`, whose keywords the other flags are, and shows the result."""
     from prep.engine.run.main import run as run_job
 
     listener = ConsoleListener()
+    flags |= {"settings": job.parse_pairs(pairs), "lossless": lossless or None}
     try:
-        dataset = run_job(
-            src or (),
-            out,
-            like=like,
-            epochs=epochs,
-            recipe=recipe,
-            hyp=hyp,
-            settings=job.parse_pairs(pairs),
-            imgsz=imgsz,
-            seed=seed,
-            workers=workers,
-            ray_address=ray_address,
-            shard_size=shard_size,
-            quality=quality,
-            lossless=lossless or None,
-            defer=defer,
-            ahead=ahead,
-            evict=evict,
-            restore=restore,
-            dry_run=dry_run,
-            overwrite=overwrite,
-            force=force,
-            frozen=frozen,
-            _listener=listener,
-            **source_flags,
-        )
+        dataset = run_job(src or (), _listener=listener, **flags, **source_flags)
     except KeyboardInterrupt:
-        again = "the same command without --overwrite" if overwrite else "the same command"
+        again = "the same command" + (" without --overwrite" if flags["overwrite"] else "")
         listener.note(f"Stopped. Finished shards are kept: run {again} to go on.")
         raise typer.Exit(130) from None
     finally:
         listener.end()
-    if not dry_run:
+    if not flags["dry_run"]:
         _show_result(dataset.url)
 
 
@@ -181,5 +170,8 @@ def _show_result(url: str) -> None:
         *next_steps(place, manifest),
     ]
     print(printable("\n".join(lines)), flush=True)
-    if warning := no_val_warning(manifest):
-        ConsoleListener().warn(warning)
+    if not manifest.val_samples:
+        log.warning(
+            "This dataset has no val split, so `prep train` will score only training samples, and "
+            "Ultralytics will refuse it. For one, make it again with --val-fraction 0.1 or --val."
+        )

@@ -67,28 +67,27 @@ def test_a_stray_word_is_not_taken_for_a_second_source(command, source):
     assert "SRC is missing" in command("check", ok=False)[1]
 
 
-def test_h_gives_every_commands_help_with_plain_switches(command):
+def test_h_gives_every_commands_help_in_80_columns(command, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
     for words in [[], *([each.name] for each in cli._build_app([]).registered_commands)]:
         text, _ = command(*words, "-h")
         assert " ".join(["Usage: prep", *words]) in text
-        assert not re.search(r"bool|<(int|float|str|list|path)\b", text)
+        assert max(map(len, text.splitlines())) <= 80
+    assert "from prep.integrations.ultralytics import YOLO" in command("-h")[0]
 
 
-def test_the_help_gives_defaults_and_fits_80_columns(command, monkeypatch):
-    monkeypatch.setenv("COLUMNS", "80")
-    text = command("run", "-h")[0] + command("serve", "-h")[0] + command("export", "-h")[0]
-    assert max(map(len, text.splitlines())) <= 80
-    for line in (
-        "--quality N JPEG quality. Default: 90.",
-        "--lossless Store PNG, not JPEG. --",
-        "Augmentation: --recipe NAME",
-        "--oriented, --no-oriented Whether",
-        "Usage: prep serve [OPTIONS] ROOT",
-        "--port N 0 takes any free port. Default: 8000.",
-        "a file or URL. Required.",
-        "Default: --nms.",
-    ):
-        assert line in " ".join(text.split())
+def test_pack_is_run_with_every_step_deferred_and_the_ultralytics_recipe(command, source, tmp_path):
+    def made(*words):
+        command(*words, "--out", out := tmp_path / str(len(os.listdir(tmp_path))), *QUICK)
+        return prep.open(out).manifest
+
+    packed = made("pack", source)
+    assert packed == made("run", source, "--defer", "all", "--recipe", "ultralytics")
+    older = made("run", source, "--defer", "all")
+    assert older.settings["recipe"] == "yolov5"
+    assert made("pack", "--like", tmp_path / "2") == older
+    assert made("pack", "--src", source, "--recipe", "yolov5") == older
+    assert "No such option" in command("pack", source, "--ahead", 2, ok=False)[1]
 
 
 @pytest.mark.parametrize("recipe", ["yolov5", "ultralytics", "yolov4", "darknet"])
@@ -114,7 +113,7 @@ def test_settings_show_a_presets_values(command):
 def test_next_steps_can_be_pasted_into_a_shell_and_into_python(command, source, tmp_path):
     out = str(tmp_path / 'Ann\'s "new" \\shards')
     printed, messages = command("run", "--src", source, "--out", out, *QUICK)
-    *_, train, _, imports, call = (line.strip() for line in printed.splitlines())
+    *_, imports, call, _, train, _ = (line.strip() for line in printed.splitlines())
     assert shlex.split(train, comments=True) == ["prep", "train", "--data", out]
     assert imports.startswith("from prep.integrations.ultralytics import YOLO")
     assert ast.unparse(ast.parse(call)) == f"YOLO('yolo11n.pt').train(data={out!r})"

@@ -16,7 +16,7 @@ def in_settings(stored: SampleSpec, wanted: SampleSpec) -> list[str]:
     if old["recipe"] != new["recipe"]:
         return [f"recipe was {old['recipe']} and is now {new['recipe']}"]
     if stored.is_pack != wanted.is_pack:
-        kinds = {True: "a pack (--defer all)", False: "stored epochs"}
+        kinds = {True: "a pack", False: "stored epochs"}
         return [f"it holds {kinds[stored.is_pack]}, not {kinds[wanted.is_pack]}"]
     for values in (old, new):
         width, height = values.pop("width"), values.pop("height")
