@@ -1,5 +1,12 @@
-"""Images of more than 8 bits a channel: reads their values, and maps a range of them to 8 bits."""
+"""Reads images of more than 8 bits a channel, and maps a range of their values to 8 bits.
 
+Pillow refuses many such TIFFs, and both it and OpenCV garble some without a word: those with one
+plane for each colour, big-endian floats, and unsigned values of 32 bits.
+"""
+
+import contextlib
+import io
+import logging
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -8,15 +15,26 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.images import tiff
-from prep.images.pillow import Pixels, UnreadableImageError, open_image, strips
+from prep.images.pillow import (
+    MAX_PIXELS,
+    Pixels,
+    UnreadableImageError,
+    open_image,
+    strips,
+    too_large,
+)
 
 PixelRange = tuple[float, float]  # the values that become black and white
 
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_GREY_OR_RGB = (0, 1, 2)  # TIFF's photometric interpretations
+_MAX_BANDS = 4
 _DEEP_PPM = re.compile(rb"P6\s+\d+\s+\d+\s+65535\s")
 # Rasters mark missing pixels with one of these, or with the largest number that there is.
 _NO_DATA, _LARGEST = -9999, 1e30
 _OUTLIERS = 1e-4  # the share of values at each end that may be hot or dead pixels
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # the report names damaged files
 
 
 class ValueSpan(NamedTuple):
@@ -28,9 +46,9 @@ class ValueSpan(NamedTuple):
 
 
 def deep_values(data: bytes) -> NDArray[Any] | None:
-    """A deep image's values, H×W or H×W×3 RGB. None for an image of 8 bits."""
-    if header := tiff.deep_header(data):
-        return tiff.deep_values(data, header)
+    """Decodes an image of over 8 bits to H×W or H×W×3 RGB values. Returns None for 8 bits."""
+    if (page := _deep_tiff_page(data)) is not None:
+        return _tiff_values(data, page)
     if _is_deep_colour(data):  # Pillow drops the lower bits of these
         values = _png_values(data) if data.startswith(b"\x89PNG") else _ppm_values(data)
         if values is not None:
@@ -47,17 +65,20 @@ def deep_values(data: bytes) -> NDArray[Any] | None:
 
 def is_colour_tiff(data: bytes) -> bool:
     """Whether it is a deep TIFF of three bands or several planes, which Pillow may garble."""
-    header = tiff.deep_header(data)
-    return bool(header and (header.bands == 3 or (header.is_planar and header.bands > 1)))
+    page = _deep_tiff_page(data)
+    return page is not None and bool(page.samplesperpixel == 3 or page.shaped[0] > 1)
 
 
 def value_span(values: NDArray[Any], data: bytes) -> ValueSpan:
-    """The span of the values that were read from a file, without those that mark missing pixels."""
-    is_float, header = values.dtype.kind == "f", tiff.deep_header(data)
+    """Measures the lowest and highest values, leaving out outliers and missing pixels."""
+    is_float, no_data = values.dtype.kind == "f", None
+    if (page := _deep_tiff_page(data)) is not None:
+        with contextlib.suppress(TypeError, ValueError):
+            no_data = float(page.tags.valueof("GDAL_NODATA"))
     kept = _outliers(values.size) + 1
     count, ends = 0, np.empty(0, values.dtype)
     for rows in strips(*values.shape[1::-1]):
-        real = _real_values(values[rows], header.no_data if header else None)
+        real = _real_values(values[rows], no_data)
         count, ends = count + real.size, np.concatenate([ends, real])
         if ends.size > 2 * kept:
             ends.partition((kept, ends.size - kept))
@@ -89,8 +110,53 @@ def to_rgb(values: NDArray[Any], pixel_range: PixelRange | None) -> Pixels:
     return rgb
 
 
+def _deep_tiff_page(data: bytes) -> Any:
+    """Returns the first page's tags if the file is a grey or RGB TIFF of over 8 bits, or None."""
+    if not data.startswith(_TIFF_STARTS):
+        return None
+    import tifffile  # slow to import, and seldom needed
+
+    try:
+        page = tifffile.TiffFile(io.BytesIO(data)).pages.first
+        if np.max(page.bitspersample) <= 8 or page.photometric not in _GREY_OR_RGB:
+            return None
+        pixels = max(page.imagewidth * page.imagelength, page.tilewidth * page.tilelength)
+    except Exception:  # Pillow will name the damage
+        return None
+    if pixels * page.imagedepth > MAX_PIXELS:
+        raise too_large()
+    if page.samplesperpixel > _MAX_BANDS:
+        raise UnreadableImageError(f"has {page.samplesperpixel} bands, and prep reads grey or RGB")
+    return page
+
+
+def _tiff_values(data: bytes, page: Any) -> NDArray[Any]:
+    """Decodes a page to H×W or H×W×3, turned upright as Pillow turns any other TIFF."""
+    import imagecodecs
+
+    try:
+        if page.is_final:  # uncompressed, so a view spares a copy
+            kind = page.dtype.newbyteorder(page.parent.byteorder)
+            values = np.frombuffer(data, kind, page.size, page.dataoffsets[0])
+        else:
+            values = np.asarray(imagecodecs.tiff_decode(data, 0))
+        planes, _, height, width, bands = page.shaped
+        values = values.reshape(planes, height, width, bands)
+        values = values[0] if planes == 1 else np.moveaxis(values[..., 0], 0, -1)
+        orientation = int(page.tags.valueof("Orientation", 1))
+    except Exception as error:
+        raise UnreadableImageError(f"is truncated or damaged ({error})") from error
+    if values.dtype.kind not in "uif":
+        raise UnreadableImageError(f"holds values of the type {values.dtype}")
+    values = values[..., :3] if page.samplesperpixel >= 3 else values[..., 0]
+    if orientation in (5, 6, 7, 8):
+        values = values.swapaxes(0, 1)
+    axes = {2: (1,), 3: (0, 1), 4: (0,), 6: (1,), 7: (0, 1), 8: (0,)}.get(orientation, ())
+    return np.flip(values, axes)
+
+
 def _png_values(data: bytes) -> NDArray[Any] | None:
-    """None if it is damaged. OpenCV reads these too, but holds the values twice."""
+    """Decodes a 16-bit colour PNG, or returns None. OpenCV would hold the values twice."""
     import imagecodecs  # slow to import, and seldom needed
 
     try:
@@ -101,7 +167,7 @@ def _png_values(data: bytes) -> NDArray[Any] | None:
 
 
 def _ppm_values(data: bytes) -> NDArray[Any] | None:
-    """None if it is damaged."""
+    """Decodes a 16-bit PPM, or returns None if it is damaged."""
     try:
         values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
     except cv2.error:
@@ -124,6 +190,6 @@ def _real_values(values: NDArray[Any], no_data: float | None) -> NDArray[Any]:
 
 
 def _is_deep_colour(data: bytes) -> bool:
-    """Whether the header is that of a PNG or PPM with several channels of 16 bits."""
+    """Returns whether the header is that of a PNG or PPM with several channels of 16 bits."""
     is_png = data.startswith(b"\x89PNG") and data[24:25] == b"\x10" and data[25:26] != b"\0"
     return bool((is_png or _DEEP_PPM.match(data)) and open_image(data))

@@ -50,7 +50,7 @@ def is_plain(data: bytes) -> bool:
 def decode_whole(
     data: bytes, width: int, height: int, *, smooth_chroma: bool = True, grey: bool = False
 ) -> tuple[Pixels, bool]:
-    """The pixels at the given size or in full, and whether the end marker had to be added.
+    """Returns the pixels at the given size or in full, and whether the end marker had to be added.
 
     `grey` skips the colour where it can, and still reads all of the data.
     """
@@ -75,7 +75,7 @@ def decode_whole(
 
 
 def decode_partial(data: bytes, width: int = 0, height: int = 0) -> Pixels:
-    """The pixels of a file that ends early, grey where its blocks are missing."""
+    """Returns the pixels of a file that ends early, grey where its blocks are missing."""
     try:
         pixels: Pixels = simplejpeg.decode_jpeg(
             data + _END, min_width=width, min_height=height, strict=False
@@ -108,7 +108,7 @@ def lost_share(data: bytes) -> float | None:
 
 
 def _structure(data: bytes) -> tuple[bytes, bool, bool]:
-    """The file up to its end marker, whether its last scan has begun, and whether it restarts."""
+    """Returns a JPEG up to its end marker, if its last scan has begun, and if it has restarts."""
     position, components, has_restarts = 2, 0, False
     finished: set[tuple[int, int]] = set()  # components' coefficients, down to their lowest bit
     while (match := _SEGMENT.search(data, position)) and (marker := match[0][1]) != _IMAGE_END:

@@ -47,7 +47,7 @@ def open_image(data: bytes) -> Image.Image:
 
 
 def load_rgb(image: Image.Image) -> Pixels:
-    """The pixels as 8-bit RGB. Of 16 bits, the upper 8 are kept."""
+    """Decodes to 8-bit RGB. Of 16 bits, the upper 8 are kept."""
     try:
         with warnings.catch_warnings(action="ignore"):
             image.load()  # which may turn a TIFF, and so change its size
@@ -61,7 +61,7 @@ def load_rgb(image: Image.Image) -> Pixels:
 
 
 def strips(width: int, height: int) -> list[slice]:
-    """An image's rows, a few at a time: converting it whole would copy it several times over."""
+    """Divides an image's rows into strips, since converting it whole would copy it many times."""
     step = max(_STRIP_PIXELS // max(width, 1), 1)
     return [slice(top, min(top + step, height)) for top in range(0, height, step)]
 

@@ -1,6 +1,7 @@
 """What a format's reader returns: images, and their labels as the files state them."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
@@ -41,6 +42,14 @@ class Annotation:
     def report(self, cause: str, message: str, line: int | None = None) -> None:
         """Records a problem in this file. `cause` is a key of `CAUSES`."""
         self.problems.append(Problem(cause, message, self.file, line))
+
+    @contextlib.contextmanager
+    def reading(self, line: int | None = None, where: str = "") -> Iterator[None]:
+        """Reports a `LabelError` that is raised inside the block, and carries on after it."""
+        try:
+            yield
+        except LabelError as error:
+            self.report(error.cause, where + error.message, line)
 
     def pass_over(self, what: str, line: int | None = None) -> None:
         """Reports an annotation that has no place in a catalog, such as "a polyline"."""

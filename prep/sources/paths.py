@@ -24,7 +24,7 @@ def stem_of(name: str) -> str:
 
 
 def folded(name: str) -> str:
-    """The name in one case and Unicode form, to compare as Windows or macOS would."""
+    """Returns the name in one case and Unicode form, to compare as Windows or macOS would."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
@@ -37,24 +37,24 @@ def is_within(path: str, folder: str) -> bool:
 
 
 def below(path: str, folder: str) -> str:
-    """The part of a path that follows a folder which holds it."""
+    """Returns the part of a path that follows a folder which holds it."""
     return path[len(folder) :].lstrip("/")
 
 
 def split_named(path: str) -> str | None:
-    """The last of "train", "val" and "test" that a relative path names, as in `val2017`."""
+    """Returns the last of "train", "val" and "test" that a relative path names, as in `val2017`."""
     words = [match.lastgroup for match in _SPLIT_WORD.finditer(path.lower())]
     return words[-1] if words else None
 
 
 def names_trainval(path: str) -> bool:
-    """Whether the split that a relative path names is train and val together."""
+    """Returns whether the split that a relative path names is train and val together."""
     words = list(_SPLIT_WORD.finditer(path.lower()))
     return bool(words and words[-1]["both"])
 
 
 def portable(path: str) -> str:
-    """The path as samples name it: NFC, with any bytes that are not UTF-8 written as escapes."""
+    """Converts a path to its name in samples: NFC, with bytes that are not UTF-8 escaped."""
     if path.isascii():
         return path
     text = path.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -8,9 +8,9 @@ from typing import Any
 from cachetools import LRUCache, cached
 
 from prep.errors import NotFoundError, PrepError, StoreError
+from prep.store.archive import MAX_RATIO, MIN_UNPACKED_LIMIT
 from prep.store.base import ReadableStore
 from prep.store.seekable import SeekableFile
-from prep.store.zip_index import MAX_RATIO, MIN_UNPACKED_LIMIT
 
 MAX_ROW_GROUP_BYTES = 2_000_000_000
 _VALUE_BYTES = 32  # what a number costs once it is in a Python list

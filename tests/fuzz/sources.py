@@ -24,9 +24,9 @@ from prep.events import Listener
 with atheris.instrument_imports(include=["prep.sources", "prep.store"]):
     from prep.sources import SourceOptions, discover_sources
     from prep.sources.annotations import LabelSchema
-    from prep.sources.formats.common.keypoint_names import KeypointLayout
+    from prep.sources.formats.common.drawing import KeypointLayout
     from prep.sources.formats.dota import parse_dota
-    from prep.sources.formats.labelme_shapes import parse_labelme
+    from prep.sources.formats.labelme import parse_labelme
     from prep.sources.formats.visdrone import parse_visdrone
     from prep.sources.formats.voc.parsing import parse_xml
     from prep.sources.formats.yolo.rows import parse_rows

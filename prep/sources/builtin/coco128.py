@@ -28,7 +28,7 @@ _NAMES = (
 
 
 def coco128_folder(listener: Listener) -> str:
-    """The dataset's folder, downloaded first if it is not there."""
+    """Returns the dataset's folder, downloaded first if it is not there."""
     target = data_folder() / "coco128"
     if not is_filled(target):
         url = os.environ.get("PREP_COCO128_URL") or URL
@@ -52,7 +52,7 @@ def coco128_folder(listener: Listener) -> str:
 
 
 def as_published(subsets: list[Subset]) -> list[Subset]:
-    """Adds what the archive has no YAML to say: its classes are COCO's, and val is train."""
+    """Adds what the archive lacks a YAML to say: its classes are COCO's, and val is train."""
     subsets = [dataclasses.replace(subset, names=tuple(_NAMES.split(","))) for subset in subsets]
     if len(subsets) == 1:
         subsets.append(

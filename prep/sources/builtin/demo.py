@@ -130,7 +130,7 @@ def _places(rng: np.random.Generator, size: tuple[int, int]) -> list[tuple[Float
 
 
 def _shape(name: str) -> tuple[Floats, float]:
-    """An upright outline within the unit circle, and the radius that its face may fill."""
+    """Returns an upright outline within the unit circle, and the radius that its face may fill."""
     if name == "star":
         return _ring(10) * np.tile([[1.0], [0.6]], (5, 1)), 0.52
     if name == "heart":

@@ -49,7 +49,7 @@ class FileAudit:
 
 
 def audit_files(source: Source, subsets: Sequence[Subset]) -> FileAudit:
-    """Goes through a source's folders, once its reader has finished."""
+    """Lists a source's folders after its reader has finished, to find the files it did not use."""
     tree, audit = source.tree, FileAudit(source.home, source.tree.used)
     images = {entry.version for subset in subsets for entry in subset.entries}
     totals: dict[str, set[int]] = defaultdict(set)
@@ -86,7 +86,7 @@ def audit_files(source: Source, subsets: Sequence[Subset]) -> FileAudit:
 
 
 def unused_files(audit: FileAudit, others: Sequence[FileAudit]) -> Iterator[Problem]:
-    """One problem for each group of files that neither this source nor another one used."""
+    """Reports each group of files that neither this source nor another one used."""
     in_use = audit.folders_in_use.union(*(other.folders_in_use for other in others))
     groups: dict[tuple[str, str], list[str]] = defaultdict(list)
     for path, version in audit.unused.items():
@@ -113,12 +113,12 @@ def unused_files(audit: FileAudit, others: Sequence[FileAudit]) -> Iterator[Prob
 
 
 def is_harmless(name: str) -> bool:
-    """Whether a file of this name holds neither pictures nor labels."""
+    """Returns whether a file of this name holds neither pictures nor labels."""
     return not is_image(name) and bool(_HARMLESS.fullmatch(name))
 
 
 def _repeats_names(name: str, listing: FolderListing) -> bool:
-    """Label Studio exports its class names twice."""
+    """Recognises Label Studio's notes.json, which repeats its classes.txt."""
     return name == "notes.json" and "classes.txt" in listing.files
 
 
@@ -131,7 +131,7 @@ def _not_pulled(pointer: str, listing: FolderListing) -> Iterator[Problem]:
 
 
 def _group(path: str, folders_in_use: set[str]) -> tuple[str, str]:
-    """The highest folder of which nothing is used; or else the file's own, and its kind."""
+    """Groups an unused file under its highest wholly unused folder, or else by its suffix."""
     folder, name = posixpath.split(path)
     if folder in folders_in_use:
         return folder, "image" if is_image(name) else posixpath.splitext(name)[1].lower()
@@ -141,7 +141,7 @@ def _group(path: str, folders_in_use: set[str]) -> tuple[str, str]:
 
 
 def _dataset_folder(home: str, folder: str) -> str:
-    """The folder above `train/images` and its like. A YAML may lie far above that, among others."""
+    """Returns the folder above `train/images` or the like, which may lie far below a YAML."""
     parts = below(folder, home).split("/") if is_within(folder, home) else []
     for depth, part in enumerate(parts):
         if part.lower() in (*IMAGE_FOLDERS, "labels") or split_named(part):
@@ -150,7 +150,7 @@ def _dataset_folder(home: str, folder: str) -> str:
 
 
 def _folders(source: Source, tops: set[str], problems: list[Problem]) -> Iterator[str]:
-    """Each folder under `tops` once. Adds those that cannot be gone through to `problems`."""
+    """Yields each folder under `tops` once, and reports those that cannot be listed."""
     tree, seen, listed_before = source.tree, set(), source.tree.folders_listed
     limit = MAX_AUDITED_PREFIXES if is_remote(tree.store.url) else MAX_AUDITED_FOLDERS
     skipped = [path for path in source.passed_over - tree.broken_links if not tree.file_at(path)]
@@ -192,7 +192,7 @@ def _unlabelled(
     totals: dict[str, set[int]],
     unused: Collection[str],
 ) -> Iterator[Problem]:
-    """One problem for each folder that has images with no label file."""
+    """Reports each folder that has images with no label file."""
     candidates = [path for path in unused if path.lower().endswith(_MAY_HOLD_LABELS)]
     by_name = {folded(stem_of(posixpath.basename(path))): path for path in reversed(candidates)}
     by_folder = {posixpath.dirname(path): path for path in reversed(candidates)}

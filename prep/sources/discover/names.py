@@ -1,4 +1,4 @@
-"""Class names from a file of one name on each line."""
+"""Finds and reads files of class names, such as classes.txt, with one name on each line."""
 
 import posixpath
 import re
@@ -20,12 +20,12 @@ _NAMES_IMAGES = re.compile(rf"\.({IMAGE_ENDINGS})\b", re.IGNORECASE)
 
 
 def is_names_file(name: str) -> bool:
-    """Whether a file is called as lists of class names usually are."""
+    """Returns whether a file is called as lists of class names usually are."""
     return bool(_NAMES_FILE.fullmatch(name))
 
 
 def read_names(source: Source, path: str) -> tuple[str, ...]:
-    """The class names in a file, in order."""
+    """Returns the class names in a file, in order."""
     lines = list(numbered_lines(source.tree.text(path, MAX_SETTINGS_BYTES)))
     if not lines:
         place = source.tree.locate(path)
@@ -39,7 +39,7 @@ def read_names(source: Source, path: str) -> tuple[str, ...]:
 
 
 def find_names(source: Source, folders: Iterable[str]) -> tuple[str, ...] | None:
-    """The names kept in these folders, or else in the nearest folders above them."""
+    """Reads the class names kept in these folders, or else in the nearest folders above them."""
     level = sorted(set(folders))
     # A file, or a folder such as `images/train`, may lie a little below its dataset's folder.
     top = posixpath.dirname(source.home) if source.is_file else source.home

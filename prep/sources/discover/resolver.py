@@ -16,7 +16,7 @@ PathEnding = tuple[str, ...]
 
 
 def clean_path(written: str) -> str:
-    """The path with forward slashes, without Windows' "Copy as path" quotes or a signature."""
+    """Turns backslashes forward, and strips a path of quotes and of a URL's signature."""
     path = written.strip().replace("\\", "/")
     path = path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'" else path
     unsigned = path.partition("?")[0]
@@ -36,7 +36,7 @@ class PathResolver:
         self._candidates: dict[tuple[str, bool], list[list[str]]] = {}
 
     def literal(self, written: str, bases: Sequence[str]) -> list[str]:
-        """The paths in the tree that a written path means, starting from each of `bases`."""
+        """Joins a written path to each of `bases`, without checking that the result exists."""
         path = clean_path(written)
         if _ABSOLUTE.match(path):
             own = self._tree.own_path(posixpath.expanduser(path.removeprefix("file://")))
@@ -46,7 +46,7 @@ class PathResolver:
     def files(
         self, written: Sequence[str], bases: Sequence[str], split: str | None = None
     ) -> list[str | None]:
-        """The file that each path names, or None. `split` tells files of one name apart."""
+        """Resolves each written path to a file, or None. `split` tells files of one name apart."""
         found = [self._as_written(path, bases) for path in written]
         if all(found):
             return found
@@ -70,7 +70,7 @@ class PathResolver:
         return self.files([written], bases)[0]
 
     def exported_folder(self, written: str) -> str | None:
-        """The folder meant by Roboflow's `../valid/images`, which is inside the export."""
+        """Resolves Roboflow's `../valid/images`, which means a folder inside the export."""
         if not re.fullmatch(r"\.\./(train|valid|test)/images/?", clean_path(written)):
             return None
         own, own_train, other_train = (
@@ -86,7 +86,7 @@ class PathResolver:
         return own if is_nested else None
 
     def image_folder(self, written: str, bases: Sequence[str]) -> str | None:
-        """The folder of images that a path names, or None."""
+        """Resolves a written path to a folder of images, or None."""
         if own := self.exported_folder(written):
             return self._only(written, [own])
         for path in self.literal(written, bases):
@@ -135,7 +135,7 @@ class PathResolver:
         ]
 
     def _folders_like(self, folder: str, for_images: bool) -> list[list[str]]:
-        """Folders that end as this one does, grouped from the longest ending to the shortest."""
+        """Lists the folders whose paths end as this one does, from the longest match down."""
         parts = _parts(folder)
         split = split_named("/".join(parts[-2:]))
         groups = []

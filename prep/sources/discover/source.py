@@ -87,9 +87,9 @@ class Source:
         self.report("unread-file", reason, path)
 
     def without_labels(self, image: str, label_files: Iterable[str]) -> ImageEntry:
-        """The entry of an image whose labels are at none of `label_files`.
+        """Makes the entry of an image that has none of `label_files`.
 
-        It is a background, unless a broken link is in the way: then it has labels, unknown.
+        It is a background, unless one of them is a broken link: then its labels are unknown.
         """
         links = self.tree.broken_links
         steps = (str(step) for file in label_files for step in (file, *PurePosixPath(file).parents))
@@ -101,20 +101,20 @@ class Source:
         return ImageEntry(image, self.tree.version(image), labels)
 
     def show(self, path: str) -> str:
-        """A path as messages give it: relative to the dataset's folder."""
+        """Formats a path for a message, relative to the dataset's folder."""
         return posixpath.relpath(path, self.home)
 
     def bases(self, file: str) -> list[str]:
-        """The folders that a relative path in an annotation file may start from."""
+        """Lists the folders that a relative path in an annotation file may start from."""
         return list(dict.fromkeys([posixpath.dirname(file), self.home]))
 
     def working_folder(self) -> list[str]:
-        """The current folder, where the original tools start paths, if on the source's disk."""
+        """Returns the current folder, where trainers start paths, if it is on this disk."""
         found = map(open_tree, self.options.working_folders or ["."])
         return [path for tree, path in found if tree.store.url == self.tree.store.url]
 
     def files_like(self, pattern: str, depth: int = 2) -> list[str]:
-        """Files near the top whose names match, other than any one image's label file."""
+        """Finds files near the top by name, other than any one image's label file."""
         found: list[str] = []
         fits = re.compile(pattern, re.IGNORECASE).fullmatch
         for folder, listing in self.tree.walk(self.home, depth):
@@ -178,7 +178,10 @@ class Source:
         entries: Sequence[tuple[int | None, str, InlineLabels]],
         bases: Iterable[str],
     ) -> list[ImageEntry]:
-        """Finds the images of a file for many. Each of `entries` is a line, a path and labels."""
+        """Resolves the image paths listed in a multi-image annotation file, such as COCO JSON.
+
+        Each of `entries` is a line number, a path as written, and that image's labels.
+        """
         images = self.listed_images(file, [entry[:2] for entry in entries], list(bases))
         return [
             ImageEntry(image, self.tree.use(image), labels)

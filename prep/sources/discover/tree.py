@@ -43,7 +43,7 @@ class FolderListing:
         return {plain: name for name in self.files if (plain := folded(name)) != name}
 
     def file_like(self, name: str) -> str | None:
-        """The file of this name, or else one that differs in case or Unicode form alone."""
+        """Returns the file of this name, or else one that differs in case or Unicode form alone."""
         if name in self.files:
             return name
         plain = folded(name)
@@ -55,7 +55,7 @@ class FolderListing:
 
 
 def open_tree(location: str) -> tuple["FileTree", str]:
-    """The tree that holds a path or URL, and its path there. Links are not resolved."""
+    """Returns the tree that holds a path or URL, and its path there. Links are not resolved."""
     store = open_readable(location)
     if isinstance(store, ArchiveStore):
         tree = FileTree(ArchiveStore(store.outer, store.archive))
@@ -72,7 +72,7 @@ def open_tree(location: str) -> tuple["FileTree", str]:
 
 
 def _packed_folder(tree: "FileTree") -> str:
-    """The folder that an archive was made of, so that it reads as that folder would."""
+    """Finds the folder that was zipped, so that the archive reads as that folder would."""
     top = "/"
     while len((listing := tree.listing(top)).folders) == 1 and not listing.files:
         (name,) = listing.folders
@@ -103,14 +103,14 @@ class FileTree:
         return self.store.locate(path[1:])
 
     def own_path(self, written: str) -> str | None:
-        """The path that an absolute path or URL has here; None if it cannot be in this tree."""
+        """Converts an absolute path or URL to a path in this tree, or None if it lies outside."""
         top = child(self.store.url.replace(os.sep, "/"), "")
         if written[: len(top)].lower() != top.lower():
             return None
         return posixpath.normpath("/" + written[len(top) :].lstrip("/"))
 
     def listing(self, folder: str) -> FolderListing:
-        """A folder's contents, without hidden files and clutter; empty if it is not there."""
+        """Lists a folder, without hidden files and clutter. A missing folder is empty."""
         if folder not in self._listings:
             self._listings[folder] = self._list(folder)
         return self._listings[folder]
@@ -120,7 +120,7 @@ class FileTree:
         self._listings.clear()
 
     def try_listing(self, folder: str) -> FolderListing:
-        """Like `listing`, but empty where the user has no rights: for folders that are guesses."""
+        """Lists a folder that is only a guess, which is empty if the user may not read it."""
         try:
             return self.listing(folder)
         except ValueError:  # not a name that a file system can hold
@@ -132,7 +132,7 @@ class FileTree:
             return FolderListing()
 
     def file_at(self, path: str) -> str | None:
-        """The path as the store spells it, if it is a file."""
+        """Returns the path as the store spells it, if it is a file."""
         folder, name = posixpath.split(path)
         found = self.try_listing(folder).file_like(name)
         return found and child(folder, found)
@@ -144,7 +144,7 @@ class FileTree:
     def walk(
         self, top: str, depth: int | None = None, *, lenient: bool = False
     ) -> Iterator[tuple[str, FolderListing]]:
-        """Folders from the top down, passing over prep's own output and Python environments."""
+        """Yields folders breadth first, skipping prep's own output and Python environments."""
         pending: deque[tuple[str, tuple[str, ...]]] = deque([(top, ())])
         while pending:
             folder, ancestors = pending.popleft()
@@ -168,12 +168,12 @@ class FileTree:
         return version
 
     def version(self, path: str) -> int:
-        """A number that changes whenever a listed file does."""
+        """Returns a number that changes whenever a listed file does."""
         folder, _, name = path.rpartition("/")
         return self.listing(folder or "/").files[name]
 
     def head(self, path: str) -> str:
-        """The start of a file, to tell its kind by. This does not mark it as used."""
+        """Reads the start of a file, to recognise its format. This does not mark it as used."""
         data = bytes(self.store.read_range(path[1:], 0, _HEAD_BYTES))
         return decode_text(data, errors="ignore").replace("\0", "")
 
@@ -212,7 +212,7 @@ class FileTree:
 
 
 def _broken_links(folder: str) -> list[str]:
-    """The names of links to nothing, which a store does not list."""
+    """Returns the names of links to nothing, which a store does not list."""
     try:
         with os.scandir(folder) as found:
             links = [link for link in found if link.is_symlink() and link.name[0] != "."]

@@ -1,4 +1,4 @@
-"""The formats. Each is a module that fits `Format`, and a line in `FORMATS`."""
+"""Chooses a source's format and reads it. A format is a module that fits `Format`, in `FORMATS`."""
 
 import contextlib
 import functools
@@ -25,25 +25,25 @@ from prep.sources.formats import (
 from prep.sources.formats.common.label_files import has_yolo_rows
 from prep.sources.formats.hub import imagefolder, parquet
 from prep.sources.formats.yolo import darknet, dataset_yaml, face
-from prep.sources.formats.yolo.missing_labels import NoLabelsError
+from prep.sources.formats.yolo.files import NoLabelsError
 from prep.sources.paths import split_named
 from prep.sources.problems import LabelError
 from prep.store.archive import ArchiveStore
 
 
 class Format(Protocol):
-    """What a format's module defines."""
+    """The functions that each format's module defines."""
 
     TITLE: str
 
     def recognises(self, source: Source) -> bool:
-        """Whether the source, which is a file, is of this format."""
+        """Returns whether the source, a single file, is in this format."""
 
     def find(self, source: Source) -> list[str]:
-        """The files of this format in the source, which is a folder."""
+        """Lists this format's annotation files or label folders in the source, a folder."""
 
     def read(self, source: Source, files: list[str]) -> list[Subset]:
-        """The images and labels of the files that `find` gave, or of the source's own file."""
+        """Reads what `find` returned, or the source's own file, into images and labels."""
 
 
 # By `--format` name, in the order in which they are tried.
@@ -121,7 +121,7 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
 
 
 def _other_reader(source: Source) -> str | None:
-    """Advice to read a dataset that has no YOLO labels in the format that it does have."""
+    """Suggests the `--format` that reads a dataset which turned out to have no YOLO labels."""
     place, options = source.tree.locate(source.home), replace(source.options, format=None)
     for name, reader in FORMATS:
         with contextlib.suppress(PrepError):
@@ -132,7 +132,7 @@ def _other_reader(source: Source) -> str | None:
 
 
 def _candidates(source: Source) -> Iterator[tuple[str, Format]]:
-    """The formats to try, in order."""
+    """Yields the formats to try, in order."""
     wanted, formats = source.options.format, list(FORMATS)
     if source.is_file:  # COCO takes any JSON file, so as to say what it lacks
         formats.sort(key=lambda format: format[1] is coco)

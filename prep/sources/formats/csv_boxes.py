@@ -18,17 +18,112 @@ from prep.sources.annotations import (
 )
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
-from prep.sources.formats.common.annotation_files import files_fitting, image_folders, with_endings
+from prep.sources.formats.common.annotation_files import files_fitting, image_folders, with_suffixes
 from prep.sources.formats.common.shapes import ONLY_CLASS, are_fractions, box_corners
-from prep.sources.formats.common.tables import Row, cell_numbers, table_rows
-from prep.sources.formats.csv_columns import Layout, find_layout
+from prep.sources.formats.common.tables import Row, cell_numbers, first_rows, heading, table_rows
 from prep.sources.limits import MAX_ANNOTATION_BYTES
-from prep.sources.paths import split_named
+from prep.sources.paths import is_image, split_named
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
 from prep.units import counted
 
 TITLE = "CSV"
+# Each column's headings, best first.
+_HEADINGS = {
+    column: spellings.split()
+    for column, spellings in {
+        "image": "filename imagepath filepath imagename imagefile imagefilename image imgpath "
+        "imgname img fname file path imageid frame",
+        "class": "classname labelname categoryname class label category name classid categoryid",
+        "x1": "xmin x1 left minx xtl bboxxmin bboxleft bboxx",
+        "y1": "ymin y1 top miny ytl bboxymin bboxtop bboxy",
+        "x2": "xmax x2 right maxx xbr bboxxmax",
+        "y2": "ymax y2 bottom maxy ybr bboxymax",
+        "cx": "xcenter centerx xcentre centrex cx xc",
+        "cy": "ycenter centery ycentre centrey cy yc",
+        "x": "x",
+        "y": "y",
+        "w": "bboxwidth boxwidth bboxw boxw bw w width",
+        "h": "bboxheight boxheight bboxh boxh bh h height",
+        "bbox": "bbox",
+        "width": "imagewidth imgwidth imagew imgw width",
+        "height": "imageheight imgheight imageh imgh height",
+        "split": "split set subset",
+        "ignore": "iscrowd isgroupof difficult",
+    }.items()
+}
+_CORNERS = ("x1", "y1", "x2", "y2")
+# The columns that may state a box, best first, and what their numbers mean where names tell.
+_BOXES: dict[tuple[str, ...], str | None] = {
+    _CORNERS: "xyxy",
+    ("x1", "y1", "w", "h"): "xywh",
+    ("cx", "cy", "w", "h"): "cxcywh",
+    ("x", "y", "w", "h"): None,
+    ("bbox",): None,
+}
+_BESIDE_THE_BOX = ("image", "class", "width", "height", "split", "ignore")
+# Files with no header, by a letter for each field: an image, a number, or any text.
+_HEADERLESS = {
+    "innnn.": ("image", *_CORNERS, "class"),  # Keras RetinaNet
+    "innnntnn": ("image", *_CORNERS, "class", "width", "height"),  # SKU-110K
+    "inntnnnn": ("image", "width", "height", "class", *_CORNERS),  # TensorFlow's tutorials
+}
+_AUTOML = ("split", "image", "class", "x1", "y1", "", "", "x2", "y2", "", "")
+_AUTOML_SPLIT = re.compile("train(ing)?|validat(e|ion)|test|unassigned", re.IGNORECASE)
+
+
+class CsvLayout(NamedTuple):
+    """What each column of one CSV file holds."""
+
+    delimiter: str
+    columns: tuple[str, ...]  # keys of `_HEADINGS`; "" for a column that is not read
+    box: tuple[str, ...] = _CORNERS
+    box_format: str | None = "xyxy"
+    header: list[str] | None = None
+    normalised: bool = False  # by the format's own rule
+
+    @property
+    def unread(self) -> list[str]:
+        """The headings of the other columns, but for the index that pandas writes."""
+        pairs = zip(self.header or (), self.columns, strict=False)
+        return [name for name, used in pairs if name and not used and "Unnamed: " not in name]
+
+
+def find_layout(head: str) -> CsvLayout | None:
+    """Identifies the columns by a header in the first rows, or else by the first box's fields."""
+    for delimiter, row in first_rows(head):
+        if layout := _by_headings(delimiter, row):
+            return layout
+        kinds = "".join(map(_kind, row)).rstrip("-")
+        if re.fullmatch("t{6,}", kinds):  # headings that are not known may give any order
+            return None
+        for pattern, columns in _HEADERLESS.items():
+            if re.fullmatch(pattern, kinds):
+                return CsvLayout(delimiter, columns)
+        if len(row) in (9, 11) and _AUTOML_SPLIT.fullmatch(row[0]) and is_image(row[1]):
+            return CsvLayout(delimiter, _AUTOML, normalised=True)
+    return None
+
+
+def _kind(field: str) -> str:
+    if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?", field, re.IGNORECASE):
+        return "n"
+    return "i" if is_image(field) else "t" if field else "-"
+
+
+def _by_headings(delimiter: str, row: list[str]) -> CsvLayout | None:
+    headings = list(map(heading, row))
+    if "x3" in headings:  # x1 y1 x2 y2 is then an edge of a quadrilateral, and no box
+        return None
+    for box, box_format in _BOXES.items():
+        columns = [""] * len(row)
+        for column in (*box, *_BESIDE_THE_BOX):
+            places = (headings.index(name) for name in _HEADINGS[column] if name in headings)
+            if (place := next((n for n in places if not columns[n]), None)) is not None:
+                columns[place] = column
+        if {"image", *box} <= set(columns):
+            return CsvLayout(delimiter, tuple(columns), box, box_format, row)
+    return None
 
 
 def recognises(source: Source) -> bool:
@@ -60,7 +155,7 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             entries = [
                 (image.rows[0][0], name, image._replace(is_numbered=is_numbered))
                 for name, image in zip(
-                    with_endings(source, images, bases), images.values(), strict=True
+                    with_suffixes(source, images, bases), images.values(), strict=True
                 )
             ]
             found = source.annotated_entries(file, entries, bases)
@@ -73,8 +168,8 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     return subsets
 
 
-def _layout(source: Source, file: str, text: str) -> Layout:
-    """The file's columns, with a note on whatever their headings leave open."""
+def _layout(source: Source, file: str, text: str) -> CsvLayout:
+    """Identifies a file's columns, and reports whatever their headings leave open."""
     place = source.tree.locate(file)
     if not (layout := find_layout(text)):
         raise PrepError(
@@ -104,7 +199,7 @@ def _layout(source: Source, file: str, text: str) -> Layout:
 
 
 def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
-    """Each image's rows, by the split that they name; "" where they name none."""
+    """Groups the rows by their `split` column, if there is one, and then by image."""
     text = source.tree.text(file, MAX_ANNOTATION_BYTES)
     layout = _layout(source, file, text)
     rows = list(table_rows(text, layout.delimiter, source.tree.locate(file), layout.header))
@@ -114,25 +209,25 @@ def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
     if normalised and not layout.normalised:
         source.report("box-format", "the boxes are read as fractions of their images' sides", file)
     splits: dict[str, dict[str, _ImageRows]] = defaultdict(dict)
-    strangers: dict[str, int] = {}
+    unknown_splits: dict[str, int] = {}
     for line, fields in rows:
         values = _values(layout, fields)
         if name := values["image"]:
             if not (split := split_named(values["split"]) or "") and values["split"]:
-                strangers.setdefault(values["split"], line)
+                unknown_splits.setdefault(values["split"], line)
             images = splits[split]
             image = images.setdefault(name, _ImageRows(file, layout, [], normalised))
             image.rows.append((line, fields))
         else:
             source.report("label-without-image", "the row names no image", file, line)
-    for value, line in strangers.items():
+    for value, line in unknown_splits.items():
         message = f"the split {quoted(value)} is not train, val or test, and is taken as none"
         source.report("unread-column", message, file, line)
     return splits
 
 
-def _require_class_last(layout: Layout, rows: list[Row], place: str) -> None:
-    """Five numbers may as well start with the class, which has fewer values than a coordinate."""
+def _require_class_last(layout: CsvLayout, rows: list[Row], place: str) -> None:
+    """Refuses a file with no header whose five numbers seem to start with the class."""
     firsts, classes = ({_values(layout, row)[key] for _, row in rows} for key in ("x1", "class"))
     are_numbers = all(re.fullmatch(r"[\d.]*", label) for label in classes)
     if layout.columns[-1] == "class" and are_numbers and len(classes) > len(firsts):
@@ -142,7 +237,7 @@ def _require_class_last(layout: Layout, rows: list[Row], place: str) -> None:
         )
 
 
-def _values(layout: Layout, fields: list[str]) -> dict[str, str]:
+def _values(layout: CsvLayout, fields: list[str]) -> dict[str, str]:
     return defaultdict(str, zip(layout.columns, fields, strict=False))
 
 
@@ -154,13 +249,13 @@ def _labels(images: Iterable["_ImageRows"]) -> Iterator[str]:
             yield ONLY_CLASS
 
 
-def _coordinates(layout: Layout, rows: list[Row]) -> Iterator[float]:
+def _coordinates(layout: CsvLayout, rows: list[Row]) -> Iterator[float]:
     for _, fields in rows:
         with contextlib.suppress(LabelError):
             yield from _box_numbers(layout, _values(layout, fields))
 
 
-def _box_numbers(layout: Layout, values: dict[str, str]) -> list[float]:
+def _box_numbers(layout: CsvLayout, values: dict[str, str]) -> list[float]:
     texts = [values[column] for column in layout.box]
     if len(texts) == 1 and len(texts := re.findall(r"[^\s,()\[\]]+", texts[0])) != 4:
         raise LabelError("malformed-label", f"the bbox {quoted(texts)} is not four numbers")
@@ -169,7 +264,7 @@ def _box_numbers(layout: Layout, values: dict[str, str]) -> list[float]:
 
 class _ImageRows(NamedTuple):
     file: str
-    layout: Layout
+    layout: CsvLayout
     rows: list[Row]
     normalised: bool
     is_numbered: bool = False  # all the source's classes are numbers
@@ -179,7 +274,7 @@ class _ImageRows(NamedTuple):
         annotation = Annotation(self.file, normalised=self.normalised)
         for line, fields in self.rows:
             values = _values(self.layout, fields)
-            try:
+            with annotation.reading(line):
                 if any(fields[len(columns) :]):
                     message = f"the row has {len(fields)} fields, and not {len(columns)}"
                     raise LabelError("malformed-label", message)
@@ -190,8 +285,6 @@ class _ImageRows(NamedTuple):
                     if (x1 or y1) and size == stated_size(x2 - x1, y2 - y1):  # the box's own size
                         continue
                 annotation.size = annotation.size or size
-            except LabelError as error:
-                annotation.report(error.cause, error.message, line)
         return annotation
 
     def _object(self, values: dict[str, str], line: int, schema: LabelSchema) -> RawObject:

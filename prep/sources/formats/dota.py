@@ -55,11 +55,9 @@ def _has_numbered_rows(head: str) -> bool:
 def parse_dota(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     annotation = Annotation(file)
     for line, text in numbered_lines(label_text(data, annotation)):
-        try:
+        with annotation.reading(line):
             if not _HEADER.match(text):
                 annotation.objects.append(_object(text, line, schema))
-        except LabelError as error:
-            annotation.report(error.cause, error.message, line)
     return annotation
 
 

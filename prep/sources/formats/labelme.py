@@ -1,6 +1,8 @@
 """LabelMe: a JSON file of shapes for each image, which may hold the image too."""
 
 import functools
+import json
+import math
 import posixpath
 import re
 from collections import defaultdict
@@ -8,26 +10,49 @@ from collections.abc import Iterator
 from typing import Any
 
 from prep.errors import PrepError
-from prep.sources.annotations import ImageEntry, Subset
+from prep.sources.annotations import (
+    Annotation,
+    ImageEntry,
+    LabelSchema,
+    RawObject,
+    Subset,
+    finite_numbers,
+    outline_extent,
+    stated_size,
+)
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
 from prep.sources.formats.common import label_files
-from prep.sources.formats.common.drawing import PointName
-from prep.sources.formats.common.keypoint_names import KeypointLayout, keypoint_layout
-from prep.sources.formats.labelme_shapes import (
-    BACKGROUND_LABEL,
-    IGNORE_LABEL,
-    load,
-    parse_labelme,
-    read_drawing,
+from prep.sources.formats.common.drawing import (
+    Drawing,
+    KeypointLayout,
+    Point,
+    PointName,
+    keypoint_layout,
 )
+from prep.sources.formats.common.masks import mask_outlines, png_mask
+from prep.sources.formats.common.shapes import add_ignore_regions, ellipse, outlined, point_pairs
 from prep.sources.paths import is_image, stem_of
-from prep.sources.problems import LabelError
+from prep.sources.problems import LabelError, quoted
+from prep.sources.text import class_name
+from prep.text import NOT_UTF8, decode_text
 
 TITLE = "LabelMe"
 
 _HAS_POINTS = re.compile(r'"shape_type"\s*:\s*"points?"')
 _FILES_SAMPLED = 64
+IGNORE_LABEL = "__ignore__"
+BACKGROUND_LABEL = "_background_"
+
+# How many points each kind of object may have. `rotation`, and four corners, are X-AnyLabeling's.
+_POINT_COUNTS: dict[str, range | tuple[int, ...]] = {
+    "polygon": range(1, 2**31),
+    "rectangle": (2, 4),
+    "oriented_rectangle": (4,),
+    "rotation": (4,),
+    "circle": (2,),
+    "mask": (2,),
+}
 
 
 def recognises(source: Source) -> bool:
@@ -52,7 +77,9 @@ def read(
             "Give the folder that holds them all.",
         )
     label_files.widen_to_images(source)
-    jsons = [file for folder in files for file in label_files.files_ending(source, folder, ".json")]
+    jsons = [
+        file for folder in files for file in label_files.files_with_suffix(source, folder, ".json")
+    ]
     pairs, orphans = label_files.pair_by_name(source, jsons)
     embedded = [entry for file in orphans if (entry := _by_contents(source, file, pairs))]
     namesakes = _other_namesakes(source, pairs)
@@ -77,7 +104,7 @@ def read(
 
 
 def _document(source: Source, file: str) -> dict[str, Any]:
-    """Empty for a file that cannot be read, which the scan reports."""
+    """Loads a LabelMe file, or returns {} for an unreadable one, which the scan will report."""
     try:
         return {} if file in source.tree.oversized else load(source.tree.store.read(file[1:]))
     except LabelError:
@@ -85,7 +112,7 @@ def _document(source: Source, file: str) -> dict[str, Any]:
 
 
 def _other_namesakes(source: Source, pairs: dict[str, str]) -> set[str]:
-    """Images such as the mask a.png, beside an a.json whose `imagePath` is a.jpg."""
+    """Finds images to skip, such as the mask a.png beside an a.json that labels a.jpg."""
     claimed, others = defaultdict(list), set[str]()
     for image, file in pairs.items():
         claimed[file].append(image)
@@ -98,9 +125,9 @@ def _other_namesakes(source: Source, pairs: dict[str, str]) -> set[str]:
 
 
 def _by_contents(source: Source, file: str, pairs: dict[str, str]) -> ImageEntry | None:
-    """For a file that no image is named after: its own copy of the image, or else its `imagePath`.
+    """Finds the image of a JSON file that matches none by name.
 
-    The second kind is added to `pairs`.
+    Returns an entry for its embedded copy, or else adds its `imagePath` to `pairs`.
     """
     tree = source.tree
     if not fits(tree.head(file)):
@@ -120,11 +147,79 @@ def _by_contents(source: Source, file: str, pairs: dict[str, str]) -> ImageEntry
 
 
 def _point_names(source: Source, files: list[str]) -> Iterator[PointName]:
-    """The driver reads all the files only if a sample of them has points, or the user says so."""
+    """Yields the keypoints' names. All files are read only if asked, or if a sample has points."""
     tree, is_asked_for = source.tree, bool(source.options.kpt_shape)
-    sample = label_files.spread(files, _FILES_SAMPLED)
+    sample = label_files.evenly_spaced(files, _FILES_SAMPLED)
     if is_asked_for or any(_HAS_POINTS.search(tree.head(file)) for file in sample):
         layout = KeypointLayout({}, is_asked_for)
         for file in files:
             if file not in tree.oversized:
                 yield from read_drawing(layout, tree.store.read(file[1:]), file).keypoint_names()
+
+
+def parse_labelme(layout: KeypointLayout, data: bytes, file: str, _: LabelSchema) -> Annotation:
+    annotation = read_drawing(layout, data, file).finished(layout.slots)
+    regions = [raw for raw in annotation.objects if raw.category == IGNORE_LABEL]
+    annotation.objects = [raw for raw in annotation.objects if raw.category != IGNORE_LABEL]
+    add_ignore_regions(annotation, regions)
+    return annotation
+
+
+def load(data: bytes) -> dict[str, Any]:
+    try:
+        document = json.loads(decode_text(data))
+    except UnicodeError:
+        raise LabelError("unreadable-labels", f"it {NOT_UTF8}") from None
+    except (ValueError, RecursionError) as error:
+        raise LabelError("unreadable-labels", f"it is not valid JSON ({error})") from None
+    if not isinstance(document, dict) or not isinstance(document.get("shapes"), list):
+        raise LabelError("unreadable-labels", "it has no list of `shapes`, as LabelMe writes")
+    return document
+
+
+def read_drawing(layout: KeypointLayout, data: bytes, file: str) -> Drawing:
+    annotation = Annotation(file)
+    drawing = Drawing(annotation, layout.joins_loose)
+    with annotation.reading():
+        document = load(data)
+        annotation.size = stated_size(document.get("imageWidth"), document.get("imageHeight"))
+        flags = document.get("flags")
+        for flag in filter(flags.get, flags) if isinstance(flags, dict) else ():
+            annotation.pass_over(f"the image's flag {quoted(flag)}")
+        for number, shape in enumerate(document["shapes"], 1):
+            with annotation.reading(where=f"shape {number}: "):
+                _add(drawing, shape if isinstance(shape, dict) else {})
+    return drawing
+
+
+def _add(drawing: Drawing, shape: dict[str, Any]) -> None:
+    kind, label = str(shape.get("shape_type") or "polygon"), shape.get("label")
+    if kind != "point" and kind not in _POINT_COUNTS:
+        drawing.annotation.pass_over(f"a shape of type {quoted(kind)}")
+        return
+    if not isinstance(label, str | int) or not (label := class_name(str(label))):
+        raise LabelError("malformed-label", "it has no label")
+    if label == BACKGROUND_LABEL:  # LabelMe's examples paint holes with it
+        drawing.annotation.pass_over(f"a shape of {BACKGROUND_LABEL}")
+        return
+    values = finite_numbers(point_pairs(shape.get("points")))
+    if len(values) // 2 not in _POINT_COUNTS.get(kind, (1,)):
+        raise LabelError("malformed-label", f"a {kind} cannot have {len(values) // 2} points")
+    group = None if shape.get("group_id") is None else str(shape["group_id"])
+    if kind == "point":
+        visibility = 1 if shape.get("difficult") is True else 2
+        drawing.points.append(Point(("", label), values[0], values[1], group, visibility))
+    else:
+        raw = _object(kind, label, values, shape)
+        drawing.add(raw._replace(ignore=shape.get("difficult") is True), group)
+
+
+def _object(kind: str, label: str, values: list[float], shape: dict[str, Any]) -> RawObject:
+    if kind == "rectangle":  # drawn from any corner
+        return RawObject(label, outline_extent([values]))
+    if kind == "circle":
+        radius = math.dist(values[:2], values[2:])
+        return ellipse(label, (values[0], values[1]), (radius, radius))
+    if kind == "mask":
+        return outlined(label, mask_outlines(png_mask(shape.get("mask")), *map(int, values[:2])))
+    return outlined(label, [values])._replace(oriented=kind != "polygon")

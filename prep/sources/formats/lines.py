@@ -60,10 +60,8 @@ class _Boxes:
     def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file)
         for group in " ".join(self.text.split()).replace(" ,", ",").replace(", ", ",").split():
-            try:
+            with annotation.reading(self.line):
                 annotation.objects.append(_object(group, self.line, schema))
-            except LabelError as error:
-                annotation.report(error.cause, error.message, self.line)
         return annotation
 
 

@@ -64,10 +64,8 @@ class _Faces(NamedTuple):
     def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file)
         for line, text in self.lines:
-            try:
+            with annotation.reading(line):
                 annotation.objects.append(_face(finite_numbers(text.split()), line))
-            except LabelError as error:
-                annotation.report(error.cause, error.message, line)
         return annotation
 
 

@@ -39,7 +39,7 @@ def read(source: Source, files: list[str], splits: Splits | None = None) -> list
 
 
 def fits(head: str) -> bool:
-    """Whether a first row has a score of 0 or 1, a category, and two grades from 0 to 2."""
+    """Returns whether a first row has a score of 0 or 1, a category, and two grades from 0 to 2."""
     for _, text in numbered_lines(head[:512]):
         with contextlib.suppress(LabelError):
             score, category, *grades = _numbers(text)[4:]
@@ -51,12 +51,10 @@ def fits(head: str) -> bool:
 def parse_visdrone(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     annotation, regions = Annotation(file), list[RawObject]()
     for line, text in numbered_lines(label_text(data, annotation)):
-        try:
+        with annotation.reading(line):
             if text.strip(",; \t"):
                 raw = _object(text, line)
                 (annotation.objects if raw.category in range(len(_NAMES)) else regions).append(raw)
-        except LabelError as error:
-            annotation.report(error.cause, error.message, line)
     add_ignore_regions(annotation, regions)
     return annotation
 

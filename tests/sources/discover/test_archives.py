@@ -8,7 +8,7 @@ import pytest
 
 import prep
 from prep.errors import PrepError
-from prep.store import open_readable, open_store, zip_index
+from prep.store import open_readable, open_store
 from tests.sources.formats.test_exports import EXPORTS
 from tests.sources.support import BOX, ROW, pairs, picture, read, write
 
@@ -123,7 +123,7 @@ def test_an_unsound_archive_is_refused_with_its_cause(tmp_path, field, message):
     [("MAX_MEMBERS", 1), ("MAX_UNPACKED_BYTES", 99), ("MAX_DEPTH", 0), ("MAX_DIRECTORY_BYTES", 99)],
 )
 def test_an_archive_past_a_limit_is_refused(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(zip_index, limit, value)
+    monkeypatch.setattr(f"prep.store.archive.{limit}", value)
     with pytest.raises(PrepError, match=f"the limit of {value}"):
         read(zipped(tmp_path / "set.zip", SET))
 

@@ -17,7 +17,7 @@ from prep.sources.formats.coco.objects import (
     unread_key_problems,
 )
 from prep.sources.formats.common.annotation_files import image_folders, load_json, split_files
-from prep.sources.formats.common.keypoint_names import flip_order
+from prep.sources.formats.common.drawing import flip_order
 from prep.sources.formats.common.label_files import has_yolo_rows
 from prep.sources.options import checked_kpt_shape
 from prep.sources.paths import split_named, stem_of
@@ -58,14 +58,14 @@ def read(source: Source, files: list[str]) -> list[Subset]:
 
 
 def fits(head: str) -> bool:
-    """A Label Studio task has `annotations` too, each with a `result`."""
+    """Recognises the start of COCO JSON, as opposed to Label Studio's, which has `result` lists."""
     keys = r'"(images|annotations)"\s*:\s*\[|"supercategory"|"synset"'
     is_coco = head.lstrip().startswith("{") and re.search(keys, head)
     return bool(is_coco) and not re.search(r'"result"\s*:\s*\[|"total_annotations"', head[:1024])
 
 
 def _files_for_detection(source: Source) -> list[str]:
-    """Panoptic files count only where there are no others, nor YOLO's labels."""
+    """Lists the COCO files, using panoptic ones only if there are no other labels."""
     files = [
         file
         for file in source.files_like(r".+\.json")
@@ -78,7 +78,7 @@ def _files_for_detection(source: Source) -> list[str]:
 
 
 def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset | None:
-    """`has_others` says that the split has more files, so that this one may be about the images."""
+    """Reads one COCO file. If its split `has_others`, one with no annotations is passed over."""
     place, packer = source.tree.locate(file), AnnotationPacker()
     document = load_json(source, file, packer)
     if has_others and isinstance(document, dict) and _is_about_images(document):
@@ -140,7 +140,7 @@ def _image_id(image: dict[str, Any]) -> Any:
 
 
 def _storable(image_id: int | float | str) -> int | str:
-    """The id as a sample's JSON can hold it, whose numbers have 64 bits and whose text is UTF-8."""
+    """Converts an image id to one that a sample's JSON can hold: 64 bits, or UTF-8 text."""
     if isinstance(image_id, int) and -(2**63) <= image_id < 2**64:
         return image_id
     return id_key(image_id).encode(errors="backslashreplace").decode()

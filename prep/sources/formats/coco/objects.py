@@ -39,7 +39,7 @@ _NO_BOX: tuple[object, ...] = ([], [[]], [0, 0, 0, 0])
 
 
 def id_key(value: Any) -> str:
-    """Equal for 7, 7.0 and "7", which exporters mix."""
+    """Normalises an id, so that 7, 7.0 and "7", which exporters mix, are equal."""
     return str(int(value) if isinstance(value, float) and value.is_integer() else value)
 
 
@@ -76,7 +76,7 @@ class AnnotationPacker:
     def _pack(self, image_id: Any, entry: dict[str, Any]) -> None:
         if not _PLAIN_KEYS.issuperset(entry):
             others = entry.keys() - _PLAIN_KEYS
-            self.unread_keys.update(key for key in others if places(key, entry[key]))
+            self.unread_keys.update(key for key in others if may_hold_shape(key, entry[key]))
         if isinstance(entry.get("segmentation"), dict):
             self.masks[_is_set(entry.get("iscrowd"))] += 1
         entry["rotation"] = None
@@ -93,8 +93,8 @@ class AnnotationPacker:
         self.by_image[id_key(image_id)] += pickle.dumps([*map(entry.get, _FIELDS)], 3)
 
 
-def places(key: str, value: Any) -> bool:
-    """Whether a key of an annotation may hold a shape, or change its box."""
+def may_hold_shape(key: str, value: Any) -> bool:
+    """Returns whether a key of an annotation may hold a shape, or change its box."""
     if key in _BOX_KEYS:
         return value not in (None, _BOX_KEYS[key])
     while isinstance(value, list) and value and isinstance(value[0], list):
@@ -104,7 +104,7 @@ def places(key: str, value: Any) -> bool:
 
 
 def unread_key_problems(counts: Counter[str], file: str) -> Iterator[Problem]:
-    """One for each key that `places` picked out, given how many annotations have it."""
+    """Reports each key that `may_hold_shape` picked out, with how many annotations have it."""
     for key, count in sorted(counts.items()):
         message = f"{quoted(key)} is not read, in {counted(count, 'annotation')}"
         if key in _BOX_KEYS:
@@ -121,6 +121,8 @@ def unpacked(packed: bytes) -> list[dict[str, Any]]:
 
 
 class CocoImage(NamedTuple):
+    """One image's packed annotations, which a worker parses."""
+
     file: str
     image_id: int | str
     size: tuple[int, int] | None
@@ -168,7 +170,7 @@ class CocoImage(NamedTuple):
 
 
 def coco_object(entry: dict[str, Any], category: Category) -> tuple[RawObject, str]:
-    """The object that an annotation states, and any flaw in its outline that leaves it its box."""
+    """Converts an annotation to an object, and describes any flaw that cost it its polygon."""
     ignore = _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore"))
     bbox, segmentation = entry.get("bbox"), entry.get("segmentation")
     polygon: tuple[Sequence[float], ...]
@@ -191,7 +193,7 @@ def _is_set(flag: Any) -> bool:
 
 
 def _has_outline(value: Any) -> bool:
-    """Whether a segmentation, or a list of keypoints, holds more than zeros."""
+    """Returns whether a segmentation, or a list of keypoints, holds more than zeros."""
     return any(map(_has_outline, value)) if isinstance(value, list) else bool(value)
 
 
@@ -206,7 +208,7 @@ def _mask_polygon(mask: dict[str, Any]) -> tuple[Outlines, str]:
 
 
 def _polygon(segmentation: Any) -> tuple[tuple["array[float]", ...], bool]:
-    """The sound parts, and whether there were others."""
+    """Returns a segmentation's valid parts, and whether it had invalid ones."""
     if not isinstance(segmentation, list) or not any(segmentation):
         return (), isinstance(segmentation, str) and any(map(str.isdigit, segmentation))
     given = segmentation if isinstance(segmentation[0], list) else [segmentation]
@@ -214,8 +216,8 @@ def _polygon(segmentation: Any) -> tuple[tuple["array[float]", ...], bool]:
         parts = list(map(_floats, given))
     except (TypeError, ValueError, OverflowError):
         return (), True
-    sound = tuple(p for p in parts if len(p) >= 6 and len(p) % 2 == 0 and math.isfinite(sum(p)))
-    return sound, len(sound) < len(parts)
+    valid = tuple(p for p in parts if len(p) >= 6 and len(p) % 2 == 0 and math.isfinite(sum(p)))
+    return valid, len(valid) < len(parts)
 
 
 def _floats(part: Any) -> "array[float]":

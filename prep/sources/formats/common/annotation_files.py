@@ -1,4 +1,4 @@
-"""Annotation files that each label many images: which to read, and where their images lie."""
+"""Finds and loads multi-image annotation files, such as COCO JSON, and locates their images."""
 
 import gc
 import json
@@ -11,7 +11,7 @@ from typing import Any
 from prep.errors import PrepError
 from prep.sources.discover.resolver import clean_path
 from prep.sources.discover.source import Source
-from prep.sources.formats.common.label_files import spread
+from prep.sources.formats.common.label_files import evenly_spaced
 from prep.sources.limits import MAX_ANNOTATION_BYTES, MAX_NESTING
 from prep.sources.paths import (
     below,
@@ -30,24 +30,24 @@ _FILES_SAMPLED = 64  # of a folder, which may hold a file of another kind for ev
 
 
 def files_fitting(source: Source, pattern: str, fits: Callable[[str], bool]) -> list[str]:
-    """The files to read, of those that are named and that begin as a format's do."""
+    """Finds the annotation files to read: the name matches `pattern`, and `fits` the start."""
     return split_files(source, all_files_fitting(source, pattern, fits))
 
 
 def all_files_fitting(source: Source, pattern: str, fits: Callable[[str], bool]) -> list[str]:
-    """Looks further down only if there are none near the top."""
+    """Finds every matching file near the top of the source, or deeper if there are none."""
     is_named, found = re.compile(pattern, re.IGNORECASE).fullmatch, list[str]()
     for folder, listing in source.tree.walk(source.home, _DEEPEST):
         if found and below(folder, source.home).count("/") >= _NEAR_THE_TOP:
             break
         files = [child(folder, name) for name in listing.files if is_named(name)]
-        if any(fits(source.tree.head(file)) for file in spread(files, _FILES_SAMPLED)):
+        if any(fits(source.tree.head(file)) for file in evenly_spaced(files, _FILES_SAMPLED)):
             found += [file for file in files if fits(source.tree.head(file))]
     return found
 
 
 def split_files(source: Source, files: list[str]) -> list[str]:
-    """Where a file is named for train, those named for no split are taken to repeat the others."""
+    """Drops the files that repeat others: where one is named for train, any named for no split."""
     named = [file for file in files if split_named(source.show(file)) == "train"]
     if not named:
         return files
@@ -62,7 +62,7 @@ def split_files(source: Source, files: list[str]) -> list[str]:
 
 
 def image_folders(source: Source, file: str, split: str) -> list[str]:
-    """Where COCO, Roboflow, CVAT, Label Studio and FiftyOne put a split's images."""
+    """Lists the folders in which common exporters put the images of an annotation file's split."""
     folder = posixpath.dirname(file)
     tops = [top for top in (folder, posixpath.dirname(folder)) if is_within(top, source.home)]
     inners = (f"images/{split}", split) if split else ()
@@ -71,8 +71,8 @@ def image_folders(source: Source, file: str, split: str) -> list[str]:
     return list(filter(source.tree.is_folder, places))
 
 
-def with_endings(source: Source, paths: Collection[str], bases: list[str]) -> list[str]:
-    """The paths of images, where each that is written with no ending gets that of its file."""
+def with_suffixes(source: Source, paths: Collection[str], bases: list[str]) -> list[str]:
+    """Completes the image paths that were written without a suffix, such as `.jpg`."""
     if all(map(is_image, paths)):
         return list(paths)
     endings: dict[str, set[str]] = defaultdict(set)
@@ -97,7 +97,7 @@ def with_endings(source: Source, paths: Collection[str], bases: list[str]) -> li
 def load_json(
     source: Source, file: str, hook: Callable[[dict[str, Any]], Any] | None = None
 ) -> Any:
-    """A JSON file's contents. `hook` may replace each object as soon as it is parsed."""
+    """Parses a JSON file. `hook` may replace each object as soon as it is parsed."""
     place = source.tree.locate(file)
     was_collecting = gc.isenabled()
     gc.disable()  # it would search millions of new objects, over and over, and find no cycle

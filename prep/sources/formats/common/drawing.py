@@ -1,13 +1,18 @@
-"""Gathers the shapes that a labelling tool keeps apart into objects, by their groups."""
+"""Joins a labelling tool's grouped shapes and named points into objects with keypoints."""
 
-import contextlib
-from collections.abc import Hashable, Iterator, Mapping
+import re
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from prep.errors import PrepError
 from prep.sources.annotations import Annotation, RawObject, outline_extent
-from prep.sources.problems import LabelError, quoted
+from prep.sources.discover.source import Source
+from prep.sources.options import checked_kpt_shape
+from prep.sources.problems import quoted
 
 PointName = tuple[str, str]  # its skeleton's name, or "" where it has none; and its own
+_SIDE = re.compile(r"left|right|(?<![a-z])[lr](?![a-z])")
+_OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 class Point(NamedTuple):
@@ -35,14 +40,6 @@ class Drawing:
         self._groups: dict[Hashable, list[int]] = {}
         self._boxed: set[int] = set()  # objects whose box was drawn, not derived from a polygon
 
-    @contextlib.contextmanager
-    def reading(self, line: int | None = None, where: str = "") -> Iterator[None]:
-        """Reports a shape that cannot be read."""
-        try:
-            yield
-        except LabelError as error:
-            self.annotation.report(error.cause, where + error.message, line)
-
     def add(self, raw: RawObject, group: Hashable = None) -> None:
         objects = self.annotation.objects
         members = [] if group is None else self._groups.setdefault(group, [])
@@ -68,11 +65,11 @@ class Drawing:
         return group in self._groups
 
     def keypoint_names(self) -> list[PointName]:
-        """The names of the points that belong to an object."""
+        """Returns the names of the points that belong to an object."""
         return [point.name for point in self.points if self._owner(point) is not None]
 
     def finished(self, slots: Mapping[PointName, int]) -> Annotation:
-        """The annotation, with each point at its slot among its object's keypoints."""
+        """Returns the annotation, with each point in its slot among its object's keypoints."""
         objects, placed = self.annotation.objects, dict[int, dict[int, Point]]()
         for point in self.points:
             owner, what = self._owner(point), f"the point {quoted(point.name[1])}"
@@ -109,3 +106,52 @@ def _area(raw: RawObject) -> float:
 
 def _holds(raw: RawObject, point: Point) -> bool:
     return raw.box[0] <= point.x <= raw.box[2] and raw.box[1] <= point.y <= raw.box[3]
+
+
+class KeypointLayout(NamedTuple):
+    """The index of each named point among an object's keypoints."""
+
+    slots: dict[PointName, int]
+    joins_loose: bool  # see `Drawing`
+    kpt_shape: tuple[int, int] | None = None
+    flip_idx: tuple[int, ...] | None = None
+
+
+def keypoint_layout(source: Source, file: str, names: Iterable[PointName]) -> KeypointLayout:
+    """Orders each skeleton's points as they come, or by number where all are named by one."""
+    skeletons: dict[str, list[str]] = {}
+    for skeleton, name in dict.fromkeys(names):
+        skeletons.setdefault(skeleton, []).append(name)
+    wanted = source.options.keypoint_shape
+    if not skeletons:
+        return KeypointLayout({}, bool(wanted))
+    for order in skeletons.values():
+        if all(re.fullmatch("[0-9]{1,9}", name) for name in order):
+            order.sort(key=int)
+    fullest, place = max(skeletons.values(), key=len), source.tree.locate(file)
+    shape = checked_kpt_shape((len(fullest), 3), f"The keypoints' shape in {place}")
+    if wanted and wanted[0] != shape[0]:
+        raise PrepError(
+            f"--kpt-shape gives {wanted[0]} keypoints, and {place} names {shape[0]}: "
+            f"{quoted(fullest)}.",
+            f"Give --kpt-shape {shape[0]},3, or correct the points' names.",
+        )
+    for order in skeletons.values():
+        source.report("keypoint-order", f"keypoints go in the order {', '.join(order)}", file)
+    slots = {
+        (skeleton, name): slot
+        for skeleton, order in skeletons.items()
+        for slot, name in enumerate(order)
+    }
+    return KeypointLayout(slots, bool(wanted), shape, flip_order(skeletons.values(), shape[0]))
+
+
+def flip_order(skeletons: Iterable[Sequence[object]], points: int) -> tuple[int, ...] | None:
+    """Derives `flip_idx` from names such as left_eye and right_eye, if all skeletons agree."""
+    kinds = {tuple(str(name).lower() for name in names) for names in skeletons if names}
+    if len(kinds) != 1 or len(set(names := kinds.pop())) != points or len(names) != points:
+        return None
+    mirrored = [_SIDE.sub(lambda match: _OTHER_SIDE[match[0]], name) for name in names]
+    if set(mirrored) != set(names) or mirrored == list(names):
+        return None
+    return tuple(map(names.index, mirrored))

@@ -25,26 +25,26 @@ _YOLO_ROW = re.compile(
 )
 
 
-def spread(things: Sequence[T], count: int) -> Sequence[T]:
-    """At most `count` of the things, evenly spaced."""
+def evenly_spaced(things: Sequence[T], count: int) -> Sequence[T]:
+    """Picks at most `count` items, evenly spaced."""
     return things[:: -(-len(things) // count) or 1]
 
 
-def files_ending(source: Source, folder: str, ending: str) -> list[str]:
+def files_with_suffix(source: Source, folder: str, ending: str) -> list[str]:
     names = source.tree.listing(folder).files
     return [child(folder, name) for name in names if name.lower().endswith(ending)]
 
 
 def folders_holding(source: Source, ending: str, fits: Callable[[str], bool]) -> list[str]:
-    """The folders in which some of a few files with this ending begin as a format's do."""
+    """Lists the folders in which `fits` accepts a sampled file with this suffix."""
     folders = (folder for folder, _ in source.tree.walk(source.path))
     return [folder for folder in folders if any(map(fits, sampled_heads(source, folder, ending)))]
 
 
 def sampled_heads(source: Source, folder: str, ending: str) -> Iterator[str]:
-    """The starts of a few of a folder's files, and not only of empty ones, as most tiles have."""
-    files, is_blank = files_ending(source, folder, ending), True
-    for file in spread(files, _FILES_SAMPLED):
+    """Yields the starts of a few of a folder's files, trying its largest if those are empty."""
+    files, is_blank = files_with_suffix(source, folder, ending), True
+    for file in evenly_spaced(files, _FILES_SAMPLED):
         yield (head := source.tree.head(file))
         is_blank = is_blank and not head.strip()
     if is_blank and len(files) > _FILES_SAMPLED:
@@ -61,18 +61,18 @@ def has_yolo_rows(source: Source) -> bool:
 
 
 def label_text(data: bytes, annotation: Annotation) -> str:
-    """A label file's text; empty, and reported, if it has another encoding."""
+    """Decodes a label file. One in another encoding is reported, and reads as empty."""
     try:
         return decode_text(data)
     except UnicodeError:
-        annotation.report("unreadable-labels", f"it {NOT_UTF8}")
+        annotation.report("unreadable-labels", f"it {NOT_UTF8}; save it as UTF-8")
         return ""
 
 
 def pair_by_name(source: Source, files: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """Each image's label file, and the files that no image has the name of.
+    """Pairs label files with images of the same stem, and returns the unpaired files too.
 
-    Where several fit, the nearest in the folder tree wins, and then the earliest in `files`.
+    Where several match, the nearest in the folder tree wins, and then the earliest in `files`.
     """
     images = defaultdict(list)
     for image in source.images_in(source.home):
@@ -81,15 +81,15 @@ def pair_by_name(source: Source, files: Sequence[str]) -> tuple[dict[str, str], 
     for file in files:
         split = _split(source, file)
         namesakes = images.get(_stem(file)) or images.get(_stem(stem_of(file)), [])  # a.jpg.txt
-        rivals = [i for i in namesakes if not split or _split(source, i) in (split, None)]
-        if not rivals:
+        candidates = [i for i in namesakes if not split or _split(source, i) in (split, None)]
+        if not candidates:
             orphans.append(file)
-        for image in _nearest(source, file, rivals):
+        for image in _nearest(source, file, candidates):
             claims[image].append(file)
     pairs = {}
-    for image, rivals in claims.items():
-        pairs[image] = max(rivals, key=lambda file: _nearness(file, image))
-        for file in rivals:
+    for image, candidates in claims.items():
+        pairs[image] = max(candidates, key=lambda file: _proximity(file, image))
+        for file in candidates:
             if file != pairs[image]:
                 message = f"{source.show(pairs[image])} is read in its place"
                 source.report("second-label-file", message, file)
@@ -99,7 +99,7 @@ def pair_by_name(source: Source, files: Sequence[str]) -> tuple[dict[str, str], 
 def paired_entries(
     source: Source, pairs: dict[str, str], unwanted: Collection[str] = ()
 ) -> list[ImageEntry]:
-    """The labelled images, and as backgrounds the other images of their folders."""
+    """Makes an entry for each labelled image, and a background for the rest of its folder."""
     for file in pairs.values():
         source.tree.use(file)
     source.searched.update(map(posixpath.dirname, pairs.values()))
@@ -150,14 +150,14 @@ def text_subsets(
     *,
     named_in_labels: bool = False,
 ) -> list[Subset]:
-    """The subsets of a format that has a .txt file for each image."""
+    """Reads a format that has one .txt label file for each image."""
     if source.is_file:
         raise PrepError(
             f"{source.tree.locate(source.path)} is a file, and this format has one for each image.",
             "Give the dataset's folder.",
         )
     widen_to_images(source)
-    files = [file for folder in folders for file in files_ending(source, folder, ".txt")]
+    files = [file for folder in folders for file in files_with_suffix(source, folder, ".txt")]
     pairs, orphans = pair_by_name(source, files)
     if not pairs:
         raise no_images_error(source, files[0])
@@ -181,7 +181,7 @@ def no_images_error(source: Source, label_file: str) -> PrepError:
 
 
 def widen_to_images(source: Source) -> None:
-    """Given a folder of labels alone, takes the folder above if `images` lies there."""
+    """Moves the dataset's folder up one, if the source holds only labels, beside `images`."""
     above = posixpath.dirname(source.home)
     if not any(listing.has_images for _, listing in source.tree.walk(source.home)) and any(
         map(source.tree.try_listing(above).folder_like, IMAGE_FOLDERS)
@@ -197,7 +197,7 @@ def _split(source: Source, path: str) -> str | None:
     return split_named(below(posixpath.dirname(path), source.home))
 
 
-def _nearness(file: str, image: str) -> tuple[int, int, bool, bool]:
+def _proximity(file: str, image: str) -> tuple[int, int, bool, bool]:
     ours, theirs = (posixpath.dirname(path).split("/") for path in (file, image))
     return (
         len(posixpath.commonprefix([ours, theirs])),
@@ -210,8 +210,8 @@ def _nearness(file: str, image: str) -> tuple[int, int, bool, bool]:
 def _nearest(source: Source, file: str, images: list[str]) -> list[str]:
     if len(images) < 2:
         return images
-    best = max(_nearness(file, image) for image in images)
-    first, *others = (image for image in images if _nearness(file, image) == best)
+    best = max(_proximity(file, image) for image in images)
+    first, *others = (image for image in images if _proximity(file, image) == best)
     for other in others:
         if posixpath.dirname(other) != posixpath.dirname(first):
             raise PrepError(

@@ -19,7 +19,7 @@ _SMALLEST_SMOOTHED = 6  # pixels across; a narrower piece would lose much of its
 
 
 def mask_outlines(mask: NDArray[Any], left: float = 0, top: float = 0) -> Outlines:
-    """One outline for each piece of a mask, whose corner lies at `left`, `top` in its image.
+    """Traces one polygon for each piece of a mask, whose corner is at `left`, `top`.
 
     Outlines follow the pixels' edges. A hole is joined to its piece by a cut of no width.
     """
@@ -43,7 +43,7 @@ def mask_outlines(mask: NDArray[Any], left: float = 0, top: float = 0) -> Outlin
 def run_outlines(
     runs: Any, size: Any, left: float = 0, top: float = 0, *, by_column: bool = False
 ) -> Outlines:
-    """The outlines of a mask of `size` (height, width) that is given as runs: off, on, off, ..."""
+    """Traces a run-length mask of `size` (height, width), whose runs go off, on, off, ..."""
     try:
         height, width = map(int, size)
         lengths = np.array(runs, np.int64)
@@ -51,8 +51,8 @@ def run_outlines(
         raise LabelError("malformed-label", "a mask's runs or size are not numbers") from None
     if not (height > 0 and width > 0 and height * width <= MAX_PIXELS):
         raise LabelError("malformed-label", f"a mask's size is not 1 to {MAX_PIXELS:,} pixels")
-    is_sound = lengths.ndim == 1 and ((lengths >= 0) & (lengths <= MAX_PIXELS)).all()
-    if not is_sound or lengths.sum() != height * width:
+    is_valid = lengths.ndim == 1 and ((lengths >= 0) & (lengths <= MAX_PIXELS)).all()
+    if not is_valid or lengths.sum() != height * width:
         raise LabelError("malformed-label", f"a mask's runs do not fill its {width}×{height}")
     # Only the lines that the object touches are unpacked, however large the image is.
     stride = height if by_column else width
@@ -66,7 +66,7 @@ def run_outlines(
 
 
 def png_mask(text: Any, *, by_opacity: bool = False) -> NDArray[Any]:
-    """A PNG in base64, as where it is not black, or else where it is more opaque than not."""
+    """Decodes a base64 PNG to a boolean mask, by its brightness or by its opacity."""
     try:
         with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
             if picture.width * picture.height <= MAX_PIXELS:
@@ -79,7 +79,7 @@ def png_mask(text: Any, *, by_opacity: bool = False) -> NDArray[Any]:
 
 
 def coco_runs(text: str) -> list[int]:
-    """The runs in COCO's compressed string.
+    """Returns the runs in COCO's compressed string.
 
     A character holds five bits, lowest first, and a sixth that says more follow. Each number is
     signed, and from the fourth on is the difference from the run two before it.
@@ -106,7 +106,7 @@ def _smoothed(contour: NDArray[Any]) -> NDArray[Any]:
 
 
 def _with_holes(ring: NDArray[Any], holes: list[NDArray[Any]]) -> NDArray[Any]:
-    """Goes from the ring's nearest point to each hole, round it, and back by the same way."""
+    """Splices holes into an outline, each by a cut of no width from the nearest vertex."""
     pieces, done = [], 0
     nearest = [int(np.abs(ring - hole[0]).sum(axis=1).argmin()) for hole in holes]
     for start, hole in sorted(zip(nearest, holes, strict=True), key=lambda pair: pair[0]):

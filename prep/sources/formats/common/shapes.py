@@ -15,7 +15,7 @@ _LARGEST_FRACTION = 1.5  # a box may leave its image
 
 
 def box_corners(numbers: Sequence[float], box_format: str) -> Sequence[float]:
-    """A box's x1, y1, x2, y2, from its four numbers in one of `BOX_FORMATS`."""
+    """Converts a box in one of `BOX_FORMATS` to x1, y1, x2, y2."""
     a, b, c, d = numbers
     if box_format == "cxcywh":
         return a - c / 2, b - d / 2, a + c / 2, b + d / 2
@@ -23,7 +23,7 @@ def box_corners(numbers: Sequence[float], box_format: str) -> Sequence[float]:
 
 
 def are_fractions(coordinates: Iterable[float]) -> bool:
-    """Whether a file's coordinates are fractions of their images' sides, and not pixels."""
+    """Returns whether a file's coordinates are fractions of their images' sides, and not pixels."""
     is_whole = True
     for value in coordinates:
         if value > _LARGEST_FRACTION:
@@ -33,7 +33,7 @@ def are_fractions(coordinates: Iterable[float]) -> bool:
 
 
 def point_pairs(points: Any) -> list[Any]:
-    """JSON's [[x, y], [x, y], ...] as x, y, x, y, ..."""
+    """Flattens JSON's [[x, y], [x, y], ...] to x, y, x, y, ..."""
     if not isinstance(points, list) or not all(isinstance(p, list) and len(p) == 2 for p in points):
         raise LabelError("malformed-label", "a shape's points are not x, y pairs")
     return [value for point in points for value in point]
@@ -42,7 +42,7 @@ def point_pairs(points: Any) -> list[Any]:
 def outlined(
     category: Category, parts: Sequence[Sequence[float]], line: int | None = None
 ) -> RawObject:
-    """The object that has these outlines."""
+    """Makes an object from polygons, with their extent as its box."""
     if any(len(part) % 2 for part in parts):
         raise LabelError("malformed-label", "a polygon's points are not x, y pairs")
     if not parts or not all(parts):
@@ -58,7 +58,7 @@ def rotated_box(
     line: int | None = None,
     pivot: tuple[float, float] | None = None,
 ) -> RawObject:
-    """A box that is turned clockwise about a pivot, which is by default its centre."""
+    """Makes a box rotated clockwise about `pivot`, or its centre. At 0° it is a plain box."""
     if degrees % 360 == 0:
         return RawObject(category, box, line)
     return rectangle(category, box, degrees, line, pivot)
@@ -71,7 +71,7 @@ def rectangle(
     line: int | None = None,
     pivot: tuple[float, float] | None = None,
 ) -> RawObject:
-    """Like `rotated_box`, and an oriented box even at an angle of 0."""
+    """Makes a rotated box that counts as oriented even at 0°."""
     x1, y1, x2, y2 = box
     corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
     turned = _turned(corners, degrees, pivot or ((x1 + x2) / 2, (y1 + y2) / 2))
@@ -85,13 +85,16 @@ def ellipse(
     degrees: float = 0,
     line: int | None = None,
 ) -> RawObject:
-    """An ellipse as a polygon, in the ellipse's own exact box."""
+    """Makes an object from an ellipse: a polygon, and the ellipse's exact bounding box."""
     (x, y), (across, down) = centre, radii
     angles = (math.tau * step / _ELLIPSE_POINTS for step in range(_ELLIPSE_POINTS))
     points = [(x + across * math.cos(angle), y + down * math.sin(angle)) for angle in angles]
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    reach_x, reach_y = math.hypot(across * cos, down * sin), math.hypot(across * sin, down * cos)
-    box = x - reach_x, y - reach_y, x + reach_x, y + reach_y
+    half_width, half_height = (
+        math.hypot(across * cos, down * sin),
+        math.hypot(across * sin, down * cos),
+    )
+    box = x - half_width, y - half_height, x + half_width, y + half_height
     return RawObject(category, box, line, polygon=(_turned(points, degrees, centre),))
 
 

@@ -22,21 +22,21 @@ _POINT_THOUSANDS = re.compile(r"-?[1-9]\.\d{3}")
 
 
 def first_rows(text: str) -> Iterator[tuple[str, list[str]]]:
-    """The rows that may be the header, as each delimiter splits them."""
+    """Yields the first rows, which may be the header, as each possible delimiter splits them."""
     for delimiter in ",;\t|":
         for _, fields in itertools.islice(table_rows(text[:8192], delimiter, ""), _TITLE_ROWS):
             yield delimiter, fields
 
 
 def heading(field: str) -> str:
-    """A column's heading in lower case, without spaces or punctuation."""
+    """Normalises a column's heading to lower case, without spaces or punctuation."""
     return re.sub(r"[\W_]", "", field.lower())
 
 
 def table_rows(
     text: str, delimiter: str, place: str, header: list[str] | None = None
 ) -> Iterator[Row]:
-    """The rows after the header that are not blank, with their fields trimmed."""
+    """Yields each row after the header with its line number, trimmed. Blank rows are skipped."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LABEL_BYTES))  # a cell may hold masks
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     has_begun = header is None
@@ -54,7 +54,7 @@ def table_rows(
 
 
 def cell_numbers(texts: list[str], delimiter: str) -> list[float]:
-    """A box's numbers, which may have decimal commas. One like 1,200 is not guessed at."""
+    """Parses numbers that may have decimal commas. An ambiguous one, such as 1,200, is refused."""
     if delimiter == ";":  # a spreadsheet that writes these marks thousands with a point
         pointed = [text for text in texts if "." in text]
         doubtful = pointed if all(map(_POINT_THOUSANDS.fullmatch, pointed)) else []
@@ -67,12 +67,12 @@ def cell_numbers(texts: list[str], delimiter: str) -> list[float]:
 
 
 def find_header(text: str, column: str) -> tuple[str, list[str]] | None:
-    """The delimiter and the header of a table that has this column."""
+    """Returns the delimiter and the header of a table that has this column."""
     return next((row for row in first_rows(text) if heading(column) in map(heading, row[1])), None)
 
 
 def records(text: str, place: str, column: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row's line, and its cells by their lower-case headings, of which `column` is one."""
+    """Yields each row's line and its cells by lower-case heading. `column` must be a heading."""
     if not (found := find_header(text, column)):
         raise PrepError(f"{place} has no {column} column.", "Name it so in the first row.")
     delimiter, header = found
@@ -82,7 +82,7 @@ def records(text: str, place: str, column: str) -> Iterator[tuple[int, dict[str,
 
 
 def _cell(text: str) -> Any:
-    """A list or a record in a cell is JSON, or the same as pandas writes it, in single quotes."""
+    """Parses a cell that holds a list or a record, as JSON or in pandas' single quotes."""
     if text.startswith(("[", "{")):
         with contextlib.suppress(ValueError, RecursionError):
             return json.loads(text if '"' in text else text.replace("'", '"'))

@@ -8,11 +8,9 @@ from collections.abc import Iterator
 from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.source import Source
-from prep.sources.formats.common.annotation_files import files_fitting, image_folders, with_endings
-from prep.sources.formats.common.drawing import PointName
-from prep.sources.formats.common.keypoint_names import KeypointLayout, keypoint_layout
-from prep.sources.formats.cvat.parsing import Export, ImageRecord, parse_export
-from prep.sources.formats.cvat.shapes import CvatImage
+from prep.sources.formats.common.annotation_files import files_fitting, image_folders, with_suffixes
+from prep.sources.formats.common.drawing import KeypointLayout, PointName, keypoint_layout
+from prep.sources.formats.cvat.shapes import CvatExport, CvatImage, ImageRecord, parse_export
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import child, split_named, stem_of
 
@@ -66,7 +64,7 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     ]
 
 
-def _point_names(source: Source, file: str, export: Export) -> Iterator[PointName]:
+def _point_names(source: Source, file: str, export: CvatExport) -> Iterator[PointName]:
     layout = KeypointLayout({}, bool(source.options.kpt_shape))
     frames = (ImageRecord.of(None, {}, shapes) for shapes in export.frames.values())
     found = {
@@ -83,8 +81,8 @@ def _point_names(source: Source, file: str, export: Export) -> Iterator[PointNam
     yield from found
 
 
-def _frames(source: Source, file: str, export: Export) -> list[ImageRecord]:
-    """A video's frames, which the export names by their numbers."""
+def _frames(source: Source, file: str, export: CvatExport) -> list[ImageRecord]:
+    """Returns a video's frames, which the export names by their numbers."""
     if export.images or not export.frames:
         for _ in export.frames:
             source.report("unread-annotation", "a track beside <image> elements is not read", file)
@@ -117,7 +115,7 @@ def _entries(
 ) -> list[ImageEntry]:
     # Datumaro names the file after its subset. A video's frames are named with no ending.
     bases = image_folders(source, file, subset or stem_of(posixpath.basename(file)))
-    paths = with_endings(source, [record.name for record in records], bases)
+    paths = with_suffixes(source, [record.name for record in records], bases)
     rows = [
         (record.line, path, CvatImage(file, record, layout))
         for record, path in zip(records, paths, strict=True)

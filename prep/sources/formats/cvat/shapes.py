@@ -1,22 +1,151 @@
-"""One image's shapes in a CVAT export."""
+"""Parses CVAT's XML in one pass, and turns each image's shapes into objects on a worker."""
 
+import pickle
+from collections import defaultdict
 from collections.abc import Hashable
+from dataclasses import dataclass, field
 from typing import NamedTuple
+from xml.etree.ElementTree import ParseError
 
+from defusedxml import DefusedXmlException
+from defusedxml.ElementTree import DefusedXMLParser
+
+from prep.errors import PrepError
 from prep.sources.annotations import (
     Annotation,
     LabelSchema,
     RawObject,
     finite_numbers,
     outline_extent,
+    stated_size,
 )
-from prep.sources.formats.common.drawing import Drawing, Point
-from prep.sources.formats.common.keypoint_names import KeypointLayout
+from prep.sources.formats.common.drawing import Drawing, KeypointLayout, Point, PointName
 from prep.sources.formats.common.masks import run_outlines
 from prep.sources.formats.common.shapes import ellipse, outlined, rotated_box
-from prep.sources.formats.cvat.parsing import ImageRecord, Node
+from prep.sources.limits import MAX_NESTING
 from prep.sources.problems import LabelError
 from prep.sources.text import class_name
+
+_OF_TRACK = {"label", "group_id", "task_id"}  # the attributes that its shapes inherit
+
+
+class XmlNode(NamedTuple):
+    """An XML element."""
+
+    tag: str
+    attributes: dict[str, str]
+    line: int
+    children: list["XmlNode"]
+    text: list[str]
+
+    def text_of(self, tag: str) -> str:
+        return class_name("".join(t for c in self.children if c.tag == tag for t in c.text))
+
+
+class ImageRecord(NamedTuple):
+    """An <image> element, or one frame of a video."""
+
+    line: int | None
+    name: str
+    subset: str
+    size: tuple[int, int] | None
+    has_points: bool
+    packed: bytes  # its shapes; the pickle goes no further than this scan's workers
+
+    @staticmethod
+    def of(line: int | None, attributes: dict[str, str], shapes: list[XmlNode]) -> "ImageRecord":
+        return ImageRecord(
+            line,
+            attributes.get("name", ""),
+            attributes.get("subset", ""),
+            stated_size(attributes.get("width"), attributes.get("height")),
+            any(shape.tag in ("points", "skeleton") for shape in shapes),
+            pickle.dumps(shapes),
+        )
+
+    def shapes(self) -> list[XmlNode]:
+        return list(pickle.loads(self.packed))
+
+
+@dataclass
+class CvatExport:
+    """The labels, images and tracks in one CVAT XML file."""
+
+    labels: dict[PointName, str] = field(default_factory=dict)  # each one's type
+    images: list[ImageRecord] = field(default_factory=list)
+    frames: dict[int, list[XmlNode]] = field(default_factory=lambda: defaultdict(list))
+    video_size: dict[str, str] = field(default_factory=dict)  # `width` and `height`
+    subset: str = ""  # of a task or a job; a project states one for each image
+
+    @property
+    def class_names(self) -> tuple[str, ...]:
+        """The labels that can name an object, in the task's order."""
+        return tuple(
+            name
+            for (parent, name), kind in self.labels.items()
+            if name and not parent and kind not in ("tag", "points", "polyline", "cuboid")
+        )
+
+
+def parse_export(text: str, place: str) -> CvatExport:
+    builder = _Builder()
+    try:
+        builder.reader.feed(text.lstrip())
+        builder.reader.close()
+    except DefusedXmlException:
+        cause = f"{place} declares XML entities, which are never expanded."
+        raise PrepError(cause, "Export it again.") from None
+    except (ParseError, ValueError) as error:
+        raise PrepError(f"{place} is not valid XML: {error}.", "Export it again.") from None
+    return builder.export
+
+
+class _Builder:
+    """The XML parser's target, which packs each image as it ends so that no tree is built."""
+
+    def __init__(self) -> None:
+        self.export = CvatExport()
+        self.reader = DefusedXMLParser(target=self)
+        self.reader.parser.specified_attributes = True  # a DTD's defaults would be copied to each
+        self._open: list[XmlNode] = []
+
+    def start(self, tag: str, attributes: dict[str, str]) -> None:
+        if len(self._open) >= MAX_NESTING:
+            raise ParseError(f"nested past the limit of {MAX_NESTING} levels")
+        line = self.reader.parser.CurrentLineNumber
+        self._open.append(XmlNode(tag.rpartition("}")[2], attributes, line, [], []))
+
+    def data(self, text: str) -> None:
+        if self._open[-1].tag in ("name", "type", "parent", "subset", "width", "height"):
+            self._open[-1].text.append(text)
+
+    def end(self, tag: str) -> None:
+        node = self._open.pop()
+        if node.tag == "image":
+            self.export.images.append(ImageRecord.of(node.line, node.attributes, node.children))
+        elif node.tag == "track":
+            self._add_track(node)
+        elif node.tag == "original_size":
+            self.export.video_size = {side: node.text_of(side) for side in ("width", "height")}
+        elif node.tag in ("task", "job") and self._open and self._open[-1].tag == "meta":
+            self.export.subset = node.text_of("subset")
+        elif node.tag == "label" and self._open and self._open[-1].tag == "labels":
+            self.export.labels[node.text_of("parent"), node.text_of("name")] = node.text_of("type")
+        elif node.tag != "attribute" and self._open:
+            self._open[-1].children.append(node)
+
+    def _add_track(self, track: XmlNode) -> None:
+        shared = {
+            key: class_name(track.attributes[key]) for key in _OF_TRACK & track.attributes.keys()
+        }
+        for shape in track.children:
+            frame = shape.attributes.get("frame", "")
+            if not frame.isdecimal():
+                raise ParseError(f"the <{shape.tag}> on line {shape.line} has no frame number")
+            # This marks where a track ends. A skeleton has it on each of its points.
+            if any(part.attributes.get("outside") != "1" for part in shape.children or [shape]):
+                shape = shape._replace(attributes=shared | shape.attributes)
+                self.export.frames[int(frame)].append(shape)
 
 
 class CvatImage(NamedTuple):
@@ -33,7 +162,7 @@ class CvatImage(NamedTuple):
         shapes = sorted(self.record.shapes(), key=lambda shape: shape.tag == "skeleton")
         for number, shape in enumerate(shapes):
             group = shape.attributes.get("group_id", "0")
-            with drawing.reading(shape.line):
+            with drawing.annotation.reading(shape.line):
                 if shape.tag == "skeleton":
                     _add_skeleton(drawing, shape, group if drawing.has_group(group) else number)
                 elif shape.tag == "points":
@@ -45,7 +174,7 @@ class CvatImage(NamedTuple):
         return drawing
 
 
-def _object(shape: Node) -> RawObject:
+def _object(shape: XmlNode) -> RawObject:
     label, line = _label(shape), shape.line
     (degrees,) = finite_numbers([shape.attributes.get("rotation") or 0])
     if shape.tag == "box":
@@ -60,7 +189,7 @@ def _object(shape: Node) -> RawObject:
     return outlined(label, [_coordinates(shape)], line)
 
 
-def _add_skeleton(drawing: Drawing, shape: Node, group: Hashable) -> None:
+def _add_skeleton(drawing: Drawing, shape: XmlNode, group: Hashable) -> None:
     label = _label(shape)
     points = [point for part in shape.children for point in _points(part, label, group)]
     if not drawing.has_group(group):
@@ -69,7 +198,7 @@ def _add_skeleton(drawing: Drawing, shape: Node, group: Hashable) -> None:
     drawing.points += points
 
 
-def _points(shape: Node, skeleton: str, group: Hashable) -> list[Point]:
+def _points(shape: XmlNode, skeleton: str, group: Hashable) -> list[Point]:
     label, values = _label(shape), _coordinates(shape)
     is_outside, is_hidden = (shape.attributes.get(key) == "1" for key in ("outside", "occluded"))
     visibility = 0 if is_outside else 1 if is_hidden else 2
@@ -79,19 +208,19 @@ def _points(shape: Node, skeleton: str, group: Hashable) -> list[Point]:
     ]
 
 
-def _label(shape: Node) -> str:
+def _label(shape: XmlNode) -> str:
     if label := class_name(shape.attributes.get("label", "")):
         return label
     raise LabelError("malformed-label", f"the <{shape.tag}> has no label")
 
 
-def _numbers(shape: Node, *keys: str) -> list[float]:
+def _numbers(shape: XmlNode, *keys: str) -> list[float]:
     if missing := [key for key in keys if key not in shape.attributes]:
         raise LabelError("malformed-label", f"the <{shape.tag}> has no {missing[0]}")
     return finite_numbers([shape.attributes[key].replace(",", ".") for key in keys])
 
 
-def _coordinates(shape: Node) -> list[float]:
+def _coordinates(shape: XmlNode) -> list[float]:
     pairs = [pair.split(",") for pair in shape.attributes.get("points", "").split(";") if pair]
     if not pairs or any(len(pair) != 2 for pair in pairs):
         raise LabelError("malformed-label", f"the points of the <{shape.tag}> are not x,y;x,y")

@@ -1,10 +1,12 @@
-"""What the rows of a Hugging Face dataset leave unsaid: their classes, and what a bbox means."""
+"""Hugging Face datasets: infers their splits, their class names and what a `bbox` means."""
 
 import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
+
+import yaml
 
 from prep.errors import PrepError
 from prep.images import UnreadableImageError, probe
@@ -15,21 +17,31 @@ from prep.sources.discover.source import Source
 from prep.sources.formats.coco.objects import unread_key_problems
 from prep.sources.formats.common.annotation_files import split_files
 from prep.sources.formats.common.shapes import ONLY_CLASS, are_fractions
-from prep.sources.formats.hub.features import ClassLabels, Field, card_class_labels
-from prep.sources.formats.hub.rows import Conventions, HubRow, corners, is_named
+from prep.sources.formats.hub.rows import HubConventions, HubRow, corners, is_named
 from prep.sources.options import BOX_FORMATS, checked_kpt_shape
-from prep.sources.paths import below, split_named
+from prep.sources.paths import below, child, split_named
 from prep.sources.problems import LabelError
+from prep.sources.text import class_name
+from prep.text import load_yaml
 
 _IMAGES_SAMPLED = 100
 _SLACK = 0.02  # of a side, by which a box may leave its image and still fit
-_MOST_MISFITS = 0.05  # of the boxes, for a reading to fit
+_MAX_MISFITS = 0.05  # of the boxes, for a reading to fit
 _SLOPPY_MISFITS = 0.2
 _DEV = re.compile(r"(?<![a-z])dev(?![a-z])")
 _MEANINGS = {
     "xywh": "x, y, width, height",
     "xyxy": "x1, y1, x2, y2",
     "cxcywh": "centre x, centre y, width, height",
+}
+Field = tuple[str, ...]  # a column, and the field within it if it holds records
+ClassLabels = dict[Field, tuple[str, ...]]
+
+_DEEPEST = 12
+# Keys that wrap a field's type, and are no fields themselves.
+_WRAPPERS = {
+    *("info", "dataset_info", "features", "feature"),
+    *("sequence", "list", "large_list", "struct", "dtype", "class_label"),
 }
 
 
@@ -67,7 +79,7 @@ def _is_dev(source: Source, path: str) -> bool:
 
 
 def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
-    """One subset for each table, all read by the same conventions."""
+    """Returns one subset for each table, all read by the same conventions."""
     entries = [entry for table in tables for entry in table.entries]
     has_classes, has_names, points = False, False, 0
     unread: Counter[str] = Counter()
@@ -81,7 +93,7 @@ def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
             points = max(points, len(entry["keypoints"]) // 3)
     first = tables[0].file
     source.problems += unread_key_problems(unread, first)
-    origin = f"The keypoints' shape in {source.tree.locate(first)}"
+    subject = f"The keypoints' shape in {source.tree.locate(first)}"
     conventions = _conventions(source, first, list(_sample(source, entries)))
     if not has_classes and any(_row(image).objects() for image in entries):
         conventions, has_names = conventions._replace(is_classless=True), True
@@ -100,7 +112,7 @@ def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
             ],
             names=table.class_labels.get(field) or names,
             named_in_labels=has_names,
-            kpt_shape=checked_kpt_shape((points, 3), origin) if points else None,
+            kpt_shape=checked_kpt_shape((points, 3), subject) if points else None,
         )
         for table in tables
     ]
@@ -112,7 +124,7 @@ def _row(entry: ImageEntry) -> HubRow:
 
 
 def _sample(source: Source, entries: list[ImageEntry]) -> Iterator[_Box]:
-    """The boxes of the first images that have some, which lie in few row groups."""
+    """Yields the boxes of the first labelled images, which lie in few row groups."""
     left = _IMAGES_SAMPLED
     for image in entries:
         if (objects := _row(image).objects()) and (size := _size(source, image)):
@@ -135,16 +147,16 @@ def _size(source: Source, image: ImageEntry) -> tuple[int, int] | None:
     return info.size(info.orientation)
 
 
-def _conventions(source: Source, file: str, boxes: list[_Box]) -> Conventions:
-    """The Hub's documentation says x, y, width, height in pixels, and many datasets differ."""
+def _conventions(source: Source, file: str, boxes: list[_Box]) -> HubConventions:
+    """Infers the box format, since many datasets differ from the Hub's documented one."""
     normalised = are_fractions(value for box in boxes for value in box.bbox)
     if source.options.box_format or not boxes:
-        return Conventions(source.options.box_format or "xywh", normalised)
+        return HubConventions(source.options.box_format or "xywh", normalised)
     misfits = {
         kind: sum(not _fits(box, kind, normalised) for box in boxes) / len(boxes)
         for kind in BOX_FORMATS
     }
-    fitting = [kind for kind in BOX_FORMATS if misfits[kind] <= _MOST_MISFITS]
+    fitting = [kind for kind in BOX_FORMATS if misfits[kind] <= _MAX_MISFITS]
     by_area = [
         kind for kind in fitting if 2 * sum(_has_its_area(b, kind) for b in boxes) > len(boxes)
     ]
@@ -167,7 +179,7 @@ def _conventions(source: Source, file: str, boxes: list[_Box]) -> Conventions:
         if chosen == "xywh" and "xyxy" in fitting:
             message += "; corners would fit too, and --box-format xyxy says so"
         source.report("box-format", message, file)
-    return Conventions(chosen, normalised)
+    return HubConventions(chosen, normalised)
 
 
 def _fits(box: _Box, kind: str, normalised: bool) -> bool:
@@ -183,3 +195,41 @@ def _has_its_area(box: _Box, kind: str) -> bool:
     x1, y1, x2, y2 = corners(box.bbox, kind)
     area = (x2 - x1) * (y2 - y1)
     return isinstance(box.area, int | float) and 0.98 * area <= box.area <= 1.02 * area
+
+
+def class_labels(features: Any) -> ClassLabels:
+    """Collects each `ClassLabel`'s names by field. A card's first configuration wins."""
+    return dict(reversed(list(_class_labels(features, (), 0))))
+
+
+def card_class_labels(source: Source) -> ClassLabels:
+    """Reads the `ClassLabel` names in the YAML at the top of the dataset's README.md."""
+    card = source.tree.file_at(child(source.home, "README.md"))
+    if not card or not (
+        front := re.match(r"---\s(.*?)[\r\n]---", source.tree.head(card), re.DOTALL)
+    ):
+        return {}
+    source.tree.use(card)
+    try:
+        return class_labels(load_yaml(front[1], "Its YAML", yaml.BaseLoader)[0])
+    except PrepError as error:
+        source.report("class-names", f"its class names are not read. {error.cause}", card)
+        return {}
+
+
+def _class_labels(node: Any, field: Field, depth: int) -> Iterator[tuple[Field, tuple[str, ...]]]:
+    if depth > _DEEPEST:
+        return
+    if isinstance(node, list):
+        for item in node:
+            yield from _class_labels(item, field, depth + 1)
+    elif isinstance(node, dict):
+        if isinstance(name := node.get("name"), str):  # a card names a field so, and JSON by a key
+            field = (*field, name)
+        names = node.get("names")
+        if isinstance(names, dict):  # by their numbers, as text
+            names = [names.get(str(n), n) for n in range(len(names))]
+        if isinstance(names, list) and names:
+            yield field, tuple(class_name(str(name)) for name in names)
+        for key, value in node.items():
+            yield from _class_labels(value, field if key in _WRAPPERS else (*field, key), depth + 1)

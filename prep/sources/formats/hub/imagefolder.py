@@ -63,7 +63,7 @@ def _by_folder(source: Source, entries: list[ImageEntry]) -> dict[str, list[Imag
 def named_entries(
     source: Source, file: str, rows: Iterator[tuple[int, dict[str, Any]]]
 ) -> list[ImageEntry]:
-    """The images that the rows name by `file_name`, from the file's own folder."""
+    """Returns the images that the rows name by `file_name`, from the file's own folder."""
     named = []
     for line, row in rows:
         name = row.get("file_name") or row.get("image_file_name")

@@ -13,9 +13,8 @@ import xxhash
 from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.source import Source
-from prep.sources.formats.common.label_files import files_ending
-from prep.sources.formats.hub import HubTable, hub_files, hub_subsets
-from prep.sources.formats.hub.features import ClassLabels, class_labels
+from prep.sources.formats.common.label_files import files_with_suffix
+from prep.sources.formats.hub import ClassLabels, HubTable, class_labels, hub_files, hub_subsets
 from prep.sources.formats.hub.imagefolder import named_entries
 from prep.sources.formats.hub.rows import BOX_KEYS, HubRow
 from prep.sources.paths import is_image, portable
@@ -36,7 +35,7 @@ def recognises(source: Source) -> bool:
 
 def find(source: Source) -> list[str]:
     listings = dict(source.tree.walk(source.path, _DEPTH))
-    files = [file for folder in listings for file in files_ending(source, folder, ".parquet")]
+    files = [file for folder in listings for file in files_with_suffix(source, folder, ".parquet")]
     if source.options.format or not any(listing.has_images for listing in listings.values()):
         return files
     return [file for file in files if _mentions_boxes(source, file)]  # not embeddings or scores
@@ -57,14 +56,14 @@ def read(source: Source, files: list[str]) -> list[Subset]:
 
 
 def _mentions_boxes(source: Source, file: str) -> bool:
-    """Whether the file's end, which names its columns, has the word. This needs no pyarrow."""
+    """Returns whether the footer's column names mention boxes. This needs no pyarrow."""
     store, entry = source.tree.store, source.tree.store.stat(file[1:])
     start = max(entry.size - _TAIL_BYTES, 0) if entry else 0
     return b"box" in bytes(store.read_range(file[1:], start, _TAIL_BYTES))
 
 
 def _require_one_configuration(source: Source, files: list[str]) -> None:
-    """Configurations, such as `full` and `mini`, have a folder each and tend to share images."""
+    """Refuses a folder of several configurations, such as `full` and `mini`, which overlap."""
     firsts = [file for file in files if re.search(r"train-0+-of-\d+[^/]*$|/train/0+\.\w+$", file)]
     if len({posixpath.dirname(file) for file in firsts}) > 1:
         raise PrepError(
@@ -75,7 +74,7 @@ def _require_one_configuration(source: Source, files: list[str]) -> None:
 
 
 def _count_files(source: Source, files: list[str]) -> None:
-    """Notes a download that stopped, or an older one left beside it, by names like `0-of-3`."""
+    """Reports a split with more or fewer files than names such as `0-of-3` promise."""
     splits = defaultdict(list)
     for match in filter(None, map(_NUMBERED.fullmatch, files)):
         splits[match[1]].append(match)
@@ -145,7 +144,7 @@ def _with_file_name(row: dict[str, Any], image: str | None) -> dict[str, Any]:
 def _embedded(
     file: str, version: int, column: str, groups: Iterator[list[dict[str, Any]]]
 ) -> Iterator[ImageEntry]:
-    """Each image is named by its file, and then by the name that it once had, or else its row."""
+    """Yields an entry for each embedded image, named by its original path or else its row."""
     count, taken = 0, set()
     for group, rows in enumerate(groups):
         for place, row in enumerate(rows):

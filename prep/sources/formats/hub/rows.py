@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from prep.sources.annotations import Annotation, Category, LabelSchema, finite_numbers, stated_size
-from prep.sources.formats.coco.objects import coco_object, places
+from prep.sources.formats.coco.objects import coco_object, may_hold_shape
 from prep.sources.formats.common.shapes import ONLY_CLASS, box_corners
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
@@ -29,8 +29,8 @@ _COCO_KEYS = {
 _READ_KEYS = {*BOX_KEYS, *CLASS_KEYS, *_COCO_KEYS}
 
 
-class Conventions(NamedTuple):
-    """What a source's rows leave unsaid."""
+class HubConventions(NamedTuple):
+    """How to read a source's boxes and classes, which its rows do not state."""
 
     box_format: str = "xywh"
     normalised: bool = False
@@ -44,7 +44,7 @@ class HubRow(NamedTuple):
     line: int  # in a Parquet file, its row
     size: tuple[int, int] | None
     packed: bytes  # its objects; the pickle goes no further than this scan's workers
-    conventions: Conventions = Conventions()
+    conventions: HubConventions = HubConventions()
 
     @staticmethod
     def of(file: str, line: int, row: dict[str, Any]) -> "HubRow":
@@ -57,7 +57,7 @@ class HubRow(NamedTuple):
         )
 
     def objects(self) -> list[dict[str, Any]]:
-        """As COCO's annotations, with `category`, `class_field` and `unread`; none if malformed."""
+        """Unpacks the objects as COCO annotations, with `category`, `class_field` and `unread`."""
         objects = pickle.loads(self.packed)
         return [] if isinstance(objects, str) else list(objects)
 
@@ -68,29 +68,26 @@ class HubRow(NamedTuple):
             annotation.report("malformed-label", objects, self.line)
             return annotation
         for entry in objects:
-            try:
+            with annotation.reading(self.line):
                 x1, y1, x2, y2 = corners(entry["bbox"], self.conventions.box_format)
                 entry["bbox"] = [x1, y1, x2 - x1, y2 - y1]
                 category = ONLY_CLASS if self.conventions.is_classless else entry["category"]
                 raw, flaw = coco_object(entry, _category(category, schema))
-            except LabelError as error:
-                annotation.report(error.cause, error.message, self.line)
-                continue
-            annotation.objects.append(raw._replace(line=self.line))
-            if flaw:
-                annotation.report("bad-polygon", flaw, self.line)
+                annotation.objects.append(raw._replace(line=self.line))
+                if flaw:
+                    annotation.report("bad-polygon", flaw, self.line)
         return annotation
 
 
 def corners(bbox: Any, box_format: str) -> Sequence[float]:
-    """A box's x1, y1, x2, y2."""
+    """Converts a row's `bbox` to x1, y1, x2, y2."""
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise LabelError("malformed-label", f"the bbox {quoted(bbox)} is not four numbers")
     return box_corners(finite_numbers(bbox), box_format)
 
 
 def _objects(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """`objects` is a list for each field, or a record for each object. The lists may be columns."""
+    """Yields a row's objects, whether stored as records or as one list for each field."""
     stated = [key for key in ("objects", "annotations") if key in row]
     is_background = bool(stated) and not row[stated[0]]  # whatever `predictions`, say, may hold
     columns = (
@@ -105,13 +102,13 @@ def _objects(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
         if isinstance(points := entry.get("keypoints"), list):
             entry["keypoints"] = _keypoints(points)
         others = record.keys() - _READ_KEYS
-        entry["unread"] = [key for key in others if places(key, record[key])] + columns[1:]
+        entry["unread"] = [key for key in others if may_hold_shape(key, record[key])] + columns[1:]
         entry["class_field"] = (*columns[:1], _first_key(record, CLASS_KEYS))
         yield entry | {"bbox": _first(record, BOX_KEYS), "category": _first(record, CLASS_KEYS)}
 
 
 def _keypoints(points: list[Any]) -> list[Any]:
-    """As COCO's x, y, visibility, x, y, visibility, ..."""
+    """Flattens keypoints to COCO's x, y, visibility, x, y, visibility, ..."""
     values = [value for point in points for value in _keypoint(point)]
     if any(isinstance(grade, int | float) and grade > 2 for grade in values[2::3]):
         raise LabelError("malformed-label", "keypoints are not triples of x, y, visibility")

@@ -1,10 +1,13 @@
 """Label Studio's JSON, JSON-MIN and CSV exports, and the files of its target storage."""
 
+import base64
+import contextlib
 import pickle
 import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
@@ -12,12 +15,12 @@ from prep.errors import PrepError
 from prep.sources.annotations import Subset
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
-from prep.sources.formats.common.annotation_files import files_fitting, image_folders
-from prep.sources.formats.common.keypoint_names import KeypointLayout, keypoint_layout
-from prep.sources.formats.common.tables import find_header
-from prep.sources.formats.label_studio.regions import TaskRegions
-from prep.sources.formats.label_studio.tasks import Task, read_tasks
-from prep.sources.paths import folded, split_named
+from prep.sources.formats.common.annotation_files import files_fitting, image_folders, load_json
+from prep.sources.formats.common.drawing import KeypointLayout, keypoint_layout
+from prep.sources.formats.common.tables import find_header, records
+from prep.sources.formats.label_studio.regions import GEOMETRY, TaskRegions
+from prep.sources.limits import MAX_ANNOTATION_BYTES
+from prep.sources.paths import folded, is_image, split_named
 from prep.sources.problems import quoted
 from prep.units import counted
 
@@ -29,6 +32,96 @@ _MIN_KEYS = re.compile(r'"(original_width|annotation_id)"\s*:')
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 _Labelled = list[tuple[str, TaskRegions]]  # each task's image, as it is written, and its regions
+
+
+@dataclass
+class StudioTask:
+    """One task. Several rows or files of an export may each add an annotation to it."""
+
+    file: str
+    id: int
+    images: tuple[str, ...]
+    annotations: list[dict[str, Any]]
+    has_predictions: bool
+
+
+def read_tasks(source: Source, files: list[str]) -> list[StudioTask]:
+    tasks: dict[tuple[int, tuple[str, ...]], StudioTask] = {}
+    for file in files:
+        for number, entry in enumerate(_entries(source, file), 1):
+            task = _task(file, number, entry)
+            if (known := tasks.setdefault((task.id, task.images), task)) is not task:
+                known.annotations += task.annotations
+    return list(tasks.values())
+
+
+def _entries(source: Source, file: str) -> list[dict[str, Any]]:
+    place = source.tree.locate(file)
+    if file.lower().endswith((".csv", ".tsv")):
+        text = source.tree.text(file, MAX_ANNOTATION_BYTES)
+        return [row for _, row in records(text, place, "annotation_id")]
+    document = load_json(source, file)
+    entries = document if isinstance(document, list) else [document]
+    if not all(isinstance(entry, dict) for entry in entries):
+        raise PrepError(
+            f"{place} is not a list of Label Studio tasks.", "Export the project as JSON."
+        )
+    return entries
+
+
+def _task(file: str, number: int, entry: dict[str, Any]) -> StudioTask:
+    if isinstance(entry.get("task"), dict):  # a target storage has a file for each annotation
+        entry = entry["task"] | {"annotations": [entry]}
+    if isinstance(data := entry.get("data"), dict):
+        given = entry.get("annotations", entry.get("completions"))
+    else:
+        data, results = entry, list(_flat_results(entry))
+        flat = {"id": entry.get("annotation_id"), "updated_at": entry.get("updated_at")}
+        given = [flat | {"result": results}] if results or flat["id"] else []
+    done = [
+        annotation
+        for annotation in (given if isinstance(given, list) else [])
+        if isinstance(annotation, dict)
+        and not (annotation.get("was_cancelled") or annotation.get("skipped"))
+    ]
+    paths = {_path(value) for value in data.values() if isinstance(value, str)}
+    images = sorted(filter(is_image, paths))
+    links = [image for image in images if "/" in image]  # the data may repeat the bare name
+    name = str(entry.get("id"))
+    return StudioTask(
+        file,
+        int(name) if name.isdecimal() and len(name) < 19 else number,
+        tuple(links or images),
+        done,
+        bool(entry.get("predictions")),
+    )
+
+
+def _flat_results(row: dict[str, Any]) -> Iterator[Any]:
+    """Rebuilds results from JSON-MIN or CSV, which list regions by control, with no ids.
+
+    A shape and its label, from two controls, are matched by their equal coordinates.
+    """
+    for control, regions in row.items():
+        if isinstance(regions, str) and regions.startswith("[{"):
+            yield regions  # a cell that is not whole JSON, which leaves its image out
+        seen: Counter[str] = Counter()
+        for region in regions if isinstance(regions, list) else ():
+            if isinstance(region, dict):
+                seen[place := repr([region.get(key) for key in GEOMETRY])] += 1
+                kind = next((key for key in region if key.endswith("labels")), control)
+                result = {"id": f"{place} {seen[place]}", "from_name": control, "type": kind}
+                yield result | region | {"value": region}
+
+
+def _path(link: str) -> str:
+    """Extracts the file's path from a Label Studio link or a signed URL."""
+    path, _, query = link.partition("?")
+    fields = dict(field.partition("=")[::2] for field in query.split("&"))
+    if "fileuri" in fields:
+        with contextlib.suppress(ValueError):
+            return base64.urlsafe_b64decode(unquote(fields["fileuri"])).decode()
+    return unquote(fields["d"]) if "d" in fields else path
 
 
 def recognises(source: Source) -> bool:
@@ -87,8 +180,8 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     ]
 
 
-def _labelled(source: Source, place: str, tasks: list[Task]) -> _Labelled:
-    """The tasks that have one image and an annotation. The others are reported."""
+def _labelled(source: Source, place: str, tasks: list[StudioTask]) -> _Labelled:
+    """Picks the tasks that have an image and an annotation, and reports the others."""
     layout, labelled = KeypointLayout({}, bool(source.options.kpt_shape)), _Labelled()
     for task in tasks:
         if len(task.images) != 1:
@@ -114,8 +207,8 @@ def _labelled(source: Source, place: str, tasks: list[Task]) -> _Labelled:
     return labelled
 
 
-def _results(source: Source, task: Task) -> Any:
-    """Those of the annotation that is marked as ground truth, or else of the latest."""
+def _results(source: Source, task: StudioTask) -> Any:
+    """Returns the regions of the ground-truth annotation, or else of the latest."""
     *others, chosen = sorted(
         task.annotations,
         key=lambda one: (bool(one.get("ground_truth")), str(one.get("updated_at") or "")),

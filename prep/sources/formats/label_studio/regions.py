@@ -13,8 +13,7 @@ from prep.sources.annotations import (
     finite_numbers,
     stated_size,
 )
-from prep.sources.formats.common.drawing import Drawing, Point
-from prep.sources.formats.common.keypoint_names import KeypointLayout
+from prep.sources.formats.common.drawing import Drawing, KeypointLayout, Point
 from prep.sources.formats.common.masks import mask_outlines, png_mask
 from prep.sources.formats.common.shapes import ellipse, outlined, point_pairs, rotated_box
 from prep.sources.problems import LabelError, quoted
@@ -35,14 +34,14 @@ class TaskRegions(NamedTuple):
     def drawing(self) -> Drawing:
         annotation = Annotation(self.file, normalised=True, image_id=self.task)
         drawing = Drawing(annotation, self.layout.joins_loose)
-        with drawing.reading(where=f"task {self.task}: "):
+        with annotation.reading(where=f"task {self.task}: "):
             for region in _regions(pickle.loads(self.packed)):
                 _add(drawing, region, self.task)
         return drawing
 
 
 def _regions(results: Any) -> list[dict[str, Any]]:
-    """The results, joined by id: a shape, its label and its attributes may each be one."""
+    """Merges results by id into regions, since a shape and its label may be separate results."""
     if not isinstance(results, list) or not all(isinstance(result, dict) for result in results):
         raise LabelError("malformed-label", "its regions are not a whole JSON list")
     regions: list[dict[str, Any]] = []
@@ -62,7 +61,7 @@ def _regions(results: Any) -> list[dict[str, Any]]:
 
 
 def _attach_point(relation: dict[str, Any], by_id: dict[str, dict[str, Any]]) -> bool:
-    """Makes a point the child of the shape that a relation links it to, if this is one such."""
+    """Applies a relation between a point and a shape, and returns whether it was one."""
     ends = [by_id.get(str(relation[key])) for key in ("from_id", "to_id") if key in relation]
     points = [end for end in ends if end and _is_point(end["value"])]
     shapes = [end for end in ends if end and not _is_point(end["value"])]
@@ -113,7 +112,7 @@ def _is_polygon(vector: dict[str, Any]) -> bool:
 
 
 def _vector_points(vertices: list[dict[str, Any]]) -> list[Any]:
-    """As x, y, x, y, ... Each vertex names the one before it, which overrules the list's order."""
+    """Flattens a vector's vertices to x, y, x, y, ..., in the order of their `prevPointId`s."""
     after = {str(vertex.get("prevPointId")): vertex for vertex in vertices}
     chain, last = [], None
     while vertex := after.pop(str(last), None):
@@ -124,7 +123,7 @@ def _vector_points(vertices: list[dict[str, Any]]) -> list[Any]:
 
 
 def _object(label: str, region: dict[str, Any]) -> RawObject:
-    """Shapes turn in pixels, and are then scaled to fractions of the image."""
+    """Converts a region to an object in fractions of the image. Rotation is done in pixels."""
     value = region["value"]
     size = stated_size(region.get("original_width"), region.get("original_height"))
     (degrees,) = finite_numbers([value.get("rotation") or 0])

@@ -10,6 +10,7 @@ from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
 from prep.sources.discover.tree import FolderListing
+from prep.sources.formats.common.label_files import widen_to_images
 from prep.sources.formats.voc.parsing import parse_xml
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import (
@@ -36,7 +37,7 @@ def recognises(source: Source) -> bool:
 
 
 def find(source: Source) -> list[str]:
-    """The folders of XML files, unless more of the images have YOLO labels."""
+    """Lists the folders of VOC XML files, unless more of the images have YOLO labels."""
     listings = dict(source.tree.walk(source.home))
     xml = {folder: _stems(listing, ".xml") for folder, listing in listings.items()}
     folders = [
@@ -60,8 +61,8 @@ def read(source: Source, files: list[str]) -> list[Subset]:
                 f"No VOC annotations belong to {source.tree.locate(source.path)}.",
                 "Give the dataset's folder, or a list in its ImageSets.",
             )
-    elif _has_images_beside(source):
-        source.set_home(source.tree, posixpath.dirname(source.home))
+    else:
+        widen_to_images(source)
     by_stem = _all_images(source)
     paired = _one_file_each(source, {folder: _pair(source, folder, by_stem) for folder in files})
     splits: dict[str, list[ImageEntry]] = defaultdict(list)
@@ -130,14 +131,6 @@ def _holds_voc(source: Source, folder: str, names: list[str]) -> bool:
     return any(fits(source.tree.head(child(folder, name))) for name in names[:8])
 
 
-def _has_images_beside(source: Source) -> bool:
-    """Whether the source is only a dataset's folder of XML files, under whatever name."""
-    if any(listing.has_images for _, listing in source.tree.walk(source.home)):
-        return False
-    above = source.tree.try_listing(posixpath.dirname(source.home))
-    return any(map(above.folder_like, IMAGE_FOLDERS))
-
-
 def _all_images(source: Source) -> dict[str, list[str]]:
     by_stem = defaultdict(list)
     for image in source.images_in(source.home):
@@ -148,7 +141,7 @@ def _all_images(source: Source) -> dict[str, list[str]]:
 
 
 def _pair(source: Source, folder: str, by_stem: dict[str, list[str]]) -> list[ImageEntry]:
-    """Each XML file's image, by the file's own name: its `<filename>` is too often wrong."""
+    """Pairs each XML file with the image of its own name, since `<filename>` is often wrong."""
     tree, entries = source.tree, []
     beside = _images(tree.listing(folder))
     for stem, name in _stems(tree.listing(folder), ".xml").items():
@@ -172,7 +165,7 @@ def _pair(source: Source, folder: str, by_stem: dict[str, list[str]]) -> list[Im
 def _one_file_each(
     source: Source, paired: dict[str, list[ImageEntry]]
 ) -> dict[str, list[ImageEntry]]:
-    """Where folders such as Annotations and Annotations_old label one image, the first counts."""
+    """Keeps one XML file for each image, where folders such as Annotations_old repeat them."""
 
     def is_given(path: str) -> bool:
         return source.path != source.home and is_within(path, source.path)
@@ -210,7 +203,7 @@ def _nearest(source: Source, folder: str, images: list[str]) -> list[str]:
 def _with_backgrounds(
     source: Source, paired: dict[str, list[ImageEntry]]
 ) -> dict[str, list[ImageEntry]]:
-    """The entries by the folder that may hold their `ImageSets`, with the images that lack XML."""
+    """Adds the images that lack XML, and groups all by the folder that holds their `ImageSets`."""
     labelled = {stem_of(entry.image) for entries in paired.values() for entry in entries}
     groups: dict[str, list[ImageEntry]] = defaultdict(list)
     seen: set[str] = set()
@@ -258,7 +251,7 @@ def _image_sets(source: Source, top: str) -> dict[str, str]:
 def _with_rest_as_train(
     entries: list[ImageEntry], listed: dict[str, list[ImageEntry]]
 ) -> dict[str, list[ImageEntry]]:
-    """Train is the images in no list; or all of them, as in a download of the test split alone."""
+    """Makes train the images that no list names, or all of them if that leaves none."""
     held_out = {entry for group in listed.values() for entry in group}
     rest = [entry for entry in entries if entry not in held_out]
     return {"train": rest, "val": listed.get("val", [])} if rest else {"train": entries}
@@ -287,7 +280,7 @@ def _listed(source: Source, file: str, entries: list[ImageEntry]) -> list[ImageE
 def _best_matches(
     source: Source, file: str, ids: list[str], namesakes: list[ImageEntry]
 ) -> list[ImageEntry]:
-    """Those whose paths end most like a line of a list, and then those of the list's split."""
+    """Picks, among images of one name, those whose path and split best match a list's line."""
     split = split_named(source.show(file))
 
     def likeness(entry: ImageEntry) -> tuple[int, bool]:

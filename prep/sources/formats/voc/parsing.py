@@ -27,7 +27,7 @@ _CORNERS = ("xmin", "ymin", "xmax", "ymax")
 _OTHER_SHAPES = frozenset(
     ("point", "points", "keypoint", "keypoints", "landmarks", "lm", "line", "polyline", "segm")
 )
-_MOST_RADIANS = 6.3  # a whole turn, rounded up
+_MAX_RADIANS = 6.3  # a whole turn, rounded up
 # ElementTree writes this spelling when asked, and then cannot read it.
 _PYTHONS_UTF8 = re.compile(rb"""^([^>]*encoding=["'])utf8""", re.IGNORECASE)
 
@@ -85,10 +85,8 @@ def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
         if element.findtext("deleted", "").strip() == "1":
             annotation.report("unread-part", "the object is marked <deleted>", line)
             continue
-        try:
+        with annotation.reading(line):
             annotation.objects += _objects(element, line, annotation)
-        except LabelError as error:
-            annotation.report(error.cause, error.message, line)
     _report_unread_shapes(root, objects, builder.lines, annotation)
     return annotation
 
@@ -113,7 +111,7 @@ def _has_content(element: Element) -> bool:
 
 
 def _objects(element: Element, line: int, annotation: Annotation) -> list[RawObject]:
-    """One object for each <robndbox>, or else each <bndbox>, or else for the <polygon>."""
+    """Reads an <object>: each <robndbox>, or else each <bndbox>, or else its <polygon>."""
     name = class_name(element.findtext("name", ""))
     is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
     if name and (rotated := element.findall("robndbox")):
@@ -139,12 +137,12 @@ def _objects(element: Element, line: int, annotation: Annotation) -> list[RawObj
 
 
 def _rolabelimg_box(name: str, box: Element, line: int) -> RawObject:
-    """A centre, a size, and an angle in radians, clockwise."""
+    """Reads a roLabelImg box: a centre, a size, and a clockwise angle in radians."""
     texts = [box.findtext(field) for field in ("cx", "cy", "w", "h", "angle")]
     if None in texts:
         raise LabelError("malformed-label", "the <robndbox> lacks one of cx, cy, w, h and angle")
     x, y, width, height, angle = _numbers(texts)
-    if abs(angle) > _MOST_RADIANS:
+    if abs(angle) > _MAX_RADIANS:
         raise LabelError(
             "malformed-label", f"the <angle> {angle:g} looks like degrees; roLabelImg's are radians"
         )
@@ -153,7 +151,7 @@ def _rolabelimg_box(name: str, box: Element, line: int) -> RawObject:
 
 
 def _cvat_rotation(element: Element) -> float:
-    """The degrees by which CVAT's VOC export says that the box is turned."""
+    """Returns the degrees by which CVAT's VOC export says that the box is turned."""
     for attributes in element.findall("attributes"):
         for attribute in attributes.findall("attribute"):
             if attribute.findtext("name", "").strip() == "rotation":
@@ -163,7 +161,7 @@ def _cvat_rotation(element: Element) -> float:
 
 
 def _outline(polygon: Element) -> list[float]:
-    """From Roboflow's <x1><y1><x2>..., or <pt><x><y></pt>...; empty if it is malformed."""
+    """Reads a polygon from <x1><y1><x2>... or <pt><x><y></pt>..., or [] if it is malformed."""
     values = [child for child in polygon.iter() if re.fullmatch(r"[xy]\d*", child.tag)]
     xs, ys = ([value.text for value in values if value.tag[0] == axis] for axis in "xy")
     if len(xs) != len(ys) or len(xs) < 3:

@@ -35,7 +35,7 @@ def find(source: Source) -> list[str]:
 
 
 def read(source: Source, files: list[str], settings: DatasetYaml | None = None) -> list[Subset]:
-    """`settings` is a YAML that names the classes, but no folders."""
+    """Reads folders or lists of images. `settings` is a YAML that names only the classes."""
     if files == [source.home]:
         groups = _by_folder(source)
     else:
@@ -51,7 +51,7 @@ def read(source: Source, files: list[str], settings: DatasetYaml | None = None) 
 
 
 def _names_yaml(source: Source) -> DatasetYaml | None:
-    """The folder's one YAML with `names`, as supervision writes it, unless a names file will do."""
+    """Finds a YAML that only names the classes, as supervision writes it."""
     files = source.files_like(r".+\.ya?ml", depth=0)
     files = [file for file in files if _NAMES_KEY.search(source.tree.head(file))]
     if len(files) != 1:

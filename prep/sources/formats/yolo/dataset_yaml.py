@@ -1,5 +1,7 @@
 """A YOLOv5 or Ultralytics dataset YAML."""
 
+import copy
+import dataclasses
 import posixpath
 import re
 from difflib import get_close_matches
@@ -12,9 +14,9 @@ from prep.sources.discover.audit import is_harmless
 from prep.sources.discover.resolver import clean_path
 from prep.sources.discover.source import Source
 from prep.sources.discover.tree import open_tree
-from prep.sources.formats import yolo
-from prep.sources.formats.yolo.files import images_listed, labelled_subsets
-from prep.sources.formats.yolo.foreign_labels import foreign_subsets
+from prep.sources.formats import dota, labelme, visdrone, yolo
+from prep.sources.formats.common.label_files import Splits, sampled_heads
+from prep.sources.formats.yolo.files import images_listed, label_folders, labelled_subsets
 from prep.sources.formats.yolo.yaml_values import DatasetYaml
 from prep.sources.paths import child, is_image, is_within, split_named
 from prep.store import is_remote
@@ -24,6 +26,11 @@ TITLE = "YOLO"
 _USUAL_NAMES = ("data", "dataset")
 _ROBOFLOW = re.compile(r"\.\./(train|valid|test)/images")  # these mean the export's own folders
 _SPLIT_KEYS = {"train": ("train", "training"), "val": ("val", "valid", "validation")}
+_READERS = (
+    ("labelme", labelme.find, labelme.read),
+    ("dota", dota.find, dota.read),
+    ("visdrone", visdrone.find, visdrone.read),
+)
 
 
 def recognises(source: Source) -> bool:
@@ -141,7 +148,7 @@ def _follow_path_key(source: Source, top: str, train: str) -> str:
 
 
 def _images(source: Source, top: str, entry: str, key: str, settings: DatasetYaml) -> list[str]:
-    """The images of a folder or list that a split's key names."""
+    """Returns the images of a folder or list that a split's key names."""
     written = entry if top == "." else posixpath.join(top, clean_path(entry))
     bases, resolver, tree = [source.home], source.resolver, source.tree
     is_val, as_written = key in _SPLIT_KEYS["val"], resolver.literal(entry, bases)
@@ -181,7 +188,7 @@ def _is_empty_folder(source: Source, path: str) -> bool:
 
 
 def _folder_like(source: Source, written: str, split: str) -> str | None:
-    """A folder of images that a wrong path may have meant: one of its split, or one spelt alike."""
+    """Suggests the image folder that a wrong path meant, by its split or its spelling."""
     folders = [
         source.show(folder)
         for folder, listing in source.tree.walk(source.home, depth=3, lenient=True)
@@ -192,3 +199,44 @@ def _folder_like(source: Source, written: str, split: str) -> str | None:
     path = clean_path(written).lstrip("./")
     alike = get_close_matches(path, of_split, 1, 0) or get_close_matches(path, unnamed, 1, 0.8)
     return alike[0] if alike else None
+
+
+def foreign_subsets(source: Source, splits: Splits, names: tuple[str, ...] | None) -> list[Subset]:
+    """Reads a YAML's splits whose labels are DOTA's, VisDrone's or LabelMe's, and not YOLO's.
+
+    Roboflow exports oriented boxes so, and VisDrone.yaml names the download as it is.
+    """
+    folders = {image.rpartition("/")[0] or "/" for image in splits["train"]}
+    if source.options.format or _may_have_rows(source, sorted(folders)):
+        return []
+    if not folders or not all(is_within(folder, source.home) for folder in folders):
+        return []
+    whole = copy.copy(source)  # it shares the source's problems and its record of used files
+    whole.path, whole.is_file = _dataset_folder(source, splits), False
+    for name, find, read in _READERS:
+        if found := find(whole):
+            return [
+                dataclasses.replace(
+                    subset, format=name, names=(subset.named_in_labels and names) or subset.names
+                )
+                for subset in read(whole, found, splits)
+            ]
+    return []
+
+
+def _may_have_rows(source: Source, image_folders: list[str]) -> bool:
+    """Returns whether there is any text where YOLO's labels belong, other than another format's."""
+    for folder in image_folders:
+        for place in label_folders(source.tree, folder):
+            heads = [head for head in sampled_heads(source, place, ".txt") if head.strip()]
+            if heads and not all(dota.fits(head) or visdrone.fits(head) for head in heads):
+                return True
+    return False
+
+
+def _dataset_folder(source: Source, splits: Splits) -> str:
+    """Returns the folder that holds both images and labels, which may lie far below the YAML."""
+    images = (image for group in splits.values() for image in group)
+    shared = posixpath.commonpath({posixpath.dirname(image) for image in images})
+    above = posixpath.dirname(shared)
+    return above if is_within(above, source.home) else source.home

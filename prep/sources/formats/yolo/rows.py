@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from prep.errors import PrepError
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
 from prep.sources.formats import dota, visdrone
+from prep.sources.formats.common.label_files import label_text
 from prep.sources.formats.yolo.traits import (
     box_traits,
     ends_as_tracked,
@@ -15,7 +16,6 @@ from prep.sources.formats.yolo.traits import (
 from prep.sources.limits import MAX_OBJECTS
 from prep.sources.problems import LabelError
 from prep.sources.text import numbered_lines
-from prep.text import NOT_UTF8, decode_text
 
 _LARGEST_FRACTION = 2.0  # an object may reach past the edge, but not this far
 # A class name, three figures of the view, a box in pixels and one in 3D, and perhaps a score.
@@ -26,15 +26,10 @@ _COCO_POSE_VALUES = 4 + 17 * 3
 
 
 def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
-    """One image's objects, from the bytes of its label file."""
+    """Parses the bytes of one image's label file."""
     traits: list[tuple[str, int]] = []
     annotation = Annotation(file, normalised=True, row_traits=traits)
-    try:
-        text = decode_text(data)
-    except UnicodeError:
-        annotation.report("unreadable-labels", f"it {NOT_UTF8}; save it as UTF-8")
-        return annotation
-    for line, row in numbered_lines(text):
+    for line, row in numbered_lines(label_text(data, annotation)):
         if len(annotation.objects) + len(annotation.problems) / 2 > MAX_OBJECTS:
             annotation.report("too-many-objects", f"it is past the limit of {MAX_OBJECTS:,} rows")
             break
@@ -50,7 +45,7 @@ def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
 
 
 def other_format(row: str) -> str | None:
-    """Says, with the remedy, whose format a row is in that cannot be read as YOLO's."""
+    """Names the format of a row that is not YOLO's, with the remedy, or returns None."""
     if _KITTI.fullmatch(row):
         return "is in KITTI's format, which prep does not read; convert it to YOLO, COCO or VOC"
     if dota.fits(row) and _NOT_FRACTIONS.search(row):
@@ -61,7 +56,7 @@ def other_format(row: str) -> str | None:
 
 
 def _fields(row: str, schema: LabelSchema) -> list[str]:
-    """The class, then the numbers."""
+    """Splits a row into its class and its numbers."""
     if row[0] == "#" and row.split()[0] not in schema.numbers:
         return []
     fields = row.partition(" #")[0].replace(";", " ").replace('"', "").split()
@@ -176,7 +171,7 @@ def _is_pose(values: list[float]) -> bool:
 
 
 def _may_be_pose(values: list[float]) -> bool:
-    """Whether the numbers after a box come in pairs or in threes."""
+    """Returns whether the numbers after a box come in pairs or in threes."""
     return len(values) % 2 == 0 or len(values) % 3 == 1
 
 

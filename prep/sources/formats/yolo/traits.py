@@ -21,13 +21,13 @@ _NEARLY_ALL = 0.95
 
 
 def box_traits(values: Sequence[float]) -> list[Trait]:
-    """Where a box may lie among the five numbers of a row."""
+    """Notes where a plausible box lies among a row's five numbers: first, last or both."""
     fits = {"box": True, "box first": _is_box(values), "box last": _is_box(values[1:])}
     return [(name, _ONE_EXTRA_FIELD) for name in fits if fits[name]]
 
 
 def polygon_traits(values: Sequence[float]) -> list[Trait]:
-    """What speaks for each reading of a row's numbers, of which there are six or more."""
+    """Lists the readings that fit a row of six or more numbers: polygon, track or keypoints."""
     fields, starts_as_box = len(values) + 1, _is_box(values)
     traits = [("polygon", fields)]
     if ends_as_tracked(values) and (fields > _TRACKED_BOX or starts_as_box):
@@ -44,20 +44,20 @@ def polygon_traits(values: Sequence[float]) -> list[Trait]:
 
 
 def two_keypoint_traits(values: Sequence[float]) -> list[Trait]:
-    """Whether a row that is read as a box and two keypoints has the corners of a turned box."""
+    """Notes whether a row that is read as a box and two keypoints is a rotated box's corners."""
     a, b, c, d = _corners(values)
     fits = {"pose": True, "parallelogram": abs(a + c - b - d) < 0.1 * abs(c - a)}
     return [(name, _FOUR_CORNERS) for name in fits if fits[name]]
 
 
 def ends_as_tracked(values: Sequence[float]) -> bool:
-    """Whether the last two numbers may be a confidence and an id, in either order."""
+    """Returns whether the last two numbers may be a confidence and an id, in either order."""
     one, other = values[-2:]
     return (0 < one <= 1 and other % 1 == 0) or (0 < other <= 1 and one % 1 == 0)
 
 
 def with_extra_fields(schema: LabelSchema, traits: Counter[Trait]) -> LabelSchema:
-    """The schema, told which fields of a source's rows are neither class nor shape."""
+    """Tells the schema which fields of a source's rows are a confidence or a track's id."""
     boxes, first, last = (traits[n, _ONE_EXTRA_FIELD] for n in ("box", "box first", "box last"))
     is_box_last = first < _MOST * boxes and last >= _NEARLY_ALL * boxes
     return schema._replace(tracked_rows=_tracked_rows(traits), has_field_before_box=is_box_last)
@@ -85,7 +85,7 @@ def doubts(traits: Counter[Trait]) -> Iterator[tuple[str, str]]:
 
 
 def _tracked_rows(traits: Counter[Trait]) -> frozenset[int]:
-    """The lengths of the rows that end in a tracker's fields."""
+    """Returns the lengths of the rows that end in a tracker's fields."""
     rows, boxes = _total(traits, "polygon"), traits["track", _TRACKED_BOX]
     # A fraction is never 2 or more, and triangles do not all end on the image's edge.
     if _total(traits, "later track") and 2 * _total(traits, "track") >= rows:
@@ -95,7 +95,7 @@ def _tracked_rows(traits: Counter[Trait]) -> frozenset[int]:
 
 
 def _likely_keypoints(traits: Counter[Trait]) -> list[tuple[int, int]]:
-    """The shapes of keypoints that fit most polygon rows, if those are all of one length."""
+    """Lists the `kpt_shape`s that fit most polygon rows, if those all have one length."""
     lengths = {fields for name, fields in traits if name == "polygon"}
     if len(lengths) != 1:
         return []
@@ -130,7 +130,7 @@ def _corners(values: Sequence[float]) -> list[complex]:
 
 
 def _is_convex(values: Sequence[float]) -> bool:
-    """Whether four corners make an outline with no dent, as those of an oriented box do."""
+    """Returns whether four corners make an outline with no dent, as those of an oriented box do."""
     ax, ay, bx, by, cx, cy, dx, dy = values
     # Each diagonal has the other two corners on either side of it.
     b, d = (

@@ -32,7 +32,7 @@ class DatasetYaml:
             self._check_repeats(root)
 
     def texts(self, key: str) -> list[str]:
-        """A key's value or values; none if it is absent."""
+        """Returns a key's value or values; none if it is absent."""
         return self._as_texts(key, self.values.get(key, []))
 
     def kpt_shape(self) -> tuple[int, int] | None:
@@ -43,7 +43,7 @@ class DatasetYaml:
         return self._integers("flip_idx", self.texts("flip_idx")) or None
 
     def names(self) -> tuple[str, ...] | None:
-        """The class names, from a list, a map or a file, or else the numbers below `nc`."""
+        """Returns the class names, from a list, a map or a file, or else the numbers below `nc`."""
         source = self.source
         value, count = (
             self.values.get("names"),
@@ -102,7 +102,7 @@ class DatasetYaml:
         return tuple(int(float(word)) for word in words)
 
     def _check_repeats(self, root: yaml.MappingNode) -> None:
-        """PyYAML keeps the last of two equal keys without a word."""
+        """Reports repeated keys, of which PyYAML silently keeps the last."""
         keys: Counter[str] = Counter()
         for key, value in root.value:
             keys[name := str(key.value).lower()] += 1
