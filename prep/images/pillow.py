@@ -1,6 +1,8 @@
 """Opens and decodes any image file with Pillow, turning its many errors into one."""
 
+import functools
 import io
+import re
 import warnings
 
 import numpy as np
@@ -12,7 +14,8 @@ from prep.errors import PrepError
 Pixels = NDArray[np.uint8]
 
 MAX_PIXELS = 175_000_000
-_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "AVIF", "GIF")
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "PPM", "AVIF", "GIF", "JPEG2000", "HEIF")
+_HEIF_START = re.compile(rb"....ftyp(hei[cmsx]|hev[cmsx]|m[is]f1)", re.DOTALL)
 _EXIF_ORIENTATION = 0x0112
 _STRIP_PIXELS = 1_000_000
 
@@ -25,6 +28,17 @@ def too_large() -> UnreadableImageError:
     return UnreadableImageError(f"has more than the limit of {MAX_PIXELS:,} pixels")
 
 
+@functools.cache
+def can_read_heif() -> bool:
+    """Registers Pillow's HEIF plugin, and returns whether it is installed."""
+    try:
+        import pi_heif
+    except ImportError:
+        return False
+    pi_heif.register_heif_opener()
+    return True
+
+
 def open_image(data: bytes) -> Image.Image:
     """Reads a file's header, and refuses one that is too large before any pixel is decoded."""
     if not data:
@@ -32,13 +46,18 @@ def open_image(data: bytes) -> Image.Image:
     if data.startswith(b"version https://git-lfs"):
         raise UnreadableImageError("is a Git LFS pointer; fetch it with `git lfs pull`")
     Image.init()
+    lacks_decoder = _HEIF_START.match(data) and not can_read_heif()
     try:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in Image.OPEN])
     except Image.DecompressionBombError as error:
         raise too_large() from error
     except UnidentifiedImageError as error:
-        raise UnreadableImageError("is not a JPEG, PNG, WebP, BMP, TIFF or AVIF image") from error
+        if lacks_decoder:
+            cause = "is a HEIF image, which needs the `heif` extra: `pip install pi-heif`"
+        else:
+            cause = "is not a JPEG, PNG, WebP, BMP, TIFF, AVIF, HEIF or JPEG 2000 image"
+        raise UnreadableImageError(cause) from error
     except Exception as error:  # Pillow's readers raise all kinds on a damaged header
         raise UnreadableImageError(f"has a damaged header ({error})") from error
     if image.width * image.height > MAX_PIXELS:

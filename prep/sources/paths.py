@@ -3,7 +3,7 @@
 import re
 import unicodedata
 
-IMAGE_ENDINGS = "jpg|jpeg|jfif|mpo|png|webp|bmp|tif|tiff|avif|gif|ppm|pfm|dng|heic"
+IMAGE_ENDINGS = "jpg|jpeg|jfif|mpo|png|webp|bmp|tif|tiff|avif|gif|ppm|pfm|dng|heic|heif|jp2"
 IMAGE_FOLDERS = ("images", "jpegimages")
 
 _IMAGE_ENDINGS = frozenset(IMAGE_ENDINGS.split("|"))

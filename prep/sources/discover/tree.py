@@ -11,6 +11,7 @@ from pathlib import Path
 import xxhash
 
 from prep.errors import AccessDeniedError, PrepError, StoreError
+from prep.images.pillow import can_read_heif
 from prep.sources.limits import MAX_LABEL_BYTES
 from prep.sources.paths import IMAGE_FOLDERS, child, folded, is_image, split_named
 from prep.store import ReadableStore, is_remote, open_readable, open_store
@@ -59,7 +60,10 @@ def open_tree(location: str) -> tuple["FileTree", str]:
     store = open_readable(location)
     if isinstance(store, ArchiveStore):
         tree = FileTree(ArchiveStore(store.outer, store.archive))
-        return tree, f"/{store.folder}" if store.folder else _packed_folder(tree)
+        path = f"/{store.folder}"
+        if store.folder and (tree.file_at(path) or tree.is_folder(path)):
+            return tree, path
+        return tree, posixpath.normpath(child(_packed_folder(tree), store.folder))
     url = store.url
     if is_remote(url):
         scheme, _, rest = url.partition("://")
@@ -202,6 +206,8 @@ class FileTree:
             name = entry.key.rpartition("/")[2]
             if name and not name.startswith("."):
                 files[name] = _hash(f"{self.store.url}/{entry.key} {entry.size} {entry.stamp}")
+                if name.lower().endswith((".heic", ".heif")):  # scan it again once it can be read
+                    files[name] ^= can_read_heif()
                 if entry.size > MAX_LABEL_BYTES:
                     self.oversized[f"/{entry.key}"] = entry.size
         names = (key.rstrip("/").rpartition("/")[2] for key in folders)

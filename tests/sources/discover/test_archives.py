@@ -154,3 +154,9 @@ def test_a_name_in_a_code_page_gives_way_to_its_unicode_path(tmp_path):
     archive.write_bytes(archive.read_bytes().replace(b"images/XX.jpg", written))
     found = read(archive)
     assert (found.catalog.train.paths, found.boxes) == (["images/猫.jpg"], [BOX])
+
+
+def test_a_path_into_an_archive_may_leave_out_the_folder_that_was_zipped(tmp_path):
+    folder = write(tmp_path / "set", SET | {"data.yaml": "train: images\nnames: [cat]"})
+    archive = zipped_folder(folder, tmp_path / "x.zip", "set/")
+    assert read(archive / "data.yaml").classes == read(archive / "set/data.yaml").classes == ["cat"]

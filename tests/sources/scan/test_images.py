@@ -1,5 +1,7 @@
+import base64
 import io
 import struct
+import sys
 
 import cv2
 import numpy as np
@@ -7,9 +9,20 @@ import pytest
 from PIL import Image, ImageOps
 
 from prep.images import decode
+from prep.images.pillow import can_read_heif
 from tests.sources.support import BOX, ROW, coco, pairs, picture, read, voc, voc_object, write
 
 COLOUR = (200, 120, 40)
+# 40×20 of that colour. The decoder's package cannot write one.
+HEIF = base64.b64decode(
+    "AAAAHGZ0eXBoZWljAAAAAG1pZjFoZWljbWlhZgAAAXxtZXRhAAAAAAAAACFoZGxyAAAAAAAAAABwaWN0AAAAAAAAAAAA"
+    "AAAAAAAAACJpbG9jAAAAAERAAAEAAQAAAAABoAABAAAAAAAAADYAAAAjaWluZgAAAAAAAQAAABVpbmZlAgAAAAABAABo"
+    "dmMxAAAAAA5waXRtAAAAAAABAAAA/GlwcnAAAADcaXBjbwAAAHVodmNDAQNwAAAAkAAAAAAAHvAA/P34+AAADwNgAAEA"
+    "GEABDAH//wNwAAADAJAAAAMAAAMAHroCQGEAAQApQgEBA3AAAAMAkAAAAwAAAwAeoCCBBZbqrprm4CGgwIAAAAyAAAAD"
+    "AIRiAAEABkQBwXPBiQAAABNjb2xybmNseAABAA0ABoAAAAAUaXNwZQAAAAAAAABAAAAAQAAAAChjbGFwAAAAKAAAAAEA"
+    "AAAUAAAAAf///+gAAAAC////1AAAAAIAAAAQcGl4aQAAAAADCAgIAAAAGGlwbWEAAAAAAAAAAQABBYECAwWEAAAAPm1k"
+    "YXQAAAAyKAGvBjIWZzSJIOW9wT///eU/2X3LWrNbJ64R+mPH5LeQkZ70X3sYUuU8dCD0nFO5zYA="
+)
 
 
 def saved(mode, kind):
@@ -44,6 +57,8 @@ def with_image(folder, data, name="a.jpg", **options):
         pytest.param("a.png", bytes(sixteen_bit(COLOUR)), COLOUR, id="16-bit"),
         pytest.param("a.png", bytes(sixteen_bit((90,))), (90,) * 3, id="16-bit grey"),
         pytest.param("a.webp", saved("RGB", "WEBP"), COLOUR, id="WebP"),
+        pytest.param("a.jp2", saved("RGB", "JPEG2000"), COLOUR, id="JPEG 2000"),
+        pytest.param("a.heif", HEIF, COLOUR, id="HEIF"),
         pytest.param("a.bmp", saved("RGB", "BMP"), COLOUR, id="BMP"),
         pytest.param(
             "a.tif",
@@ -132,3 +147,14 @@ def test_a_header_past_the_pixel_limit_is_refused_by_the_limit(tmp_path):
 
 def test_an_image_under_ten_pixels_is_left_out(tmp_path):
     assert with_image(tmp_path, picture(9, 50)).problem("tiny-image")["file"] == "images/a.jpg"
+
+
+def test_heif_names_its_decoder_and_is_read_once_that_is_installed(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "pi_heif", None)
+        patch.delitem(Image.OPEN, "HEIF", raising=False)
+        can_read_heif.cache_clear()
+        before = with_image(tmp_path, HEIF, "a.heic")
+    can_read_heif.cache_clear()
+    assert "pip install pi-heif" in before.problem("unreadable-image")["message"]
+    assert read(tmp_path, cache=before.cache).boxes == [[16, 8, 24, 12]]
