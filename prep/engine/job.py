@@ -9,7 +9,6 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from prep.catalog import Catalog
-from prep.engine import source_record
 from prep.errors import PrepError
 from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.recipe import Warn
@@ -24,7 +23,7 @@ from prep.samples.spec import (
     steps_to_defer,
 )
 from prep.shards.manifest import Manifest, read_manifest
-from prep.sources import SourceOptions
+from prep.sources.options import SourceOptions, absolute, overridden
 from prep.status.origin import Origin, read_origin
 from prep.store import Store, open_store
 
@@ -84,9 +83,9 @@ class Job:
         # Class weights may have been given as a NumPy array.
         settings = json.dumps(asdict(self.settings), default=lambda array: array.tolist())
         return Origin(
-            sources=[source_record.absolute(source) for source in self.options.sources],
+            sources=[absolute(source) for source in self.options.sources],
             created=round(time.time() + store.clock_offset()),
-            source_options=source_record.plain_options(self.options),
+            source_options=self.options.flags,
             settings=json.loads(settings),
             working_folders=list(self.options.working_folders or [os.getcwd()]),
         )
@@ -109,8 +108,7 @@ def resolve_job(
     defer: str | Sequence[str] | None,
 ) -> Job:
     """Fills in what was not given, which is None, from `like` or else from the defaults."""
-    given = {name: value for name, value in source_options.items() if value is not None}
-    options = _source_options(like, locations, given)
+    options = _source_options(like, locations, source_options)
     tile = options.tile or (None if like else _size_of_pack(options.sources[0]))
     base: tuple[str, Mapping[str, Any]] = DEFAULT_RECIPE, {}
     if like:
@@ -169,9 +167,8 @@ def _source_options(
         )
     if not (like or locations):
         raise PrepError("No source was given.", "Give --src, or --like and an earlier dataset.")
-    recorded = source_record.recorded_options(like.origin) if like else {}
     return SourceOptions(
         sources=tuple(locations or (like.origin.sources if like else ())),
         working_folders=tuple(like.origin.working_folders if like and not locations else ()),
-        **source_record.overridden(recorded, dict(given)),
+        **overridden(like.origin.source_options if like else None, given),
     )

@@ -1,7 +1,7 @@
 """Reads a pack as a source: its stored catalog, with each image found in the pack's own tars."""
 
 import contextlib
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from prep.catalog import Catalog, ImageTable, content_digest
@@ -18,11 +18,10 @@ from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.reader import read_samples
 from prep.shards.sample import BLOCK
 from prep.shards.stored_catalog import read_catalog, read_report
-from prep.sources import SourceOptions
+from prep.sources.options import SourceOptions, flag_name
 from prep.store import Store, is_remote, open_store
 
-# These change nothing that a pack's catalog holds.
-_HARMLESS_OPTIONS = ("sources", "allow_empty", "strict", "box_filter", "working_folders")
+_HARMLESS_FLAGS = ("allow_empty", "strict")  # these change nothing that a pack's catalog holds
 
 _Found = tuple[str, Member, str]  # an image's tar, its bytes there, and their digest
 
@@ -71,14 +70,10 @@ def find_pack(options: SourceOptions) -> SourcePack | None:
     packs = [pack for source in options.sources if (pack := _open_pack(source))]
     if not packs:
         return None
-    plain = SourceOptions(sources=options.sources)
-    given = [
-        f"--{item.name.replace('_', '-')}"
-        for item in fields(options)
-        if item.name not in _HARMLESS_OPTIONS
-        and getattr(options, item.name) != getattr(plain, item.name)
-    ]
-    if given := given + ["another --src"] * (len(options.sources) > 1):
+    given = [flag_name(name) for name in options.flags if name not in _HARMLESS_FLAGS]
+    if len(options.sources) > 1:
+        given.append("another --src")
+    if given:
         raise PrepError(
             f"{packs[0].store.url} is a pack, whose labels are already read, so it cannot take "
             f"{', '.join(given)}.",

@@ -1,19 +1,34 @@
-"""The options that say how to read the sources."""
+"""The options that say how to read a source.
 
-import contextlib
+Each flag is declared once, as a field of `SourceOptions`. The commands, `prep.run` and
+Ultralytics' `train` all get theirs from `SOURCE_FLAGS`.
+"""
+
+import functools
+import inspect
+import json
 import operator
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from prep.errors import PrepError
 from prep.sources.limits import MAX_KEYPOINTS
+from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name
 from prep.store import is_remote
 from prep.tiling import DEFAULT_KEEP_EMPTY, DEFAULT_OVERLAP, BoxFilter, Tiling
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+Renames = Any
+BUILT_IN = ("demo", "coco128")
+BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
+_VAL_CHOICES = ("val", "val_fraction")  # each chooses the val split
 
 _ANNOTATION_FILE = re.compile(
     r"\.(ya?ml|jsonl?|txt|data|list|lst|xml|[ct]sv|parquet|zip)$", re.IGNORECASE
@@ -25,72 +40,191 @@ _COMMON_NAME = re.compile(
     re.IGNORECASE,
 )
 
-BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 
-# As a map, as pairs, or as the flag has them: "OLD=NEW".
-Renames = str | Mapping[str, str] | Sequence[str | Sequence[str]]
+class Flag(NamedTuple):
+    """How one source option is given and checked."""
+
+    kind: type  # on a command line: `list` is a repeated flag, and `tuple` is numbers with commas
+    metavar: str | None
+    help: str
+    parse: Callable[[Any], Any] | None = None  # normalises a value, or raises `ValueError`
+    fix: str = ""  # the advice for a value that `parse` refuses
+    default: Any = None
+
+
+def _flag(*arguments: Any, **keywords: Any) -> Any:
+    flag = Flag(*arguments, **keywords)
+    return field(default=flag.default, metadata={"flag": flag})
+
+
+def _where(is_valid: Callable[[Any], object], convert: Callable[[Any], Any] | None = None) -> Any:
+    """Makes a parser that converts a value, and accepts it where `is_valid` holds."""
+
+    def parse(given: Any) -> Any:
+        if not is_valid(value := convert(given) if convert else given):
+            raise ValueError(value)
+        return value
+
+    return parse
+
+
+def _choice(names: Sequence[str], help: str) -> Any:
+    fix = f"Give {', '.join(f'`{name}`' for name in names[:-1])} or `{names[-1]}`."
+    return _flag(str, "|".join(names), help, _where(names.__contains__, str.lower), fix)
+
+
+def _switch(help: str, default: bool | None = False) -> Any:
+    is_bool = _where(lambda value: value in (True, False))
+    return _flag(bool, None, help, is_bool, "Give True or False.", default)
+
+
+def _integers(given: Any) -> tuple[int, ...]:
+    return tuple(map(operator.index, given))
+
+
+def _floats(given: Any) -> tuple[float, ...]:
+    return () if isinstance(given, str) else tuple(map(float, given))
+
+
+def _class_names(given: Any) -> tuple[str, ...]:
+    return tuple(class_name(str(name)) for name in ([given] if isinstance(given, str) else given))
+
+
+def _renames(given: Any) -> tuple[tuple[str, str], ...]:
+    """Reads pairs of an old and a new name from a map, from pairs or from "OLD=NEW" texts."""
+    given = [given] if isinstance(given, str) else given
+    renames: dict[str, str] = {}
+    for pair in given.items() if isinstance(given, Mapping) else given:
+        old, new = _class_names(pair.rpartition("=")[::2] if isinstance(pair, str) else pair)
+        if not (old and new):
+            raise ValueError(pair)
+        if renames.setdefault(old, new) != new:
+            raise PrepError(f"--rename-class gives {old!r} two names.", "Give it one.")
+    return tuple(renames.items())
 
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOptions:
-    """Which sources to read, and how. The fields are named like the flags."""
+    """Which sources to read, and how. Values are checked and normalised; None means the default.
+
+    >>> SourceOptions(sources=("demo",), rename_class="van=car", exif=None).flags
+    {'rename_class': [['van', 'car']]}
+    """
 
     sources: tuple[str, ...]
-    val: str | None = None
-    val_fraction: float | None = None
-    format: str | None = None
-    kpt_shape: Sequence[int] | None = None
-    flip_idx: Sequence[int] | None = None
-    box_format: str | None = None  # one of `BOX_FORMATS`, where a format leaves it open
-    exif: str | None = None  # "apply" or "ignore"; by default the format decides
-    pixel_range: Sequence[float] | None = None
-    rename_class: Renames = ()  # becomes pairs of an old and a new name
-    drop_class: str | Sequence[str] = ()  # becomes a tuple
-    val_group: str | None = None
-    oriented: bool | None = None  # by default the labels decide
-    tile: int | None = None
-    tile_overlap: float | None = None
-    keep_empty: float | None = None
-    allow_empty: bool = False
-    strict: bool = False
+    val: str | None = _flag(
+        str, "SRC", "A separate source for the val split.", _where(bool, os.fspath), "Name one."
+    )
+    val_fraction: float | None = _flag(
+        float,
+        "SHARE",
+        "Hold out this share of train as val.",
+        _where(lambda share: 0 <= share < 1),
+        "Give a share below 1, such as 0.1.",
+    )
+    val_group: str | None = _flag(
+        str,
+        "REGEX",
+        "Keep images in one split if this matches the same text in their names, as '(.*)_frame' "
+        "does for a video's frames.",
+        _where(re.compile),
+        "That is not a regular expression. Give one whose group is what siblings' names share.",
+    )
+    format: str | None = _flag(
+        str,
+        "NAME",
+        "The annotation format, where a folder holds several: {formats}.",
+        str.lower,
+        "Give a format's name.",
+    )
+    kpt_shape: tuple[int, int] | None = _flag(
+        tuple,
+        "K,D",
+        "Keypoints in each label row, and numbers for each, as in 17,3 or 5,2.",
+        lambda given: checked_kpt_shape(_integers(given), "--kpt-shape"),
+        "Give whole numbers, as in (17, 3), or on a command line as in 17,3.",
+    )
+    flip_idx: tuple[int, ...] | None = _flag(
+        tuple,
+        "I,J,...",
+        "The keypoints' order in a mirrored image, as in 1,0,2,4,3.",
+        _integers,
+        "Give whole numbers, as in (1, 0, 2), or on a command line as in 1,0,2.",
+    )
+    box_format: str | None = _choice(
+        BOX_FORMATS,
+        "What a box's four numbers mean, where a CSV or a Hugging Face dataset does not say.",
+    )
+    exif: str | None = _choice(("apply", "ignore"), "Whether EXIF orientation turns the images.")
+    pixel_range: tuple[float, float] | None = _flag(
+        tuple,
+        "LOW,HIGH",
+        "The values that become black and white in images of more than 8 bits.",
+        _where(lambda ends: len(ends) == 2 and -1e30 < ends[0] < ends[1] < 1e30, _floats),
+        "Give the value for black and the higher one for white, as in 0,4095.",
+    )
+    rename_class: tuple[tuple[str, str], ...] = _flag(
+        list,
+        "OLD=NEW",
+        "Rename a class; equal names merge. May be repeated.",
+        _renames,
+        "Give OLD=NEW, as in van=car.",
+        default=(),
+    )
+    drop_class: tuple[str, ...] = _flag(
+        list, "NAME", "Remove a class's objects. May be repeated.", _class_names, "Give names.", ()
+    )
+    oriented: bool | None = _switch(
+        "Whether boxes have an angle. By default the labels decide.", default=None
+    )
+    # `Tiling` checks these three.
+    tile: int | None = _flag(
+        int,
+        "PIXELS",
+        "Cut larger images into overlapping tiles of this side, at their own resolution.",
+    )
+    tile_overlap: float | None = _flag(
+        float, "SHARE", f"How much of a tile's side the next shares ({DEFAULT_OVERLAP})."
+    )
+    keep_empty: float | None = _flag(
+        float, "SHARE", f"How many of the tiles with no object train keeps ({DEFAULT_KEEP_EMPTY})."
+    )
+    allow_empty: bool = _switch("Accept a source with no training box.")
+    strict: bool = _switch("Stop where anything would be repaired or left out.")
     # Not a flag: what stands in for the current folder, when an earlier run's source is read again.
     working_folders: tuple[str, ...] = field(default=(), repr=False)
     # Not a flag: the recipe's own, which judges the objects that tiles cut.
     box_filter: BoxFilter | None = None
 
     def __post_init__(self) -> None:
-        for name, example in (("kpt_shape", (17, 3)), ("flip_idx", (1, 0, 2, 4, 3))):
-            object.__setattr__(self, name, _whole_numbers(name, getattr(self, name), example))
-        object.__setattr__(self, "pixel_range", self.given_range)
-        object.__setattr__(self, "rename_class", tuple(self.renames.items()))
-        object.__setattr__(self, "drop_class", self.dropped_classes)
-        try:
-            re.compile(self.val_group or "")
-        except (re.error, TypeError, OverflowError) as error:
-            raise PrepError(
-                f"--val-group {self.val_group!r} is not a regular expression: {error}.",
-                "Give one whose group is what siblings' names share, as in '(.*)_frame'.",
-            ) from None
-        if not self.sources or not all(self.sources) or self.val == "":
+        for name, flag in SOURCE_FLAGS.items():
+            if (given := getattr(self, name)) is None:
+                object.__setattr__(self, name, flag.default)
+            elif flag.parse:
+                try:
+                    object.__setattr__(self, name, flag.parse(given))
+                except (TypeError, ValueError, OverflowError, re.error, LabelError):
+                    raise PrepError(f"{flag_name(name)} is {quoted(given)}.", flag.fix) from None
+        if not self.sources or not all(self.sources):
             raise PrepError("No source was given.", "Name a folder or annotation file, or `demo`.")
-        if self.val is not None and self.val_fraction is not None:
-            raise PrepError("--val and --val-fraction both choose the val split.", "Give one.")
-        if self.val_fraction is not None and not 0 <= self.val_fraction < 1:
-            raise PrepError(
-                f"--val-fraction is {self.val_fraction}.", "Give a share below 1, such as 0.1."
-            )
-        if self.exif not in (None, "apply", "ignore"):
-            raise PrepError(f"--exif is {self.exif!r}.", "Give `apply` or `ignore`.")
-        if self.box_format not in (None, *BOX_FORMATS):
-            fix = f"Give one of {', '.join(BOX_FORMATS)}."
-            raise PrepError(f"--box-format is {self.box_format!r}.", fix)
-        if self.kpt_shape is not None:
-            checked_kpt_shape(self.kpt_shape, "--kpt-shape")
-        if not isinstance(self.oriented, bool | None):
-            raise PrepError(f"oriented is {self.oriented!r}.", "Give True, False or None.")
+        rivals = [flag_name(name) for name in _VAL_CHOICES if getattr(self, name) is not None]
+        if len(rivals) > 1:
+            raise PrepError(f"{rivals[0]} and {rivals[1]} both choose the val split.", "Give one.")
         if not self.tiling and (self.tile_overlap, self.keep_empty) != (None, None):
-            flag = "--keep-empty" if self.tile_overlap is None else "--tile-overlap"
-            raise PrepError(f"{flag} belongs to tiles.", "Add --tile PIXELS, such as 640.")
+            name = "--keep-empty" if self.tile_overlap is None else "--tile-overlap"
+            raise PrepError(f"{name} belongs to tiles.", "Add --tile PIXELS, such as 640.")
+
+    @property
+    def flags(self) -> dict[str, Any]:
+        """The flags that differ from their defaults, as a dataset records them in JSON."""
+        given = {
+            name: value
+            for name, flag in SOURCE_FLAGS.items()
+            if (value := getattr(self, name)) != flag.default
+        }
+        if self.val:
+            given["val"] = absolute(self.val)
+        return dict(json.loads(json.dumps(given, default=float)))  # a NumPy number is a number
 
     @property
     def tiling(self) -> Tiling | None:
@@ -103,58 +237,63 @@ class SourceOptions:
             box_filter=self.box_filter or BoxFilter(),
         )
 
+    @property
+    def keypoint_shape(self) -> tuple[int, int] | None:
+        return self.kpt_shape
+
+    @property
+    def replaces_val(self) -> bool:
+        return any(getattr(self, name) is not None for name in _VAL_CHOICES)
+
     def under_recipe(self, settings: Mapping[str, Any]) -> "SourceOptions":
         """The options with the box filter of a recipe's settings, if there are tiles to use it."""
         return replace(self, box_filter=BoxFilter.among(settings)) if self.tile else self
 
-    @property
-    def keypoint_shape(self) -> tuple[int, int] | None:
-        return checked_kpt_shape(self.kpt_shape, "--kpt-shape") if self.kpt_shape else None
 
-    @property
-    def given_range(self) -> tuple[float, float] | None:
-        if self.pixel_range is None:
-            return None
-        with contextlib.suppress(TypeError, ValueError):
-            low, high = map(float, self.pixel_range)
-            if not isinstance(self.pixel_range, str) and -1e30 < low < high < 1e30:
-                return low, high
+SOURCE_FLAGS: dict[str, Flag] = {
+    each.name: each.metadata["flag"] for each in fields(SourceOptions) if each.metadata
+}
+
+
+def flag_name(name: str) -> str:
+    """Spells an option as the command line does: `val_fraction` is `--val-fraction`."""
+    return f"--{name.replace('_', '-')}"
+
+
+def takes_source_flags(function: Callable[P, T]) -> Callable[P, T]:
+    """Lists the source flags in place of a function's `**keywords`, and refuses any others."""
+    *own, _ = inspect.signature(function).parameters.values()
+    flags = (
+        inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in SOURCE_FLAGS
+    )
+    signature = inspect.signature(function).replace(parameters=[*own, *flags])
+
+    @functools.wraps(function)
+    def checked(*arguments: P.args, **keywords: P.kwargs) -> T:
+        signature.bind(*arguments, **keywords)
+        return function(*arguments, **keywords)
+
+    checked.__signature__ = signature  # type: ignore[attr-defined]
+    return checked
+
+
+def overridden(recorded: Mapping[str, Any] | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Lays the flags that were given, which are not None, over those that a dataset records."""
+    if unknown := (recorded or {}).keys() - SOURCE_FLAGS.keys():
         raise PrepError(
-            f"--pixel-range is {self.pixel_range!r}.",
-            "Give the value for black and the higher one for white, as in 0,4095.",
+            f"The dataset was read with {flag_name(min(unknown))}, which this prep lacks.",
+            "Upgrade mosaic-prep.",
         )
-
-    @property
-    def renames(self) -> dict[str, str]:
-        """Each class's new name, by its old one."""
-        given = [self.rename_class] if isinstance(self.rename_class, str) else self.rename_class
-        renames: dict[str, str] = {}
-        for pair in given.items() if isinstance(given, Mapping) else given or ():
-            words = pair.rpartition("=")[::2] if isinstance(pair, str) else pair
-            names = [class_name(str(word)) for word in words]
-            if len(names) != 2 or not all(names):
-                raise PrepError(f"--rename-class is {pair!r}.", "Give OLD=NEW, as in van=car.")
-            if renames.setdefault(*names) != names[1]:
-                raise PrepError(f"--rename-class gives {names[0]!r} two names.", "Give it one.")
-        return renames
-
-    @property
-    def dropped_classes(self) -> tuple[str, ...]:
-        given = [self.drop_class] if isinstance(self.drop_class, str) else self.drop_class
-        return tuple(class_name(str(name)) for name in given or ())
-
-    @property
-    def replaces_val(self) -> bool:
-        return self.val is not None or self.val_fraction is not None
+    given = {name: value for name, value in given.items() if value is not None}
+    dropped = _VAL_CHOICES if given.keys() & _VAL_CHOICES else ()
+    return {name: value for name, value in (recorded or {}).items() if name not in dropped} | given
 
 
-def _whole_numbers(
-    name: str, given: Sequence[int] | None, example: tuple[int, ...]
-) -> tuple[int, ...] | None:
-    try:
-        return None if given is None else tuple(map(operator.index, given))
-    except TypeError:
-        raise PrepError(f"{name} is {given!r}.", f"Give whole numbers, as in {example}.") from None
+def absolute(location: str) -> str:
+    """Returns a source's location in a form that means the same from any folder."""
+    if location in BUILT_IN or is_remote(location):
+        return location
+    return os.path.abspath(os.path.expanduser(location.removeprefix("file://")))
 
 
 def checked_kpt_shape(shape: Sequence[int], origin: str) -> tuple[int, int]:
@@ -175,9 +314,8 @@ def source_name(options: SourceOptions) -> str:
 
 def name_of(source: str) -> str:
     """A short name for a source: that of its file, or of the nearest folder that says more."""
-    if not is_remote(source):
-        source = os.path.abspath(os.path.expanduser(source.removeprefix("file://")))
-    *folders, last = posixpath.normpath(source.split("://")[-1].replace("\\", "/")).split("/")
+    path = absolute(source).split("://")[-1].replace("\\", "/")
+    *folders, last = posixpath.normpath(path).split("/")
     names = [_ANNOTATION_FILE.sub("", last), *(f.removesuffix(".zip") for f in reversed(folders))]
     name = next((name for name in names[:4] if not _COMMON_NAME.fullmatch(name)), names[0])
     return re.sub(r"[^\w.-]+", "-", name).strip("-.") or "dataset"

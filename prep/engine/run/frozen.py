@@ -9,13 +9,14 @@ from typing import Any
 
 from prep import sources
 from prep.catalog import Catalog, ImageTable
-from prep.engine import catalogs, source_record
+from prep.engine import catalogs
 from prep.engine.catalogs import LoadedCatalog
 from prep.engine.executors.executor import Executor
 from prep.engine.job import StoredDataset
 from prep.engine.pack_source import find_pack
 from prep.errors import PrepError
 from prep.events import Listener
+from prep.sources.options import BUILT_IN, absolute, flag_name
 from prep.status.origin import Origin, as_flags
 from prep.store import Store, is_remote, open_file, open_store
 
@@ -43,7 +44,7 @@ def load_frozen(
         roots = loaded.catalog.roots
     if roots != loaded.catalog.roots:
         moved = replace(loaded.catalog, roots=roots)
-        given = [source_record.absolute(source) for source in options.sources]
+        given = [absolute(source) for source in options.sources]
         if len(roots) == len(manifest.sources) and _holds_its_images(moved):
             loaded = replace(loaded, catalog=moved)
         elif has_moved or (origin.source_options is None and given != list(manifest.sources)):
@@ -84,9 +85,9 @@ def _has_moved(store: Store, origin: Origin, options: sources.SourceOptions) -> 
     """Whether a source is given in place of one that is gone. Refuses any other difference."""
     if origin.source_options is None:
         return False
-    given = [source_record.absolute(source) for source in options.sources]
+    given = [absolute(source) for source in options.sources]
     old = {"src": origin.sources} | origin.source_options
-    new = {"src": given} | source_record.plain_options(options)
+    new = {"src": given} | options.flags
     differing = [n for n in {**old, **new} if old.get(n) != new.get(n) and n not in _CHECKS_ONLY]
     if changes := [name for name in differing if not _is_a_move(name, old, new)]:
         was, now = (_flags(values, changes) for values in (old, new))
@@ -108,7 +109,7 @@ def _is_a_move(name: str, old: dict[str, Any], new: dict[str, Any]) -> bool:
 
 def _exists(location: str) -> bool:
     if not is_remote(location):
-        return location in source_record.BUILT_IN or os.path.exists(location)
+        return location in BUILT_IN or os.path.exists(location)
     try:
         folder, name = open_file(location)
         if folder.stat(name):
@@ -123,9 +124,7 @@ def _exists(location: str) -> bool:
 
 def _flags(values: dict[str, Any], names: Sequence[str]) -> str:
     return ", ".join(
-        shlex.join(as_flags({name: values[name]}))
-        if name in values
-        else f"no --{name.replace('_', '-')}"
+        shlex.join(as_flags({name: values[name]})) if name in values else f"no {flag_name(name)}"
         for name in names
     )
 

@@ -1,14 +1,11 @@
 """Opens a dataset or a source as one version of the data, and compares two such."""
 
-import os
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from prep import sources
 from prep.catalog import Catalog
-from prep.engine import source_record
 from prep.engine.executors.executor import open_executor
 from prep.engine.pack_source import find_pack
 from prep.engine.versions.comparison import Place, compare_images
@@ -18,6 +15,7 @@ from prep.shards.finding import holds_dataset
 from prep.shards.layout import SCAN_MEMORY
 from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.stored_catalog import read_catalog
+from prep.sources.options import BUILT_IN, absolute, flag_name, overridden
 from prep.status.origin import close_mosaic, read_origin
 from prep.store import Store, open_store
 
@@ -47,7 +45,7 @@ def open_versions(
     if stored[0] and stored[1]:
         if flags:
             raise PrepError(
-                f"--{min(flags).replace('_', '-')} says how to read a source, and both of these "
+                f"{flag_name(min(flags))} says how to read a source, and both of these "
                 "are datasets.",
                 "Leave it out.",
             )
@@ -56,7 +54,7 @@ def open_versions(
     cache = None
     if store := stores[0] or stores[1]:
         origin, cache = read_origin(store, read_manifest(store)), store.read_if_present(SCAN_MEMORY)
-        flags = source_record.overridden(source_record.recorded_options(origin), flags)
+        flags = overridden(origin.source_options, flags)
         if second is None and origin.source_options is not None:
             locations[1], second = tuple(origin.sources), origin.sources[0]
             flags["working_folders"] = tuple(origin.working_folders)
@@ -114,7 +112,7 @@ def compare(old: Version, new: Version) -> dict[str, Any]:
 def _dataset_at(location: str) -> Store | None:
     store = open_store(location)
     try:
-        return store if location not in source_record.BUILT_IN and holds_dataset(store) else None
+        return store if location not in BUILT_IN and holds_dataset(store) else None
     except StoreError:  # the reader of sources will say what is wrong
         return None
 
@@ -129,14 +127,9 @@ def _scanned(options: sources.SourceOptions, cache: bytes | None, listener: List
     if pack := find_pack(options):  # the source of stored epochs
         with open_executor(0, None, listener) as executor:
             return Version(pack.store.url, pack.scan(executor, listener), None)
-    discovery = sources.discover_sources(options, listener)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))  # decoders release the GIL
-    try:
-        scan = sources.scan_sources(discovery, listener, map_tasks=pool.map, cache=cache)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    location = ", ".join(map(source_record.absolute, options.sources))
-    return Version(location, scan.catalog, source_record.plain_options(options))
+    scan = sources.read_sources(options, listener, cache)
+    location = ", ".join(map(absolute, options.sources))
+    return Version(location, scan.catalog, options.flags)
 
 
 def _summary(version: Version) -> dict[str, Any]:

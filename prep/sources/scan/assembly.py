@@ -67,13 +67,13 @@ def _set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> li
     problems = []
     for root, group in groups.items():
         spans: list[ValueSpan] = [span for result in group for span in result.spans.values()]
-        chosen: PixelRange | None = options.given_range or choose_range(spans)
+        chosen: PixelRange | None = options.pixel_range or choose_range(spans)
         for result in group:
             for row in result.spans:
                 result.table.pixel_ranges[row] = chosen
         if message := describe_range(spans, chosen):
             problems.append(Problem("pixel-range", message, discovery.sources[root].show()))
-    if options.given_range and not groups:
+    if options.pixel_range and not groups:
         problems.append(
             Problem("pixel-range", "there are none, so --pixel-range does nothing", ".")
         )

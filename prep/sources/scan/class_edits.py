@@ -21,7 +21,7 @@ def edit_classes(catalog: Catalog, options: SourceOptions) -> tuple[Catalog, lis
 
     Renames happen at once, so two names can be swapped. Images stay, if only as backgrounds.
     """
-    renames, drops = options.renames, options.dropped_classes
+    renames, drops = dict(options.rename_class), options.drop_class
     if not renames and not drops:
         return catalog, []
     _require_known("--rename-class", renames, catalog.names)

@@ -1,7 +1,9 @@
 """Runs the scan's tasks, and gathers their results into the catalog and its report."""
 
+import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -11,8 +13,9 @@ from prep.causes import CAUSES, LEFT_OUT, NOTED
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.annotations import LabelSchema
-from prep.sources.discover.discovery import Discovery
+from prep.sources.discover.discovery import Discovery, discover_sources
 from prep.sources.formats.yolo.traits import Trait, doubts, with_extra_fields
+from prep.sources.options import SourceOptions
 from prep.sources.problems import Problem, ProblemLog
 from prep.sources.scan.assembly import assemble_catalog
 from prep.sources.scan.cache import ScanCache
@@ -33,6 +36,23 @@ class ScanResult:
     catalog: Catalog
     report: dict[str, Any]  # what `prep check --json` prints
     cache: bytes  # spares the next scan from reading unchanged images
+
+
+def read_sources(
+    options: SourceOptions, listener: Listener, cache: bytes | None = None
+) -> ScanResult:
+    """Discovers and scans sources in this process, on threads, since decoders release the GIL.
+
+    >>> scanned = read_sources(SourceOptions(sources=("demo",)), Listener())
+    >>> len(scanned.catalog.train), scanned.report["problems"]
+    (128, [])
+    """
+    discovery = discover_sources(options, listener)
+    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+    try:
+        return scan_sources(discovery, listener, map_tasks=pool.map, cache=cache)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def scan_sources(
