@@ -1,8 +1,6 @@
 """`prep check`: what a source holds, before any work is spent on it."""
 
 import json
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, Any
 
 import typer
@@ -14,9 +12,9 @@ from prep.cli.tables import table
 from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.box_filter import loss_warnings
 from prep.recipes.samplers import Sampler, class_shares
-from prep.sources import SourceOptions, discover_sources, scan_sources
+from prep.sources import SourceOptions, read_sources
 from prep.sources.scan.report import box_sizes, count_lines, problem_lines
-from prep.sources.scan.tile_advice import tile_advice
+from prep.sources.scan.tiles import tile_advice
 
 _EXAMPLES = 10
 _USUAL_SIDE = 640
@@ -47,13 +45,9 @@ def check(
 ) -> None:
     """Say what a source holds, and all that would be repaired or left out."""
     listener = ConsoleListener()
-    discovery = discover_sources(SourceOptions(sources=tuple(sources), **source_flags), listener)
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))  # decoders release the GIL
-    try:
-        scanned = scan_sources(discovery, listener, map_tasks=pool.map)
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-    imgsz = imgsz or discovery.options.tile or _USUAL_SIDE
+    options = SourceOptions(sources=tuple(sources), **source_flags)
+    scanned = read_sources(options, listener)
+    imgsz = imgsz or options.tile or _USUAL_SIDE
     report = scanned.report | {
         "box_sizes": box_sizes(scanned.catalog, imgsz),
         "class_shares": _class_shares(scanned.catalog, balance),

@@ -24,7 +24,7 @@ _NONE = (0.0,) * 8
 
 
 def drawn_corners(objects: Sequence[RawObject], scale: tuple[float, float]) -> Floats | None:
-    """The points of the objects that are outlined by four, before any is cut; zeros for others."""
+    """Returns the unclipped corners of objects drawn as quadrilaterals, and zeros for others."""
     is_drawn = [len(raw.polygon) == 1 and len(raw.polygon[0]) == 8 for raw in objects]
     if not any(is_drawn):
         return None
@@ -33,7 +33,7 @@ def drawn_corners(objects: Sequence[RawObject], scale: tuple[float, float]) -> F
 
 
 def fit_rectangles(table: ImageTable, shapes: Counter[str], *, may_be_either: bool) -> ImageTable:
-    """The table with a rectangle in place of each object's `drawn_corners`.
+    """Replaces each object's `drawn_corners` by the rectangle that fits them best.
 
     Adds to `shapes` what speaks for oriented boxes, and what against. `may_be_either` is for
     YOLO's polygon rows: any other format says what a shape is.
@@ -73,7 +73,7 @@ def doubt(shapes: Counter[str]) -> str | None:
 
 
 def with_corners(table: ImageTable, oriented: bool) -> ImageTable:
-    """The table with a rectangle for every object, or for none.
+    """Gives every object an oriented box if `oriented` is set, and otherwise removes them all.
 
     An object that was not drawn as one gets the smallest round its polygon, or else its box.
     """

@@ -1,4 +1,4 @@
-"""Chooses the one range of values that a source's deep images are mapped to 8 bits from."""
+"""Chooses the range of values from which a source's high-bit-depth images map to 8 bits."""
 
 import math
 from collections.abc import Sequence

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from prep.images import ImageInfo
 from prep.labels import Floats, Labels, Polygon
 from prep.labels.points import Box
 from prep.labels.polygons import clip, extent
@@ -20,6 +21,27 @@ _LEAST_IOU = 0.5
 
 Scale = tuple[float, float]  # from a file's x and y to pixels
 Parts = Sequence[Sequence[float]]  # of a polygon: x, y, x, y...
+
+
+def set_upright(annotation: Annotation, info: ImageInfo) -> None:
+    """Corrects Label Studio's COCO export of a photo that its EXIF orientation turns.
+
+    The photo was labelled upright, but the export states its stored size. Rectangles are in
+    upright pixels, and polygons are upright percentages times that stored size.
+    """
+    stored, upright = info.size(1), info.size(info.orientation)
+    if annotation.size == stored != upright:
+        scale = upright[0] / stored[0], upright[1] / stored[1]
+        annotation.size = upright
+        annotation.objects = [_scaled(o, scale) if o.polygon else o for o in annotation.objects]
+
+
+def _scaled(raw: RawObject, scale: Scale) -> RawObject:
+    box, *parts = (
+        [value * scale[n % 2] for n, value in enumerate(values)]
+        for values in (raw.box, *raw.polygon)
+    )
+    return raw._replace(box=box, polygon=tuple(parts))
 
 
 def was_resized(objects: list[RawObject], stated: tuple[int, int], size: tuple[int, int]) -> bool:
@@ -39,7 +61,7 @@ def fit_labels(
     categories: dict[Category, int],
     problems: list[Problem],
 ) -> Labels:
-    """An image's labels in pixels, clipped, without empty boxes and duplicates.
+    """Converts an image's labels to pixels, clips them, and drops empty boxes and duplicates.
 
     Adds repairs to `problems`, and new categories to `categories`, whose values are the classes.
     """
@@ -139,7 +161,7 @@ def _is_flat(part: Sequence[float]) -> bool:
 def _fit_polygon(
     parts: Parts, box: Box, scale: Scale, size: tuple[int, int]
 ) -> tuple[Polygon, Box]:
-    """An object's polygon, cut at the image's edge, and its box, which shrinks with it.
+    """Clips an object's polygon to the image. Returns it with its box, which shrinks with it.
 
     The polygon is empty where it contradicts the box: augmentation would take its word.
     """
@@ -189,7 +211,7 @@ def _in_pixels(parts: Parts, scale: Scale) -> Polygon:
 
 @functools.lru_cache(maxsize=64)
 def _factors(scale: Scale) -> Floats:
-    """As an array: NumPy takes longer to convert the pair than to multiply a polygon by it."""
+    """Caches the scale as an array, since converting it costs more than scaling a polygon."""
     return np.array(scale, np.float64)
 
 

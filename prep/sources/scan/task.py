@@ -20,8 +20,7 @@ from prep.sources.paths import below, portable, stem_of
 from prep.sources.problems import Problem
 from prep.sources.scan.cache import ProbeResult, ScanCache
 from prep.sources.scan.oriented import fit_rectangles
-from prep.sources.scan.repair import Scale, fit_labels, was_resized
-from prep.sources.scan.upright import set_upright
+from prep.sources.scan.repair import Scale, fit_labels, set_upright, was_resized
 from prep.store import ReadableStore, is_remote
 
 _REMOTE_THREADS, _READS_AHEAD = 16, 24

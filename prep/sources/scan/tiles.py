@@ -13,14 +13,17 @@ from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.errors import PrepError
 from prep.frames import tile_of
 from prep.labels import Floats, Labels, boxes
-from prep.tiling import BoxFilter, TileBounds, Tiling, tile_path
+from prep.tiling import LARGEST_TILE, SMALLEST_TILE, BoxFilter, TileBounds, Tiling, tile_path
 
 _COUNTS = ("frames", "frame_boxes", "tiles", "empty", "empty_left_out", "never_whole")
 _FRAMES_AT_ONCE = 256  # keeps few tiles as objects, which are far larger than a table's rows
+_FINEST_STRIDE = 8  # pixels: detectors see little of what is smaller
+_LEAST_SHRINKING = 1.5  # below which tiles gain too little for their cost
+_LEAST_LOST = 0.2  # the fraction of lost boxes from which tiles are suggested
 
 
 def cut_catalog(frames: Catalog, tiling: Tiling) -> tuple[Catalog, dict[str, Any]]:
-    """The catalog of tiles, and the report's `tiles`. The splits are those of the frames."""
+    """Cuts every frame into tiles. Returns their catalog, and the report's `tiles`."""
     train, train_counts = _cut_table(frames.train, tiling, tiling.keep_empty)
     val, val_counts = _cut_table(frames.val, tiling, 1)
     if len(frames.train) and not len(train):
@@ -33,15 +36,31 @@ def cut_catalog(frames: Catalog, tiling: Tiling) -> tuple[Catalog, dict[str, Any
     return catalog, tiling.to_json() | {"splits": splits}
 
 
-def count_tiles(table: ImageTable, tiling: Tiling, keep_empty: float) -> int:
-    """How many tiles `cut_catalog` would keep of a split."""
-    return sum(1 for frame in table for _ in _tiles(frame, tiling, keep_empty, Counter()))
+def tile_advice(catalog: Catalog, imgsz: int) -> dict[str, Any] | None:
+    """Suggests `--tile` where objects are lost as images shrink to `imgsz`; None elsewhere."""
+    rows, labels = catalog.train.rows, catalog.train.labels
+    shrinking = np.repeat(np.maximum(rows["width"], rows["height"]) / imgsz, rows["objects"])
+    sizes = np.sqrt(boxes.areas(labels.boxes)) / shrinking
+    is_lost = ((sizes < _FINEST_STRIDE) & (shrinking >= _LEAST_SHRINKING))[~labels.ignore]
+    if catalog.tiling or not is_lost.any() or is_lost.mean() < _LEAST_LOST:
+        return None
+    tiling = Tiling(size=min(max(imgsz, SMALLEST_TILE), LARGEST_TILE))
+    train, val = (
+        sum(1 for frame in table for _ in _tiles(frame, tiling, keep_empty, Counter()))
+        for table, keep_empty in ((catalog.train, tiling.keep_empty), (catalog.val, 1))
+    )
+    message = (
+        f"{is_lost.mean():.0%} of the train boxes would be under {_FINEST_STRIDE} px once their "
+        f"images are shrunk to {imgsz}. --tile {tiling.size} keeps them at their own size, in "
+        f"{train:,} train tiles" + f" and {val:,} val tiles" * bool(val) + "."
+    )
+    return {"tile": tiling.size, "train_tiles": train, "val_tiles": val, "message": message}
 
 
 def cut_labels(
     labels: Labels, tiling: Tiling, width: int, height: int
 ) -> Iterator[tuple[TileBounds, Labels]]:
-    """Each tile of a frame with its labels, in the tile's own pixels."""
+    """Yields the bounds of each tile of a frame, with the labels in the tile's own pixels."""
     nothing = labels.take(slice(0))
     windows, members = tiling.windows(width, height), _members(labels.boxes, tiling, width, height)
     for window, rows in zip(windows, members, strict=True):
@@ -99,7 +118,7 @@ def _members(extents: Floats, tiling: Tiling, width: int, height: int) -> list[N
 
 
 def _in_tile(labels: Labels, window: TileBounds, limits: BoxFilter) -> Labels:
-    """The objects that a window keeps, and then an ignore region for each remnant of the rest."""
+    """Clips labels to a tile. An object of which too little is left becomes an ignore region."""
     x1, y1, x2, y2 = window
     whole = labels.mapped(np.array([[1.0, 0.0, -x1], [0.0, 1.0, -y1], [0.0, 0.0, 1.0]]))
     cut = whole.clipped((0, 0, x2 - x1, y2 - y1))
