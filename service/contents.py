@@ -1,21 +1,29 @@
 """Reads what lies inside a dataset's files: shards' checksums, samples and box sizes."""
 
+import io
+import zipfile
 from dataclasses import dataclass
+
+import numpy as np
 
 from prep.errors import DamagedError, NotFoundError, PrepError, StoreError
 from prep.shards.index import REPAIR, read_index
 from prep.shards.layout import ShardId
+from prep.shards.manifest import Manifest
 from prep.shards.reader import locate_sample, read_sample
 from prep.shards.sample import Sample
 from prep.status.epochs import ShardState
+from prep.store import Store
+from prep.store.seekable import SeekableFile
 from service import schema
-from service.box_sizes import read_box_sizes
-from service.cache import LruCache
+from service.cache import SharedReads
 from service.datasets import Snapshot
 
 _INDEXES_KEPT = 20_000
 _BOX_SIZES_KEPT = 200
 _SAMPLE_BYTES_KEPT = 48_000_000
+_BINS_PER_DOUBLING = 2
+_READ_BYTES = 4 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,9 +36,11 @@ class ContentCache:
     """Reads shards' indexes and samples, and caches them until their files change."""
 
     def __init__(self) -> None:
-        self._indexes = LruCache[_IndexCheck](_INDEXES_KEPT)
-        self._box_sizes = LruCache[schema.BoxSizes](_BOX_SIZES_KEPT)
-        self._samples = LruCache[Sample](_SAMPLE_BYTES_KEPT, lambda s: len(s.image) + len(s.json))
+        self._indexes = SharedReads[_IndexCheck](_INDEXES_KEPT)
+        self._box_sizes = SharedReads[schema.BoxSizes](_BOX_SIZES_KEPT)
+        self._samples = SharedReads[Sample](
+            _SAMPLE_BYTES_KEPT, lambda s: len(s.image) + len(s.json)
+        )
 
     async def shard(self, snapshot: Snapshot, shard: ShardId, state: ShardState) -> schema.Shard:
         checked, size = _IndexCheck(), None
@@ -102,3 +112,33 @@ def _check_index(snapshot: Snapshot, shard: ShardId, size: int) -> _IndexCheck:
         cause = f"The tar has {size:,} bytes, and its index records {index.size:,}."
         return _IndexCheck(index.sha256, str(DamagedError(cause, REPAIR)))
     return _IndexCheck(index.sha256)
+
+
+def read_box_sizes(store: Store, manifest: Manifest) -> schema.BoxSizes:
+    """Sizes are those of `prep check`: in pixels, once an image's long side is the samples'."""
+    imgsz = max(manifest.width, manifest.height)
+    key = f"catalog/{manifest.catalog_id}/train.npz"
+    try:
+        file = SeekableFile(store, key, entry.size if (entry := store.stat(key)) else 0)
+        # Only three of its arrays are read: the polygons of a large source would fill the memory.
+        with np.load(io.BufferedReader(file, _READ_BYTES)) as arrays:
+            images, boxes, ignored = arrays["rows"], arrays["boxes"], arrays["ignore"]
+        scales = np.repeat(imgsz / np.maximum(images["width"], images["height"]), images["objects"])
+        sides = ((boxes[:, 2:] - boxes[:, :2]) * scales[:, None])[~ignored]
+    except (NotFoundError, ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
+        raise DamagedError(
+            f"{store.locate(key)} is damaged ({error}).", "Run the same `prep run` command again."
+        ) from error
+    bins = max(int(np.ceil(np.log2(imgsz) * _BINS_PER_DOUBLING)), 1)
+    edges = 2 ** (np.arange(bins + 1) / _BINS_PER_DOUBLING)
+    widths, heights = sides.clip(edges[0], edges[-1]).T
+    counts = np.histogram2d(widths, heights, (edges, edges))[0]
+    small, medium, large = np.histogram(np.sqrt(sides.prod(axis=1)), (0, 32, 96, np.inf))[0]
+    return schema.BoxSizes(
+        imgsz=imgsz,
+        small=small,
+        medium=medium,
+        large=large,
+        edges=edges.tolist(),
+        counts=counts.astype(int).tolist(),
+    )

@@ -8,13 +8,12 @@ from prep.errors import NotFoundError, PrepError
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.origin import as_flags, changed_settings, read_origin
-from prep.status.state import Epochs, read_status_and_epochs
-from prep.status.trainer_status import TrainerStatus, trainer_status
+from prep.status.state import Epochs, TrainerStatus, read_status_and_epochs, trainer_status
 from prep.status.trainers import TrainerReport, read_trainer_reports
 from prep.store import Store, is_remote
+from prep.validation import validated
 from service import schema
-from service.batching_pool import BatchingPool
-from service.cache import TimedCache
+from service.cache import BatchingPool, TimedCache
 from service.listing import EpochLister
 from service.source_report import SourceReportReader
 from service.stores import as_damage, as_text_within, list_root
@@ -88,7 +87,7 @@ class DatasetMonitor:
             "updated": max(filter(None, (e.updated for e in epochs.values())), default=None),
         }
         with as_damage(store, MANIFEST):
-            dataset = schema.Dataset.model_validate(vars(manifest) | vars(status) | found)
+            dataset = validated(schema.Dataset, vars(manifest) | vars(status) | found)
             body = dataset.model_dump_json()
         return Snapshot(store=store, manifest=manifest, epochs=epochs, dataset=dataset, body=body)
 

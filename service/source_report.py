@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from prep.causes import CAUSES
 from prep.shards.manifest import read_manifest
 from prep.store import Entry, Store
+from prep.validation import validated
 from service import schema
 from service.stores import as_damage
 
@@ -47,7 +48,7 @@ class SourceReportReader:
         entry = self._store.stat(key)
         if not self._last or self._last[0] != entry:
             with as_damage(self._store, key):
-                report = _StoredReport.model_validate(json.loads(self._store.read(key)))
+                report = validated(_StoredReport, json.loads(self._store.read(key)))
             kinds = _kinds(report.problems, report.problem_counts)
             tiles = report.tiles.splits if report.tiles else {}
             self._last = entry, SourceReport(report.splits, tiles, report.problems, kinds)

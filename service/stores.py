@@ -80,9 +80,8 @@ def as_damage(store: Store, key: str) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        reason = " ".join(line.strip() for line in str(error).splitlines()[:3])
         raise DamagedError(
-            f"{store.locate(key)} is damaged ({reason}).", "Restore it from a copy."
+            f"{store.locate(key)} is damaged ({error}).", "Restore it from a copy."
         ) from error
 
 

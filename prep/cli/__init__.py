@@ -24,7 +24,7 @@ _OWN_COMMANDS = {
     "settings": "settings",
     "diff": "diff",
     "remove": "remove",
-    "release": "release",
+    "release": "remove",
 }
 # The commands whose first parameter may be given bare, or after this flag.
 _INPUT_FLAGS = dict.fromkeys(("check", "pack", "run"), "--src") | dict.fromkeys(

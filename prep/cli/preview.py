@@ -88,7 +88,7 @@ def preview(
         else:
             page = stored.from_shards(store, manifest, split, epoch, count)
     else:
-        from prep.preview.trial import try_settings
+        from prep.preview.rendered import try_settings
 
         if key:
             raise PrepError("--key names a stored sample.", "Give a dataset's URL, not --src.")

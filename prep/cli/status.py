@@ -15,8 +15,7 @@ from prep.shards.finding import find_datasets, holds_dataset
 from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.origin import Origin, as_flags, changed_settings, read_origin
-from prep.status.state import Status, read_status
-from prep.status.trainer_status import TrainerStatus, trainer_status
+from prep.status.state import Status, TrainerStatus, read_status, trainer_status
 from prep.status.trainers import read_trainer_reports
 from prep.store import Store, open_store
 from prep.units import duration, size

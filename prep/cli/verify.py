@@ -23,7 +23,7 @@ def verify(
     from prep.shards.listing import read_evictions
     from prep.shards.manifest import read_manifest
     from prep.shards.verify import verify as find_faults
-    from prep.status.written import read_written
+    from prep.status.epochs import read_written
     from prep.store import open_store
 
     store, listener = open_store(url), ConsoleListener()
@@ -32,7 +32,7 @@ def verify(
     for fault in faults[:_FAULTS_SHOWN]:
         listener.note(fault.message)
     if faults and repair:
-        from prep.engine.run.repair import repair as make_again
+        from prep.engine.run.missing_shards import repair as make_again
 
         make_again(store, manifest, faults, listener, workers=workers, ray_address=ray_address)
         shards, faults = find_faults(store, manifest, listener, read_written(store, manifest))

@@ -1,23 +1,29 @@
 """Previews painted from the source: of settings not yet run, and of how one sample came about."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, replace
+from typing import Any
 
 from PIL import Image
 
+from prep import sources
 from prep.catalog import Catalog
 from prep.errors import PrepError
+from prep.events import Listener
 from prep.images import Pixels
 from prep.labels import Labels
 from prep.preview.draw import Panel, sheet
 from prep.preview.stored import panel_of
+from prep.recipes.resolve import resolve
 from prep.render.paint import DecodedImage, paint
 from prep.render.picture import to_rgb
 from prep.samples.encode import val_pixels
 from prep.samples.image_cache import ImageCache, read_images
 from prep.samples.plan import Pool, SamplePlan, resized_labels
-from prep.samples.spec import Composition, SampleSpec
+from prep.samples.spec import Composition, SampleSpec, build_spec
 from prep.scene import Blend, Inset, Scene
 from prep.shards.layout import Split, sample_key
 from prep.shards.manifest import Manifest
@@ -26,7 +32,7 @@ from prep.shards.stored_catalog import read_catalog
 from prep.store import Store
 
 
-def from_source(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.Image:
+def _from_plan(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.Image:
     """A sheet of the samples that a run with these settings would store first."""
     spec, catalog = plan.spec, plan.catalog
     names = ["item"] if spec.settings.single_cls and len(catalog.names) > 1 else catalog.names
@@ -115,3 +121,40 @@ def _stages(scene: Scene) -> Iterator[tuple[str, Scene]]:
         if isinstance(step, Blend | Inset):
             yield f"the picture for the {name}", step.scene
         yield f"after {name}", replace(scene, operations=scene.operations[:count])
+
+
+def try_settings(
+    options: sources.SourceOptions,
+    listener: Listener,
+    *,
+    recipe: str | None,
+    hyp: str | None,
+    values: Mapping[str, Any],
+    imgsz: int | None,
+    seed: int,
+    shard_size: int | None,
+    split: Split,
+    epoch: int,
+    count: int,
+) -> Image.Image:
+    recipe, settings = resolve(recipe, hyp, values, imgsz, listener.warn, tile=options.tile)
+    options = options.under_recipe(asdict(settings))
+    discovery = sources.discover_sources(options, listener)
+    threads = ThreadPoolExecutor()
+    try:
+        catalog = sources.scan_sources(discovery, listener, map_tasks=threads.map).catalog
+    finally:
+        threads.shutdown(cancel_futures=True)
+    if split == "val" and not len(catalog.val):
+        raise PrepError("The source has no val split.", "Give --val or --val-fraction.")
+    # With no last epoch, `close_mosaic` never begins.
+    spec = build_spec(
+        recipe,
+        settings,
+        catalog,
+        listener.warn,
+        epochs=sys.maxsize,
+        seed=seed,
+        shard_size=shard_size,
+    )
+    return _from_plan(SamplePlan(spec, catalog), split, epoch, count)

@@ -1,8 +1,10 @@
 """Reads source images, and keeps them decoded for painting."""
 
-from collections import OrderedDict, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+
+from cachetools import LRUCache
 
 from prep.catalog import SourceImage, content_digest
 from prep.errors import NotFoundError
@@ -25,8 +27,7 @@ class ImageCache:
     """The decoded images that a worker keeps between tasks, while they fit."""
 
     def __init__(self) -> None:
-        self._kept: OrderedDict[_Key, DecodedImage] = OrderedDict()
-        self._bytes = 0
+        self._kept = LRUCache[_Key, DecodedImage](_KEPT_BYTES, _weight)
 
     def load(
         self, spec: SampleSpec, roots: Sequence[str], pool: Mapping[int, SourceImage]
@@ -45,22 +46,17 @@ class ImageCache:
             for place, image in pool.items()
         }
         found = {key: self._kept[key] for key in keys.values() if key in self._kept}
-        for key in found:
-            self._kept.move_to_end(key)
         missing = {key: pool[place] for place, key in keys.items() if key not in found}
         for key, data in zip(missing, read_images(roots, missing.values()), strict=True):
             image = missing[key]
             rgb = image.decode(data, size=key[2], method=spec.train_method)
             found[key] = DecodedImage(picture.from_rgb(rgb, planar), image.width, image.height)
-            self._keep(key, found[key])
+            self._kept[key] = found[key]
         return {place: found[key] for place, key in keys.items()}
 
-    def _keep(self, key: _Key, image: DecodedImage) -> None:
-        self._kept[key] = image
-        self._bytes += sum(plane.nbytes for plane in image.planes)
-        while self._bytes > _KEPT_BYTES:
-            _, oldest = self._kept.popitem(last=False)
-            self._bytes -= sum(plane.nbytes for plane in oldest.planes)
+
+def _weight(image: DecodedImage) -> int:
+    return min(sum(plane.nbytes for plane in image.planes), _KEPT_BYTES)
 
 
 def image_reader(roots: Sequence[str]) -> Callable[[SourceImage], bytes]:

@@ -12,6 +12,7 @@ from prep.shards.manifest import Manifest
 from prep.shards.sample import END_OF_TAR, Sample, sample_from_tar
 from prep.store import Store
 from prep.store.base import Data
+from prep.validation import Count, PositiveCount, validated
 
 REPAIR = "Run `prep verify --repair` on the dataset to make it again."
 
@@ -23,8 +24,8 @@ def checksum(data: Data) -> str:
 @dataclass(frozen=True, slots=True)
 class IndexEntry:
     key: str
-    offset: int
-    length: int  # both members, with their headers and padding
+    offset: Count
+    length: PositiveCount  # both members, with their headers and padding
     checksum: str  # of those bytes
 
 
@@ -32,7 +33,7 @@ class IndexEntry:
 class ShardIndex:
     dataset_id: str
     prep_version: str | None  # None where version 0.1.0 indexed a tar that it had not written
-    size: int
+    size: Count
     sha256: str
     dropped: dict[str, int] = field(default_factory=dict)  # objects lost to augmentation, by reason
     samples: list[IndexEntry]
@@ -64,20 +65,9 @@ def read_index(store: Store, manifest: Manifest, shard: ShardId) -> ShardIndex:
 
 def parse_index(data: bytes, manifest: Manifest, shard: ShardId, place: str) -> ShardIndex:
     try:
-        body = orjson.loads(data)
-        index = ShardIndex(
-            dataset_id=body["dataset_id"],
-            prep_version=body["prep_version"],
-            size=body["size"],
-            sha256=body["sha256"],
-            dropped=dict(body["dropped"]),
-            samples=[
-                IndexEntry(item["key"], item["offset"], item["length"], item["checksum"])
-                for item in body["samples"]
-            ],
-        )
+        index = validated(ShardIndex, orjson.loads(data))
         _check(index, manifest, shard)
-    except (ValueError, KeyError, TypeError) as error:
+    except ValueError as error:
         raise DamagedError(f"{place} is damaged ({error}).", REPAIR) from error
     return index
 
@@ -90,12 +80,9 @@ def _check(index: ShardIndex, manifest: Manifest, shard: ShardId) -> None:
         raise ValueError(f"it lists {len(index.samples)} samples, not {len(positions)}")
     end = 0
     for entry, position in zip(index.samples, positions, strict=True):
-        whole = type(entry.offset) is int and type(entry.length) is int and entry.length > 0
         key = sample_key(shard.split, shard.epoch, position)
-        if not whole or entry.key != key or entry.offset != end:
+        if entry.key != key or entry.offset != end:
             raise ValueError(f"its entry for {key} is wrong")
         end += entry.length
-    if type(index.size) is not int or index.size != end + len(END_OF_TAR):
+    if index.size != end + len(END_OF_TAR):
         raise ValueError("its size disagrees with its samples")
-    if not isinstance(index.sha256, str) or not isinstance(index.prep_version, str | None):
-        raise ValueError("its SHA-256 or version is not text")

@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields, replace
-from typing import Any, Literal
+from dataclasses import asdict, dataclass, replace
+from typing import Annotated, Any, Literal
 
 import xxhash
+from pydantic import Field
 
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.shards.layout import MANIFEST, Partition, ShardId, Split
 from prep.store import Store
+from prep.validation import Count, PositiveCount, validated
 
 FORMAT_VERSION = 3  # the newest. A dataset gets the oldest whose readers would read it rightly.
 # How a dataset's images were made smaller. "bilinear" is `cv2.resize` of the whole image. "area" is
@@ -32,26 +34,26 @@ _MEND = "Run the `prep run` command that made it again, which keeps the shards."
 class Pack:
     """What is particular to a pack, whose one stored epoch holds the source's images themselves."""
 
-    epochs: int  # a training's default length
-    side: int  # the longer side that images were shrunk to; with `stretch`, the shorter
+    epochs: PositiveCount  # a training's default length
+    side: PositiveCount  # the longer side that images were shrunk to; with `stretch`, the shorter
     shrunk: bool  # whether any had to be made smaller for that
 
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
     dataset_id: str
-    catalog_id: str
+    catalog_id: Annotated[str, Field(pattern=r"^[0-9A-Za-z]+$")]  # it names a folder
     prep_version: str
     sources: list[str]  # the catalog's roots in the latest run
     settings: dict[str, Any]  # all that shapes the samples: `recipe`, `seed`, the recipe's keys...
     names: list[str]
     class_counts: list[int]  # objects in the train split's source images
-    width: int
-    height: int
-    epochs: int
-    train_samples: int  # in each stored epoch; in a pack, its images
-    val_samples: int
-    shard_size: int
+    width: PositiveCount
+    height: PositiveCount
+    epochs: PositiveCount
+    train_samples: PositiveCount  # in each stored epoch; in a pack, its images
+    val_samples: Count
+    shard_size: PositiveCount
     image_format: Literal["jpg", "png"] = "jpg"
     fit: Literal["pad", "stretch"] = "pad"  # how a loader brings val samples to one size
     rect: bool = False  # train samples too are unpadded, and in aspect order
@@ -173,36 +175,9 @@ def parse_manifest(data: bytes, place: str) -> Manifest:
                 f"{place} has format_version {version}; this prep reads up to {FORMAT_VERSION}.",
                 "Upgrade mosaic-prep.",
             )
-        values = _known_fields(Manifest, body)
-        if values.get("pack") is not None:
-            values["pack"] = Pack(**_known_fields(Pack, dict(values["pack"])))
-        manifest = Manifest(**values)
-        _check(manifest)
+        return validated(Manifest, body)
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise DamagedError(
             f"{place} is damaged, or is not prep's ({type(error).__name__}: {error}).",
             f"{_MEND} If it is not prep's, choose another folder.",
         ) from error
-    return manifest
-
-
-def _known_fields(kind: type[Manifest | Pack], body: dict[str, Any]) -> dict[str, Any]:
-    return {item.name: body[item.name] for item in fields(kind) if item.name in body}
-
-
-def _check(manifest: Manifest) -> None:
-    least = {"width": 1, "height": 1, "epochs": 1, "train_samples": 1, "val_samples": 0}
-    for name, lowest in (least | {"shard_size": 1}).items():
-        value = getattr(manifest, name)
-        if type(value) is not int or value < lowest:
-            raise ValueError(f"{name} is {value!r}")
-    if (pack := manifest.pack) and not all(
-        type(n) is int and n > 0 for n in (pack.epochs, pack.side)
-    ):
-        raise ValueError(f"pack is {pack}")
-    kinds = {"dataset_id": str, "catalog_id": str, "settings": dict, "names": list, "sources": list}
-    for name, kind in kinds.items():
-        if not isinstance(getattr(manifest, name), kind):
-            raise TypeError(f"{name} is not a {kind.__name__}")
-    if not manifest.catalog_id.isalnum():  # it names a folder
-        raise ValueError(f"catalog_id is {manifest.catalog_id!r}")

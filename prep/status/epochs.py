@@ -1,4 +1,4 @@
-"""The state of every shard of an epoch, run-length coded: work grows with what is stored."""
+"""The state of each shard of an epoch, from its files and from the record of what was written."""
 
 import itertools
 import re
@@ -7,9 +7,12 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index, parse_shard_file
+import orjson
+
+from prep.shards.layout import WRITTEN, ShardId, Split, epoch_folder, epoch_index, parse_shard_file
 from prep.shards.manifest import Manifest
-from prep.store import Entry
+from prep.store import Entry, Store
+from prep.validation import validated
 
 EpochId = tuple[Split, int]  # val is epoch 0 of its split
 # A missing shard was done and is lost; an evicted one was deleted by a rolling window.
@@ -130,3 +133,35 @@ def with_gaps(numbers: Iterable[int], total: int) -> Iterator[tuple[range, bool]
         yield range(number, reached), True
     if reached < total:
         yield range(reached, total), False
+
+
+@dataclass(frozen=True)
+class _WrittenRecord:
+    dataset_id: str
+    epochs: list[EpochId]  # those that were whole
+    unfinished: list[tuple[Split, int, list[int]]] = field(default_factory=list)  # with numbers
+
+
+def write_written(
+    store: Store, manifest: Manifest, written: Mapping[EpochId, Collection[int]]
+) -> None:
+    """Records the numbers of each epoch's shards that were ever written."""
+    whole = {e for e in written if len(written[e]) == manifest.partition(e[0]).shards}
+    unfinished = [(*epoch, sorted(written[epoch])) for epoch in sorted(written.keys() - whole)]
+    store.write(
+        WRITTEN, orjson.dumps(_WrittenRecord(manifest.dataset_id, sorted(whole), unfinished))
+    )
+
+
+def read_written(store: Store, manifest: Manifest) -> dict[EpochId, Collection[int]]:
+    """Reads that record. One that is absent, damaged or another dataset's names no shard."""
+    try:
+        record = validated(_WrittenRecord, orjson.loads(store.read_if_present(WRITTEN) or b""))
+    except ValueError:
+        return {}
+    written: dict[EpochId, Collection[int]] = {
+        **{epoch: range(manifest.partition(epoch[0]).shards) for epoch in record.epochs},
+        **{(split, epoch): set(numbers) for split, epoch, numbers in record.unfinished},
+    }
+    planned = (epoch for epoch in written if manifest.plans(ShardId(*epoch, 0)))
+    return {epoch: written[epoch] for epoch in planned if record.dataset_id == manifest.dataset_id}

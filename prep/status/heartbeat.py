@@ -1,10 +1,19 @@
-"""The files by which a run says that it is alive, or why it failed."""
+"""A run's heartbeat: the files by which it says that it is alive, or why it failed."""
 
+import contextlib
+import os
+import socket
+import threading
 import time
 from dataclasses import dataclass, field
+from types import TracebackType
 
+from prep.errors import PrepError, StoreError
 from prep.shards.layout import FAILURE, HEARTBEAT
-from prep.status.records import FRESH_SECONDS, read_record, write_record
+from prep.shards.manifest import Manifest
+from prep.shards.writer import require_same_dataset
+from prep.status.records import BEAT_SECONDS, FRESH_SECONDS, RecentRate, read_record, write_record
+from prep.status.trainers import read_trainer_reports
 from prep.store import Store
 
 
@@ -39,3 +48,70 @@ def write_failure(store: Store, failure: Failure) -> None:
 
 def read_failure(store: Store) -> Failure | None:
     return read_record(Failure, store, FAILURE)
+
+
+class HeartbeatThread:
+    """Background thread that writes the heartbeat and notes which epoch trainers wait for.
+
+    It runs while it is entered, and stores the cause if the work inside fails.
+    """
+
+    def __init__(self, store: Store, manifest: Manifest) -> None:
+        self._store, self._manifest = store, manifest
+        self._stop = threading.Event()
+        self._thread = threading.Thread(target=self._keep_beating, daemon=True)
+        self._speed = RecentRate()
+        self._waiting_for: str | None = None
+        self._process = f"process {os.getpid()} on {socket.gethostname()}"
+        self.samples = 0
+        self._awaited: int | None = None
+
+    def set_waiting_for(self, awaited: str | None) -> None:
+        """Says in the heartbeat what the run is waiting for; None once it is at work again."""
+        self._waiting_for = awaited
+
+    def awaited(self) -> int | None:
+        """The latest stored epoch that a trainer is waiting for."""
+        return self._awaited
+
+    def __enter__(self) -> "HeartbeatThread":
+        self._beat()
+        self._store.delete([FAILURE])
+        self._thread.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._stop.set()
+        self._thread.join(timeout=2)
+        # The store may be what failed, and that error is the one to show, without more waiting.
+        store = self._store.impatient() if error else self._store
+        with contextlib.suppress(PrepError):
+            if isinstance(error, Exception):
+                require_same_dataset(store, self._manifest.dataset_id)  # or it is not its failure
+                cause = str(error) if isinstance(error, PrepError) else repr(error)
+                write_failure(store, Failure(cause=cause))
+        with contextlib.suppress(StoreError):
+            store.delete([HEARTBEAT])
+
+    def _keep_beating(self) -> None:
+        while not self._stop.wait(BEAT_SECONDS):
+            with contextlib.suppress(StoreError):  # if it lasts, the tasks will say so
+                self._beat()
+                if self._stop.is_set():  # this beat may have outlasted the wait for it
+                    self._store.delete([HEARTBEAT])
+
+    def _beat(self) -> None:
+        heartbeat = Heartbeat(
+            samples_per_second=self._speed.update(self.samples),
+            waiting_for=self._waiting_for,
+            process=self._process,
+        )
+        write_heartbeat(self._store, heartbeat)
+        awaited = [
+            self._manifest.stored_epoch(report.epoch, report.epochs)
+            for report in read_trainer_reports(self._store)
+            if report.state == "waiting" and time.time() - report.time < FRESH_SECONDS
+        ]
+        self._awaited = max(awaited, default=None)

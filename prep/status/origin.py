@@ -7,9 +7,11 @@ import contextlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePath
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from prep.errors import PrepError
 from prep.recipes import RECIPES
@@ -17,6 +19,7 @@ from prep.recipes.resolve import chosen_settings
 from prep.shards.layout import MANIFEST, ORIGIN
 from prep.shards.manifest import Manifest
 from prep.store import Store
+from prep.validation import validated
 
 _OWN_DEFAULTS = {"seed": 0, "quality": 90, "defer": []}
 _YEAR_10000 = 253_402_300_800
@@ -27,7 +30,7 @@ class Origin:
     """What `prep run` was given. Of a dataset with no record, only the folders are known."""
 
     sources: list[str]  # as `--src` takes them, with absolute paths
-    created: float | None  # seconds since 1970, by the store's clock
+    created: Annotated[float, Field(gt=0, lt=_YEAR_10000)] | None  # by the store's clock
     # The other source options that were given, by their names in `prep.run`; None if unknown.
     source_options: dict[str, Any] | None = None
     # The recipe's settings as they were asked for, where the manifest's may differ.
@@ -44,19 +47,14 @@ def write_origin(store: Store, manifest: Manifest, origin: Origin) -> None:
 
 def read_origin(store: Store, manifest: Manifest) -> Origin:
     """Returns the dataset's record, or else what its manifest tells."""
-    with contextlib.suppress(ValueError, KeyError, TypeError, RecursionError):
+    with contextlib.suppress(ValueError, RecursionError):
         body = json.loads(store.read_if_present(ORIGIN) or b"")
-        kinds = {"sources": list, "created": int | float, "source_options": dict, "settings": dict}
-        if (
-            body["dataset_id"] == manifest.dataset_id
-            and all(isinstance(body[name], kind) for name, kind in kinds.items())
-            and all(isinstance(source, str) for source in body["sources"])
-            and 0 < body["created"] < _YEAR_10000
-        ):
-            # Version 0.2.0 recorded none, but they can only have led to the images' folders.
+        origin = validated(Origin, body)
+        if body.get("dataset_id") == manifest.dataset_id:
+            # Version 0.2.0 recorded no working folder, but it can only have led to the images.
             above = (str(up) for root in manifest.sources for up in PurePath(root).parents)
-            folders = body.get("working_folders") or list(filter(os.path.isabs, above))
-            return Origin(**{name: body[name] for name in kinds}, working_folders=folders)
+            folders = origin.working_folders or list(filter(os.path.isabs, above))
+            return replace(origin, working_folders=folders)
     entry = store.stat(MANIFEST)
     return Origin(
         sources=manifest.sources,

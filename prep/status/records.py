@@ -1,23 +1,25 @@
-"""Writes and reads the small JSON files under `status/`.
+"""Writes and reads the small JSON files under `status/`, and measures the rates in them.
 
 None of them is a lock, and a damaged one reads as absent. A record's `time` is stored by the
 store's clock, and is by this machine's in memory, so no two machines' clocks are ever compared.
 """
 
-import functools
+import time
+from collections import deque
 from dataclasses import asdict
-from typing import Any, TypeVar, get_type_hints
+from typing import Any, TypeVar
 
 import orjson
 
 from prep.store import Entry, Store
-from prep.store.clock import TOLERANCE_SECONDS
+from prep.validation import validated
 
 BEAT_SECONDS = 3.0
 FRESH_SECONDS = 20.0
 SILENT_SECONDS = 120.0
 
 T = TypeVar("T")
+RATE_SECONDS = 60.0
 
 
 def write_record(store: Store, key: str, record: Any) -> None:
@@ -32,22 +34,26 @@ def read_record(kind: type[T], store: Store, key: str) -> T | None:
     return parse_record(kind, store, entry, data) if entry and data else None
 
 
-@functools.cache
-def _field_types(kind: type) -> dict[str, Any]:
-    return {name: int | float if t is float else t for name, t in get_type_hints(kind).items()}
-
-
 def parse_record(kind: type[T], store: Store, entry: Entry, data: bytes) -> T | None:
     """Parses the bytes of the status file `entry`; None if they are damaged."""
     try:
-        body = orjson.loads(data)
-        types = _field_types(kind)  # type: ignore[arg-type]  # a class is hashable
-        values = {name: body[name] for name in types if name in body}
-        if not all(isinstance(value, types[name]) for name, value in values.items()):
-            return None
-        written = values.get("time", entry.modified)
-        if entry.modified > 0 and written > entry.modified + TOLERANCE_SECONDS:
-            written = entry.modified  # an earlier release wrote the time by its own clock
-        return kind(**values | {"time": written - store.clock_offset()})
+        body = {"time": entry.modified} | orjson.loads(data)
+        return validated(kind, body | {"time": body["time"] - store.clock_offset()})
     except (ValueError, TypeError):
         return None
+
+
+class RecentRate:
+    """How fast a running total has grown lately."""
+
+    def __init__(self, total: float = 0) -> None:
+        self._history = deque([(time.monotonic(), total)])
+
+    def update(self, total: float) -> float:
+        """Notes the total as it is now, and returns its growth in a second."""
+        now = time.monotonic()
+        self._history.append((now, total))
+        while now - self._history[1][0] > RATE_SECONDS:
+            self._history.popleft()
+        then, before = self._history[0]
+        return (total - before) / max(now - then, 1e-3)

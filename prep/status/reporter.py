@@ -11,8 +11,7 @@ from typing import Any, Self
 from prep.errors import StoreError
 from prep.shards.layout import epoch_index
 from prep.shards.manifest import Manifest
-from prep.status.rates import RecentRate
-from prep.status.records import BEAT_SECONDS
+from prep.status.records import BEAT_SECONDS, RecentRate
 from prep.status.trainers import TrainerReport, write_trainer_report
 from prep.store import Store
 

@@ -1,17 +1,24 @@
-"""How far a dataset has got, worked out from the store alone."""
+"""Works out the status of a dataset and of its trainers, from the store alone."""
 
 import time
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Container, Mapping
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from prep.shards.listing import list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
-from prep.status.epochs import EpochId, StoredEpoch, absent_epoch, epoch_from_files, files_by_epoch
+from prep.status.epochs import (
+    EpochId,
+    StoredEpoch,
+    absent_epoch,
+    epoch_from_files,
+    files_by_epoch,
+    read_written,
+)
 from prep.status.heartbeat import Failure, Heartbeat, read_failure, read_heartbeat
-from prep.status.trainers import read_trainer_reports
-from prep.status.window import next_readable_epoch
-from prep.status.written import read_written
+from prep.status.records import FRESH_SECONDS
+from prep.status.trainers import TrainerReport, read_trainer_reports
+from prep.status.window import first_held_epoch, next_readable_epoch
 from prep.store import Store
 
 State = Literal["running", "complete", "failed", "stalled"]
@@ -133,4 +140,26 @@ def _have_all_finished(store: Store, manifest: Manifest, evicted: Collection[int
     reports = read_trainer_reports(store)
     return any(report.state == "finished" for report in reports) and all(
         next_readable_epoch(manifest, report, evicted) is None for report in reports
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainerStatus(TrainerReport):
+    at_work: bool  # it is training or waiting, and its report is fresh; if not, its speed is 0
+    silent: bool
+    stored_epoch: int  # the dataset's epoch that serves its own
+    holds_from_epoch: int | None
+
+
+def trainer_status(
+    manifest: Manifest, report: TrainerReport, evicted: Container[int]
+) -> TrainerStatus:
+    now = time.time()
+    at_work = report.state in ("training", "waiting") and now - report.time < FRESH_SECONDS
+    return TrainerStatus(
+        **vars(report if at_work else replace(report, samples_per_second=0.0)),
+        at_work=at_work,
+        silent=report.is_silent(now),
+        stored_epoch=manifest.stored_epoch(report.epoch, report.epochs),
+        holds_from_epoch=first_held_epoch(manifest, report, evicted),
     )

@@ -8,8 +8,8 @@ import orjson
 from prep.shards.layout import delete_shard_files, epoch_folder, eviction_key
 from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest
+from prep.status.epochs import read_written, write_written
 from prep.status.trainers import TrainerReport
-from prep.status.written import read_written, write_written
 from prep.store import Store
 
 

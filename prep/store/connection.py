@@ -1,18 +1,22 @@
-"""What a cloud's settings come to: where its server is, and how to make a client for it."""
+"""The connection to each bucket or HTTP origin, and its obstore clients, shared in a process."""
 
+import functools
 import http.client
+import os
 import re
 import ssl
 import urllib.request
 from collections.abc import Mapping
+from datetime import timedelta
 from email.message import Message
 from typing import Any
 
 from obstore.store import GCSStore, HTTPStore
 
-from prep.errors import StoreError
+from prep.errors import ForkedError, StoreError
 
 _PROBE_SECONDS = 3
+_first_user: int | None = None
 
 
 class Connection:
@@ -89,3 +93,49 @@ def checked_endpoint(endpoint: str, origin: str) -> str:
             "Begin it with http:// or https://, as in http://localhost:9000, and leave out spaces.",
         )
     return endpoint.rstrip("/")
+
+
+def connection_to(root: str) -> Connection:
+    """Returns the connection to a bucket (`s3://name`) or HTTP origin, from the environment."""
+    global _first_user
+    if _first_user not in (None, os.getpid()):
+        # obstore's threads do not survive a fork: a request here would hang, and the parent too.
+        raise ForkedError(
+            f"{root} cannot be used in a process forked after its parent used a remote store.",
+            "Read from the parent process, or start workers with 'spawn' or 'forkserver'.",
+        )
+    _first_user = os.getpid()
+    settings = tuple(
+        (name, os.environ[name])
+        for name in os.environ
+        if name.startswith(("AWS_", "GOOGLE_", "AZUR"))
+    )
+    return _connection(root, settings)
+
+
+@functools.lru_cache(maxsize=32)
+def _connection(root: str, settings: tuple[tuple[str, str], ...]) -> Connection:
+    scheme, _, name = root.partition("://")
+    if scheme == "s3":
+        from prep.store.aws import AwsConnection  # botocore is slow to import
+
+        return AwsConnection(name, dict(settings))
+    if scheme == "az":
+        from prep.store.azure import AzureConnection
+
+        return AzureConnection(name, dict(settings))
+    return GoogleConnection(name, dict(settings)) if scheme == "gs" else HttpConnection(root)
+
+
+@functools.lru_cache(maxsize=64)
+def client_for(connection: Connection, region: str | None, silence: float) -> Any:
+    """Returns a client that gives a request up after `silence` seconds without a byte of reply."""
+    return connection.new_client(
+        region,
+        {
+            "allow_http": True,
+            "read_timeout": timedelta(seconds=silence),
+            "timeout": timedelta(days=1),  # a slow transfer that keeps moving is no fault
+        },
+        {"max_retries": 3, "retry_timeout": timedelta(seconds=15)},
+    )

@@ -11,8 +11,7 @@ import tempfile
 from collections.abc import Iterable, Iterator
 
 from prep.errors import NotFoundError, StoreError
-from prep.store.base import Data, Entry, Store
-from prep.store.clock import offset_of
+from prep.store.base import Data, Entry, Store, offset_of
 
 _DRAFT = re.compile(r"\.([^/]+)\.[0-9a-f]{12}\.draft$")
 _FORGETFUL = re.compile(r" - (vfat|msdos|exfat|fuse(\.\S+)?) ")  # a line of mountinfo

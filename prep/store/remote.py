@@ -11,9 +11,8 @@ from obstore import exceptions
 
 from prep.errors import NotFoundError, StoreError
 from prep.store import faults
-from prep.store.base import Data, Entry, Store
-from prep.store.clients import client_for, connection_to
-from prep.store.clock import offset_of
+from prep.store.base import Data, Entry, Store, offset_of
+from prep.store.connection import client_for, connection_to
 
 T = TypeVar("T")
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+from typing import Any
 
 from prep.store.base import ReadableStore
 
@@ -34,3 +35,8 @@ class SeekableFile(io.RawIOBase):
         data = bytes(self._store.read_range(self._key, self._position, length))
         self._position += len(data)
         return data
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)

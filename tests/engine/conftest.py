@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 import prep
-from prep.status import heartbeat_thread, reporter
+from prep.status import heartbeat, reporter
 from tests.shapes import shard_files, write_source
 
 SMALL = {"imgsz": 64, "shard_size": 5, "workers": 0}
@@ -44,7 +44,7 @@ def run(source, out):
 @pytest.fixture
 def quick_beats(monkeypatch):
     monkeypatch.setattr(reporter, "BEAT_SECONDS", 0.05)
-    monkeypatch.setattr(heartbeat_thread, "BEAT_SECONDS", 0.05)
+    monkeypatch.setattr(heartbeat, "BEAT_SECONDS", 0.05)
 
 
 @pytest.fixture(scope="session")

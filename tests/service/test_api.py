@@ -10,7 +10,9 @@ from urllib.parse import quote
 
 import pytest
 
+from prep.shards.manifest import read_manifest
 from prep.sources.builtin.demo import demo_folder
+from prep.status.epochs import write_written
 from prep.status.heartbeat import Heartbeat, write_heartbeat
 from prep.store import open_store
 from prep.store.folder import FolderStore
@@ -100,6 +102,8 @@ def test_filters_and_pages_agree_with_the_files(root, client, limit):
         (train / "epoch-0001" / name).unlink()
     for name in ("index.json", "shard-00002.index.json"):  # as a killed run leaves it
         (train / "epoch-0002" / name).unlink()
+    written = {("train", 0): range(4), ("train", 1): range(4), ("train", 2): [0, 1, 3]}
+    write_written(store := open_store(root / "demo"), read_manifest(store), written)
     rows = ["mmmm", "dmdm", "ddpd", "pppp", "pppp", "pppp"]
     planned = [("train", e, n, s) for e, row in enumerate(rows) for n, s in enumerate(row)]
     planned.append(("val", 0, 0, "d"))

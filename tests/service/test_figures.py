@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 import prep
 from prep.cli.status import status
-from prep.status import rates, reporter
+from prep.status import records, reporter
 from prep.status.window import evict
 from prep.store import open_store
 from tests.service.support import SMALL, edit_manifest, get, report_trainer, scrape, serving
@@ -51,7 +51,7 @@ def test_a_trainer_that_waits_for_an_absent_epoch_has_no_speed(root, client, mon
         for _ in reporting:
             time.sleep(0.05)
         wait_for(lambda: pace()[0] > 0)
-        monkeypatch.setattr(rates, "RATE_SECONDS", 0.5)
+        monkeypatch.setattr(records, "RATE_SECONDS", 0.5)
         loader.set_epoch(1)
         steps = pool.submit(list, reporting)
         try:

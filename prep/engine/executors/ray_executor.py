@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from prep.engine.executors.background import in_background
+from prep.engine.executors import in_background
 from prep.engine.executors.ray_session import is_connected, ray_session
 from prep.errors import PrepError
 from prep.events import Listener

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 
 from prep.engine.catalogs import LoadedCatalog, was_read_by_earlier_version
-from prep.engine.versions import differences
+from prep.engine.versions import comparison
 from prep.engine.versions.remove import remove_dataset, require_no_links
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.samples.spec import SampleSpec
@@ -91,7 +91,7 @@ def _continuing(
             f"without mosaic from epoch {stored.mosaic_until}, and those would no longer be last.",
             f"Keep --epochs {stored.epochs}, {_START_AFRESH}",
         )
-    if changes := differences.in_tiling(stored, wanted) + differences.in_settings(
+    if changes := comparison.in_tiling(stored, wanted) + comparison.in_settings(
         SampleSpec.stored_in(stored), SampleSpec.stored_in(wanted)
     ):
         raise PrepError(
@@ -99,7 +99,7 @@ def _continuing(
             f"Use the same ones, as --like {shlex.quote(store.url)} does; {_START_AFRESH}",
         )
     if stored.catalog_id != wanted.catalog_id:
-        changes = differences.in_source(read_catalog(store, stored), scanned.catalog)
+        changes = comparison.in_source(read_catalog(store, stored), scanned.catalog)
         is_recorded = read_origin(store, stored).source_options is not None
         cause = "The source has changed"
         if was_read_by_earlier_version(store, stored):

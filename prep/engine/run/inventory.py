@@ -9,9 +9,9 @@ from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index, is_own
 from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
 from prep.shards.writer import write_epoch_index
+from prep.status.epochs import read_written, write_written
 from prep.status.records import BEAT_SECONDS
 from prep.status.window import evict
-from prep.status.written import read_written, write_written
 from prep.store import Store
 from prep.store.folder import draft_target
 

@@ -18,7 +18,7 @@ from prep.engine.run.frozen import load_frozen, require_unchanged
 from prep.engine.run.inventory import ShardInventory
 from prep.engine.run.manifest import build_manifest, holds_shards_of
 from prep.engine.run.missing_shards import write_missing_shards
-from prep.engine.run.output_checks import require_writable
+from prep.engine.run.preflight import require_writable
 from prep.engine.run.source_catalog import load_source
 from prep.engine.versions.like import EarlierVersion
 from prep.errors import PrepError

@@ -1,12 +1,12 @@
-"""Makes whichever of a dataset's shards are missing."""
+"""Makes whichever of a dataset's shards are missing, or were found damaged."""
 
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from prep.catalog import Catalog
-from prep.engine.executors.executor import Executor
+from prep.engine.executors.executor import Executor, open_executor
 from prep.engine.run import estimate, inner_pack, tasks
 from prep.engine.run.inventory import ShardInventory
 from prep.engine.run.rolling import follow_trainers
@@ -20,8 +20,10 @@ from prep.samples.spec import SampleSpec
 from prep.shards.inner_pack import discard_part
 from prep.shards.layout import MANIFEST, ShardId, Split
 from prep.shards.manifest import Manifest
+from prep.shards.stored_catalog import read_catalog
+from prep.shards.verify import Fault
 from prep.shards.writer import require_same_dataset
-from prep.status.heartbeat_thread import HeartbeatThread
+from prep.status.heartbeat import HeartbeatThread
 from prep.store import Store, is_remote
 
 # Objects that a crop leaves out, which shards count as "outside", are no loss.
@@ -155,3 +157,20 @@ def _record_after_failure(store: Store, manifest: Manifest) -> None:
     with contextlib.suppress(PrepError):  # the store may be what failed
         require_same_dataset(store.impatient(), manifest.dataset_id)
         ShardInventory(store.impatient(), manifest).record_written()
+
+
+def repair(
+    store: Store,
+    manifest: Manifest,
+    faults: Sequence[Fault],
+    listener: Listener,
+    *,
+    workers: int | None,
+    ray_address: str | None,
+) -> None:
+    """Mends what `verify` found. A damaged shard stays in place until its replacement is ready."""
+    spec, catalog = SampleSpec.stored_in(manifest), read_catalog(store, manifest)
+    store.delete(fault.epoch_index for fault in faults if fault.epoch_index)
+    damaged = {fault.shard for fault in faults if fault.shard}
+    with open_executor(workers, ray_address, listener) as executor:
+        write_missing_shards(store, manifest, spec, catalog, executor, listener, damaged)

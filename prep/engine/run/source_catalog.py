@@ -6,7 +6,7 @@ from prep import sources
 from prep.causes import CAUSES, NOTED
 from prep.engine.catalogs import LoadedCatalog, load_current, was_read_by_earlier_version
 from prep.engine.executors.executor import Executor
-from prep.engine.run.output_checks import require_outside
+from prep.engine.run.preflight import require_outside
 from prep.errors import PrepError, StoreError
 from prep.events import Listener
 from prep.shards.manifest import Manifest

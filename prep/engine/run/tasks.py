@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import cv2
 
-from prep.engine.executors.background import in_background
+from prep.engine.executors import in_background
 from prep.samples.plan import Pool
 from prep.shards.index import ShardIndex
 from prep.shards.layout import ShardId

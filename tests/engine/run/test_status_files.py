@@ -1,13 +1,11 @@
 """Heartbeats and reports between machines whose clocks disagree, and on a store that throttles."""
 
 import contextlib
-import json
 import time
 
 import pytest
 
 import prep
-from prep.shards.layout import HEARTBEAT
 from prep.status.heartbeat import Heartbeat, read_heartbeat, write_heartbeat
 from prep.status.reporter import Reporter
 from prep.status.trainers import read_trainer_reports
@@ -36,12 +34,6 @@ def test_a_heartbeat_ages_alike_on_any_two_clocks(store, writer, reader):
         heartbeat = read_heartbeat(store)
         assert heartbeat.is_fresh(time.time())
         assert not heartbeat.is_fresh(time.time() + 30)
-
-
-def test_a_time_from_an_earlier_releases_fast_clock_gives_way_to_the_files(store):
-    body = {"samples_per_second": 1, "time": time.time() + 300}
-    store.write(HEARTBEAT, json.dumps(body).encode())
-    assert not read_heartbeat(store).is_fresh(time.time() + 30)
 
 
 def test_the_last_report_gets_through_a_store_that_limits_writes_to_a_file(

@@ -14,7 +14,7 @@ from prep.engine.versions.diff import compare, open_versions
 from prep.events import Listener
 from prep.shards.manifest import read_manifest
 from prep.status import activity
-from prep.status.heartbeat_thread import HeartbeatThread
+from prep.status.heartbeat import HeartbeatThread
 from prep.status.origin import changed_settings
 from prep.status.reporter import Reporter
 from prep.store import open_store
