@@ -6,13 +6,13 @@ import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
+from prep.caching import cached_property
 from prep.labels import Labels
 from prep.locations import ImageLocation, Member
 from prep.tiling import Tiling

@@ -3,6 +3,7 @@
 import os
 from typing import Any
 
+from prep.errors import PrepError
 from prep.shards.layout import Split
 from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.reader import require_planned
@@ -28,10 +29,21 @@ class Dataset:
     def status(self) -> Status:
         return read_status(self._store, read_manifest(self._store))
 
-    def webdataset(self, epoch: int = 0, *, split: Split = "train", **options: Any) -> Any:
-        """One epoch as a `webdataset.WebDataset`, which is given `options`."""
+    def webdataset(
+        self, epoch: int = 0, *, split: Split = "train", stored: bool = False, **options: Any
+    ) -> Any:
+        """Returns one epoch as a `webdataset.WebDataset`, which is given `options`.
+
+        A pack, or a dataset with deferred steps, holds no finished training samples. Pass
+        `stored=True` to read its images as they are stored.
+        """
         from prep.shards.pipeline import ShardPipeline
 
+        if split == "train" and not stored and (self.manifest.pack or self.manifest.deferred):
+            raise PrepError(
+                f"{self.url} leaves augmentation to the loader, and WebDataset would not apply it.",
+                "Train with prep.loader.ShardLoader, or pass stored=True for the stored images.",
+            )
         epoch = epoch if split == "train" else 0
         require_planned(self._store, self.manifest, split, epoch)
         return ShardPipeline(self.url, self.manifest.epoch_shards(split, epoch), **options)

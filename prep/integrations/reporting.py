@@ -1,16 +1,14 @@
 """`ReportingLoader`: how every trainer tells a dataset's status where it is."""
 
 import contextlib
-import logging
 import os
 from collections.abc import Callable, Iterator
 from typing import Self
 
+from prep.events import log
 from prep.loader import Batch, ShardLoader
 from prep.status.reporter import Reporter
 from prep.store import open_store
-
-log = logging.getLogger("prep.loader")
 
 
 class ReportingLoader:

@@ -1,42 +1,77 @@
-"""The shared memory that workers paint batches into, and that batches then use as it is."""
+"""The memory that batches are painted into. It is reused once no batch refers to it any more."""
 
 import mmap
-import time
+import os
 import weakref
+from collections import deque
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from prep.images import Pixels
 from prep.loader.transfer import pinned_bytes
 from prep.samples.collate import BatchLayout
-from prep.samples.pack.memory import mapped_bytes, new_shared_file
+from prep.samples.pack.system import SharedMemory
 
-_LENT_BEYOND_PREFETCH = 3  # the batch in use, the one before it, and one in hand-over
+_HELD_BEYOND_PREFETCH = 3  # the batch in use, the one before it, and one in hand-over
 
 
-class BatchMemory:
-    """Slots of one batch each. One thread reserves them, and another lends or releases them."""
+class BatchBuffers:
+    """Allocates batches in this process's own memory, which is pinned if `pin_for` names a GPU."""
 
-    def __init__(self, batch_bytes: int, prefetch: int) -> None:
+    def __init__(self, prefetch: int, pin_for: torch.device | None) -> None:
+        # Each buffer, with the array through which a batch may still be using it. A finalizer
+        # could hand it back sooner, but would swallow a Ctrl-C that came while it ran.
+        self._buffers: deque[tuple[Pixels, weakref.ref[Pixels]]]
+        self._buffers = deque(maxlen=prefetch + _HELD_BEYOND_PREFETCH)
+        self.pin_for = pin_for
+
+    def allocate(self, layout: BatchLayout) -> tuple[torch.Tensor, Pixels]:
+        """Returns the same B×H×W×3 memory as a tensor and an array; either keeps it from reuse."""
+        if self.pin_for is not None:
+            pinned = pinned_bytes(layout, self.pin_for)
+            return pinned, pinned.numpy()
+        buffer = self._spare_buffer()
+        if buffer is None or len(buffer) < layout.nbytes:
+            buffer = np.empty(layout.nbytes, np.uint8)
+        pixels = layout.pixels(buffer)
+        self._buffers.append((buffer, weakref.ref(pixels)))
+        return torch.from_numpy(pixels), pixels
+
+    def _spare_buffer(self) -> Pixels | None:
+        """A buffer that no batch uses any more. A fresh one costs a page fault for every 4 KB."""
+        for place, (buffer, user) in enumerate(self._buffers):
+            if user() is None:
+                del self._buffers[place]
+                return buffer
+        return None
+
+
+class BatchSlots:
+    """Shared memory for workers to paint into, in slots of one batch, which are lent uncopied.
+
+    One thread reserves slots, at most `prefetch` at a time, and another lends or releases them.
+    """
+
+    def __init__(self, batch_bytes: int, prefetch: int, pin_for: torch.device | None) -> None:
         self._stride = batch_bytes + -batch_bytes % mmap.PAGESIZE
-        self._most_lent = prefetch + _LENT_BEYOND_PREFETCH
+        self._most_lent = prefetch + _HELD_BEYOND_PREFETCH
         slots = self._most_lent + prefetch
-        self.file = new_shared_file(slots * self._stride)
-        self._memory = mapped_bytes(self.file.fileno())
+        self.shared = SharedMemory.create(slots * self._stride)
+        self._memory = np.frombuffer(self.shared.map(), np.uint8)
         self._is_reserved = [False] * slots
-        # The array through which a batch may still be using each slot.
-        self._users: list[weakref.ref[Pixels] | None] = [None] * slots
+        self._users: dict[int, weakref.ref[Pixels]] = {}  # the array that each slot was lent as
+        self._forked: dict[int, Pixels] = {}
+        self._copies = BatchBuffers(prefetch, pin_for)
+        _all_slots.add(self)
 
     def reserve(self) -> int:
-        """The offset of a free slot: the lowest, so that the others take no memory."""
-        while True:
-            for slot in range(len(self._users)):
-                # In this order, as a slot is lent before it is released.
-                if not self._is_reserved[slot] and not self._is_lent(slot):
-                    self._is_reserved[slot] = True
-                    return slot * self._stride
-            time.sleep(0.005)  # steps that were dropped are still being painted
+        """Returns the offset of a free slot: the lowest, so that the others take no memory."""
+        reserved = list(self._is_reserved)  # first, as a slot is lent before it is released
+        lent = self._lent()
+        slot = next(n for n, is_taken in enumerate(reserved) if not is_taken and n not in lent)
+        self._is_reserved[slot] = True
+        return slot * self._stride
 
     def release(self, offset: int) -> None:
         self._is_reserved[offset // self._stride] = False
@@ -44,18 +79,25 @@ class BatchMemory:
     def pixels(self, offset: int, layout: BatchLayout) -> Pixels:
         return layout.pixels(self._memory[offset : offset + self._stride])
 
-    def lend(self, offset: int, layout: BatchLayout, pin_for: torch.device | None) -> Tensor:
-        """A slot's pixels, which are the caller's to keep. Past a few, they are copies."""
+    def lend(self, offset: int, layout: BatchLayout) -> torch.Tensor:
+        """Returns a slot's pixels, which are the caller's to keep. Past a few, they are copies."""
         pixels = self.pixels(offset, layout)
-        if pin_for is not None:
-            pinned = pinned_bytes(layout, pin_for)
-            pinned.numpy()[...] = pixels  # torch's own copy would wake all of its threads
-            return pinned
-        if sum(map(self._is_lent, range(len(self._users)))) >= self._most_lent:
-            return torch.from_numpy(pixels.copy("K"))
-        self._users[offset // self._stride] = weakref.ref(pixels)
-        return torch.from_numpy(pixels)
+        if self._copies.pin_for is None and len(self._lent()) < self._most_lent:
+            self._users[offset // self._stride] = weakref.ref(pixels)
+            return torch.from_numpy(pixels)
+        tensor, copy = self._copies.allocate(layout)
+        copy[...] = pixels  # torch's own copy would wake all of its threads
+        return tensor
 
-    def _is_lent(self, slot: int) -> bool:
-        user = self._users[slot]
-        return user is not None and user() is not None
+    def keep_lent(self) -> None:
+        """Never reuses the slots that are now lent, since a forked child may go on reading them."""
+        self._forked |= self._lent()
+
+    def _lent(self) -> dict[int, Pixels]:
+        arrays = {slot: user() for slot, user in self._users.copy().items()}
+        return {slot: array for slot, array in arrays.items() if array is not None}
+
+
+_all_slots: weakref.WeakSet[BatchSlots] = weakref.WeakSet()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lambda: [slots.keep_lent() for slots in _all_slots])

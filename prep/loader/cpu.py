@@ -1,7 +1,5 @@
 """Decodes on the CPU: threads write straight into the batch's memory, outside Python's lock."""
 
-import weakref
-from collections import deque
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,17 +7,16 @@ import cv2
 import numpy as np
 import simplejpeg
 import torch
-from torch import Tensor
 
 from prep.errors import DamagedError
 from prep.images import Pixels
 from prep.loader.batch import Batch
+from prep.loader.batch_memory import BatchBuffers
 from prep.loader.hsv import recolour_array
 from prep.loader.layout import FILL, Size
 from prep.loader.painter import DecodingPainter, Finish, StoredStep
 from prep.loader.threads import ThreadPool
-from prep.loader.transfer import pinned_bytes
-from prep.samples.collate import BatchLayout, Placement, write_resized
+from prep.samples.collate import Placement, write_resized
 from prep.shards.index import REPAIR
 from prep.shards.sample import Sample
 
@@ -27,15 +24,14 @@ from prep.shards.sample import Sample
 class CpuPainter(DecodingPainter):
     """Decodes on threads. Batches are in pinned memory if `pin_for` names a GPU."""
 
-    def __init__(self, threads: int, spare_buffers: int, pin_for: torch.device | None) -> None:
-        self._threads = ThreadPool("decode", threads)
-        # Each buffer, with the array through which a batch may still be using it. A finalizer
-        # could hand it back sooner, but would swallow a Ctrl-C that came while it ran.
-        self._buffers: deque[tuple[Pixels, weakref.ref[Pixels]]] = deque(maxlen=spare_buffers)
-        self._pin_for = pin_for
+    def __init__(self, threads: int, prefetch: int, pin_for: torch.device | None) -> None:
+        self._threads, self._buffers = (
+            ThreadPool("decode", threads),
+            BatchBuffers(prefetch, pin_for),
+        )
 
     def decode(self, stored: StoredStep) -> Finish:
-        images, pixels = self._allocate(stored.layout)
+        images, pixels = self._buffers.allocate(stored.layout)
         if stored.layout.has_padding:
             pixels.fill(FILL)
         placements = stored.layout.placements
@@ -53,28 +49,6 @@ class CpuPainter(DecodingPainter):
 
     def close(self) -> None:
         self._threads.stop(wait=True)
-        self._buffers.clear()
-
-    def _allocate(self, layout: BatchLayout) -> tuple[Tensor, Pixels]:
-        """The same B×H×W×3 memory as a tensor and as an array; either keeps it from reuse."""
-        if self._pin_for is not None:
-            pinned = pinned_bytes(layout, self._pin_for)
-            return pinned, pinned.numpy()
-        size = layout.nbytes
-        buffer = self._spare_buffer()
-        if buffer is None or len(buffer) < size:
-            buffer = np.empty(size, np.uint8)
-        pixels = layout.pixels(buffer)
-        self._buffers.append((buffer, weakref.ref(pixels)))
-        return torch.from_numpy(pixels), pixels
-
-    def _spare_buffer(self) -> Pixels | None:
-        """A buffer that no batch uses any more. A fresh one costs a page fault for every 4 KB."""
-        for place, (buffer, user) in enumerate(self._buffers):
-            if user() is None:
-                del self._buffers[place]
-                return buffer
-        return None
 
 
 def _paint(

@@ -1,7 +1,6 @@
 """Decodes a batch of JPEGs with nvJPEG, on a stream of its own, while the caller trains."""
 
 import functools
-import logging
 from collections.abc import Callable, Sequence
 
 import simplejpeg
@@ -10,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils import deterministic
 
+from prep.events import log
 from prep.loader.hsv import recoloured_tensor
 from prep.loader.layout import FILL
 from prep.loader.painter import DecodingPainter, Finish, StoredStep
@@ -17,8 +17,6 @@ from prep.loader.transfer import SideStream, empty_images
 from prep.samples.collate import BatchLayout, Placement
 from prep.shards.sample import Sample
 from prep.store.base import Data
-
-log = logging.getLogger("prep.loader")
 
 _PIXELS_RECOLOURED_AT_ONCE = 1 << 22  # each takes some 40 bytes of temporaries
 _IMAGES_COMPARED = 4

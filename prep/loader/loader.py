@@ -1,27 +1,27 @@
 """`ShardLoader`: a position in a dataset, and the batches from there on."""
 
-import logging
 import math
 import os
 import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import repeat
 from typing import Any, NoReturn, Self
 
 import torch
 
 from prep.errors import NotFoundError, PrepError
+from prep.events import log
 from prep.loader.batch import Batch, as_yolov5
-from prep.loader.deferred import strengths_for
+from prep.loader.deferred import Strengths, strengths_for
 from prep.loader.frameworks import NOT_INDEXABLE, refuse_lightning
 from prep.loader.layout import BatchPlanner
 from prep.loader.pack import PackOptions
-from prep.loader.pack_workers import WorkerDiedError
 from prep.loader.pipeline import Pipeline
-from prep.loader.prefetch import Limits, Prefetcher
+from prep.loader.prefetch import Limits, Prefetcher, Steps
 from prep.loader.ranks import (
     default_threads,
     find_rank,
@@ -33,6 +33,7 @@ from prep.loader.ranks import (
 from prep.loader.state import State, decode_state, encode_state
 from prep.loader.steps import Schedule, Step
 from prep.loader.waiting import ShardWait, await_manifest
+from prep.loader.workers import WorkerLostError
 from prep.samples.collate import BatchLabels, Collator
 from prep.samples.order import Order
 from prep.samples.pack.plan import sampler_table
@@ -42,11 +43,21 @@ from prep.shards.manifest import read_manifest
 from prep.shards.reader import require_planned
 from prep.store import open_store
 
-log = logging.getLogger("prep.loader")
-
 _MOST_DEFAULT_WORKERS = 8
 _OUTAGE_SECONDS = 90.0
 _TAR_GRACE_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class _Position:
+    """Where a loader is. It is replaced whole, so that a Ctrl-C never leaves it half moved."""
+
+    epoch: int
+    samples: int = 0  # of that epoch, consumed by all ranks together
+    order: Order | None = None  # of the epoch under way
+    resumed_at: int = 0  # the samples in a state that was just loaded
+    is_finished: bool = False
+    loop: "weakref.ref[_Loop] | None" = None  # the one that may go on from here
 
 
 class ShardLoader:
@@ -196,14 +207,12 @@ class ShardLoader:
             ),
         )
         self._prefetcher: Prefetcher | None = None
-        self._stop_threads: Callable[[], object] = lambda: None
-        self._loop: range | None = None  # the steps of the running loop, and its identity
-        self._order: Order | None = None  # of the epoch under way
-        self._move_to(0)
+        self._position = _Position(0)
+        self._is_announced = not training or self.rank > 0
 
     @property
     def epoch(self) -> int:
-        return self._epoch
+        return self._position.epoch
 
     @property
     def epochs(self) -> int:
@@ -212,52 +221,58 @@ class ShardLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Starts an epoch: from its beginning, or from where a state just loaded left it."""
-        epoch = whole_number("The epoch", epoch, 0)
-        if epoch == self._epoch and self._resumed_at:
-            self._move_to(epoch, self._resumed_at, self._order)
-        else:
-            self._move_to(epoch)
+        epoch, at = whole_number("The epoch", epoch, 0), self._position
+        resumed_at = at.resumed_at if epoch == at.epoch else 0
+        self._position = _Position(epoch, resumed_at, at.order if resumed_at else None, resumed_at)
 
     def state_dict(self) -> dict[str, Any]:
         """The position after the batches handed out so far. It is the same on every rank."""
-        order = self._order if self._samples else None
-        state = State(
-            epoch=self._epoch, samples=self._samples, seed=self._planner.seed, order=order
-        )
-        return encode_state(state, self.manifest, self.split)
+        at, seed = self._position, self._planner.seed
+        order = at.order if at.samples else None
+        state = State(epoch=at.epoch, samples=at.samples, seed=seed, order=order)
+        return encode_state(state, self.manifest, self.split, self._recorded_settings())
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a state, with its seed, at any world size and batch size."""
-        saved = decode_state(state, self.manifest, self.split, self._planner.seed)
+        settings = self._recorded_settings()
+        saved = decode_state(state, self.manifest, self.split, settings, self._planner.seed)
         if saved.order and self.split == "train":
             require_planned(self._store, self.manifest, "train", saved.order.stored_epoch)
-        if saved.seed != self._planner.seed:
-            self.close()  # a pack's workers draw from the seed that they were started with
         self._planner = replace(self._planner, seed=saved.seed)
-        self._move_to(saved.epoch, saved.samples, saved.order if saved.samples else None)
+        self._position = _Position(saved.epoch, saved.samples, saved.order, saved.samples)
+
+    def start(self) -> None:
+        """Starts the workers and the next batches now, without waiting. A loop does so anyway."""
+        at = self._next_start()
+        self._running_prefetcher().seek(self._planner, self._steps_from(at))
 
     def __len__(self) -> int:
         """The steps of the loop that is running, or else of the next one."""
-        return len(self._loop) if self._loop else self._schedule.count(self._next_start()[1])
+        loop = self._position.loop and self._position.loop()
+        if loop and loop.is_running:
+            return loop.steps
+        return self._schedule.count(self._next_offset()[1])
 
     def __iter__(self) -> Iterator[Batch | Any]:
         """The rest of the epoch. Without `set_epoch`, a finished epoch is followed by the next."""
         refuse_lightning(sys._getframe(1))
-        epoch, offset = self._next_start()
-        if self.split == "train":
-            self._require_epoch(epoch)
-        order = self._order if offset and self._order else self._planner.order(epoch)
-        self._epoch, self._samples, self._order, self._finished = epoch, offset, order, False
-        self._loop = loop = range(self._schedule.count(offset))
-        return self._batches(loop, self._schedule.steps(epoch, offset), order)
+        at = self._next_start()
+        if not self._is_announced:
+            self._announce()
+            self._is_announced = True
+        loop = _Loop(self, self._schedule.count(at.samples))
+        self._position = replace(at, loop=weakref.ref(loop))
+        return loop
 
     def __getitem__(self, _: object) -> NoReturn:
         raise PrepError(*NOT_INDEXABLE)
 
     def close(self) -> None:
         """Ends the threads and workers. Iterating again starts new ones."""
-        self._stop_threads()
-        self._prefetcher = None
+        prefetcher, self._prefetcher = self._prefetcher, None
+        if prefetcher:
+            prefetcher.close()
+            self._finalizer.detach()
 
     def __enter__(self) -> Self:
         return self
@@ -265,17 +280,41 @@ class ShardLoader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _move_to(self, epoch: int, samples: int = 0, order: Order | None = None) -> None:
-        self._epoch, self._samples, self._resumed_at = epoch, samples, samples
-        self._order = order
-        self._finished = False
-        self._loop = None
+    def _recorded_settings(self) -> dict[str, Any]:
+        planner = self._planner
+        own = self.manifest.settings if self.manifest.pack else {}
+        strengths = asdict(planner.strengths or Strengths()) if self.manifest.deferred else {}
+        sizes = {key: getattr(planner, key) for key in ("multi_scale", "quad", "random_size")}
+        return own | strengths | sizes
 
-    def _next_start(self) -> tuple[int, int]:
+    def _announce(self) -> None:
+        manifest, epochs = self.manifest, self.epochs
+        if manifest.pack:
+            return
+        if epochs > manifest.epochs:
+            pixels = "fresh deferred steps" if manifest.deferred else "the same pixels"
+            log.warning(
+                f"{self._store.url} stores {manifest.epochs} of the {epochs} epochs. The rest are "
+                f"replays, in fresh orders and with {pixels}."
+            )
+        if epochs <= (closing := manifest.epochs - (manifest.mosaic_until or manifest.epochs)):
+            log.warning(
+                f"A training ends on the dataset's {closing} epochs without mosaic, so one of "
+                f"{epochs} will see no mosaic."
+            )
+
+    def _next_offset(self) -> tuple[int, int]:
+        at = self._position
         if self.split == "val":  # going on after a `break` would score only part of it
-            has_rest = self._resumed_at < self._schedule.samples
-            return self._epoch, self._resumed_at if has_rest else 0
-        return (self._epoch + 1, 0) if self._finished else (self._epoch, self._samples)
+            return at.epoch, at.resumed_at if at.resumed_at < self._schedule.samples else 0
+        return (at.epoch + 1, 0) if at.is_finished else (at.epoch, at.samples)
+
+    def _next_start(self) -> _Position:
+        (epoch, offset), at = self._next_offset(), self._position
+        if self.split == "train":
+            self._require_epoch(epoch)
+        order = at.order if offset and at.order else self._planner.order(epoch)
+        return _Position(epoch, offset, order, at.resumed_at)
 
     def _require_epoch(self, epoch: int) -> None:
         if epoch >= self.epochs and self._epochs is None:
@@ -303,57 +342,77 @@ class ShardLoader:
         elif self.manifest.mosaic_until is None and not self._planner.random_size:
             self._planner = replace(self._planner, epochs=epoch + self.manifest.pack.epochs)
 
-    def _batches(self, loop: range, steps: Iterator[Step], order: Order) -> Iterator[Batch | Any]:
-        try:
-            for number, step in enumerate(steps, 1):
-                if self._loop is not loop:
-                    raise PrepError(
-                        "The loader was moved, or iterated again, while this loop was using it.",
-                        "Start a new loop after `set_epoch`, and give each loop its own loader.",
-                    )
-                require_same_rank((self.rank, self.world_size), *self._given_rank)
-                batch = self._fetch(step, order)
-                self._samples = step.positions.stop
-                if number == len(loop):
-                    self._finished, self._resumed_at = True, 0
-                yield as_yolov5(batch) if self._yolov5_tuples else batch
-            if not loop and self._loop is loop:
-                self._finished, self._resumed_at = True, 0
-        finally:
-            if self._loop is loop:
-                self._loop = None
+    def _steps_from(self, at: _Position) -> Steps:
+        return partial(_steps_from, self._schedule, self._planner, at)
 
-    def _fetch(self, step: Step, order: Order) -> Batch:
+    def _fetch(self, at: _Position) -> Batch:
+        require_same_rank((self.rank, self.world_size), *self._given_rank)
         started = time.perf_counter()
         try:
-            return self._take(step, order)
-        except WorkerDiedError as error:
+            return self._take(at)
+        except WorkerLostError as error:
             log.warning("%s Starting new ones.", error.cause)
-            return self._take(step, order)
+            self.close()
+            return self._take(at)
         finally:
             self.wait_seconds += time.perf_counter() - started
 
-    def _take(self, step: Step, order: Order) -> Batch:
-        if self._prefetcher is None or self._prefetcher.process_id != os.getpid():
-            self._prefetcher = self._pipeline.start(self._planner)
-            self._stop_threads = weakref.finalize(self, self._prefetcher.close)
-        if not self._prefetcher.is_at(step, order, self._planner):
-            steps = _steps_from(self._schedule, self._planner, step, order)
-            self._prefetcher.seek(steps, self._planner)
+    def _take(self, at: _Position) -> Batch:
         wait = ShardWait(self._store, self.manifest, self._timeout, self._on_wait)
+        prefetcher = self._running_prefetcher()
+        return prefetcher.take(self._planner, self._steps_from(at), wait.still_missing)
+
+    def _running_prefetcher(self) -> Prefetcher:
+        if self._prefetcher is None or self._prefetcher.process_id != os.getpid():
+            prefetcher = self._pipeline.prefetcher(self._planner)
+            self._finalizer = weakref.finalize(self, prefetcher.close)
+            prefetcher.start()
+            self._prefetcher = prefetcher
+        return self._prefetcher
+
+
+class _Loop:
+    """One `for` over a loader. A generator could not take back a batch that Ctrl-C cut off."""
+
+    def __init__(self, loader: ShardLoader, steps: int) -> None:
+        self._loader, self._left = loader, steps
+        self.steps, self.is_running = steps, steps > 0
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Batch | Any:
+        loader, left = self._loader, self._left
+        at = loader._position
+        is_current = at.loop is not None and at.loop() is self
+        if not left:
+            self.is_running = False
+            if is_current:
+                loader._position = replace(at, is_finished=True, resumed_at=0)
+            raise StopIteration
+        if not is_current:
+            raise PrepError(
+                "The loader was moved, or iterated again, while this loop was using it.",
+                "Start a new loop after `set_epoch`, and give each loop its own loader.",
+            )
         try:
-            return self._prefetcher.take(wait.still_missing)
-        except WorkerDiedError:
-            self.close()
+            batch = loader._fetch(at)
+            moved = replace(at, samples=at.samples + batch.global_size)
+            loader._position = moved if left > 1 else replace(moved, is_finished=True, resumed_at=0)
+            self._left, self.is_running = left - 1, True
+            return as_yolov5(batch) if loader._yolov5_tuples else batch
+        except BaseException:
+            loader._position, self._left, self.is_running = at, left, False
             raise
 
 
 def _steps_from(
-    schedule: Schedule, planner: BatchPlanner, first: Step, order: Order
+    schedule: Schedule, planner: BatchPlanner, at: _Position
 ) -> Iterator[tuple[Step, Order]]:
     """The steps to the training's end. It holds no loader, so a dropped one ends its threads."""
-    yield from zip(schedule.steps(first.epoch, first.positions.start), repeat(order))
-    for epoch in range(first.epoch + 1, planner.epochs if planner.split == "train" else 0):
+    assert at.order
+    yield from zip(schedule.steps(at.epoch, at.samples), repeat(at.order))
+    for epoch in range(at.epoch + 1, planner.epochs if planner.split == "train" else 0):
         yield from zip(schedule.steps(epoch, 0), repeat(planner.order(epoch)))
 
 

@@ -6,18 +6,19 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 
+import cloudpickle
 import torch
 
 from prep.catalog import ImageTable
+from prep.errors import PrepError
 from prep.loader.batch import Batch, assemble
-from prep.loader.batch_memory import BatchMemory
+from prep.loader.batch_memory import BatchSlots
 from prep.loader.layout import FILL, BatchPlanner
-from prep.loader.pack_workers import start_workers
 from prep.loader.painter import Finish, StepWork
 from prep.loader.steps import Step
+from prep.loader.workers import InProcessWorker, Worker, WorkerLostError, WorkerProcess
 from prep.samples.collate import BatchLayout, Placement
 from prep.samples.order import Order
-from prep.samples.pack.memory import new_shared_file
 from prep.samples.pack.plan import PackPlan
 from prep.samples.pack.requests import (
     PaintRequest,
@@ -27,6 +28,7 @@ from prep.samples.pack.requests import (
     decoded_bytes,
 )
 from prep.samples.pack.settings import seeded
+from prep.samples.pack.system import SharedMemory
 from prep.samples.spec import SampleSpec
 from prep.shards.layout import sample_key
 from prep.shards.sample import Sample
@@ -50,7 +52,7 @@ class _Share:
 
     samples: list[SampleRequest] = field(default_factory=list)
     placements: list[Placement] = field(default_factory=list)
-    forget: list[int] | None = None
+    forget: list[int] = field(default_factory=list)
     new: list[int] = field(default_factory=list)
 
 
@@ -60,28 +62,37 @@ class PackPainter:
     def __init__(
         self, options: PackOptions, planner: BatchPlanner, pin_for: torch.device | None
     ) -> None:
-        manifest, spec = planner.manifest, seeded(options.spec, planner.seed)
-        self._share, self._pin_for = options.share, pin_for
-        self._plan = PackPlan(
-            spec, manifest, options.table, global_batch=planner.global_batch, seed=planner.seed
-        )
+        manifest, spec = planner.manifest, options.spec
+        self._options, self._share = options, options.share
         # A short last batch may join the one before it.
         batch_bytes = (options.share + 1) * planner.largest_sample_bytes()
-        self._memory = BatchMemory(batch_bytes, options.prefetch)
+        self._memory = BatchSlots(batch_bytes, options.prefetch, pin_for)
         processes = min(options.workers, options.share) if os.name == "posix" else 0
         all_decoded = manifest.train_samples * decoded_bytes(spec)
         self._keeps_all = all_decoded <= options.cache_bytes
-        self._images = new_shared_file(all_decoded) if self._keeps_all and processes > 1 else None
-        setup = WorkerSetup(
-            spec=spec,
-            collator=planner.collator,
-            batches=self._memory.file.fileno(),
-            images=self._images.fileno() if self._images else None,
+        self._images = (
+            SharedMemory.create(all_decoded) if self._keeps_all and processes > 1 else None
         )
-        self._workers = start_workers(processes, setup)
+        handles = self._memory.shared.handles + (self._images.handles if self._images else ())
+        self._workers: list[Worker] = [WorkerProcess(handles) for _ in range(processes)]
+        self._is_remote = bool(processes)
+        self._workers = self._workers or [InProcessWorker()]
+
+    def restart(self, planner: BatchPlanner) -> None:
+        spec = seeded(self._options.spec, planner.seed)
+        self._plan = PackPlan(
+            spec,
+            planner.manifest,
+            self._options.table,
+            global_batch=planner.global_batch,
+            seed=planner.seed,
+        )
+        setup = WorkerSetup(
+            spec=spec, collator=planner.collator, batches=self._memory.shared, images=self._images
+        )
+        self._setup: WorkerSetup | bytes | None = _by_value(setup) if self._is_remote else setup
         # For each worker, the images that it will hold, each with the last row that needs it.
-        self._held: list[dict[int, int] | None] = []
-        self.restart()
+        self._held: list[dict[int, int]] = [{} for _ in self._workers]
 
     def plan(self, planner: BatchPlanner, step: Step, order: Order) -> StepWork:
         layout = self._lay_out(planner, step, order)
@@ -91,7 +102,6 @@ class PackPainter:
         for to in layout.placements:
             worker, position = min(to.image * count // most_images, count - 1), step.own[to.sample]
             share, held = shares[worker], self._held[worker]
-            assert held is not None
             images = self._plan.images(step.epoch, order, position)
             share.samples.append(SampleRequest(position, list(images)))
             share.placements.append(to)
@@ -100,9 +110,6 @@ class PackPainter:
         wanted = sorted({image for share in shares for image in share.new})
         return StepWork(_runs(wanted), partial(self._start, step, layout, shares, wanted))
 
-    def restart(self) -> None:
-        self._held = [None] * len(self._workers)
-
     def interrupt(self) -> None:
         for worker in self._workers:
             worker.interrupt()
@@ -110,8 +117,8 @@ class PackPainter:
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
-        for file in filter(None, (self._memory.file, self._images)):
-            file.close()
+        for memory in filter(None, (self._memory.shared, self._images)):
+            memory.close()
 
     def _lay_out(self, planner: BatchPlanner, step: Step, order: Order) -> BatchLayout:
         sizes = [self._plan.size(step.epoch, order, position) for position in step.own]
@@ -125,9 +132,6 @@ class PackPainter:
     def _begin_share(self, worker: int, step: Step) -> _Share:
         """Lets a worker forget the images that no step from this one on can need."""
         held = self._held[worker]
-        if held is None:
-            self._held[worker] = {}
-            return _Share()
         row = self._plan.row_of(step.epoch, step.positions.start)
         expired = [] if self._keeps_all else [image for image in held if held[image] < row]
         for image in expired:
@@ -151,7 +155,8 @@ class PackPainter:
             self._memory.pixels(offset, layout).fill(FILL)
         for worker, share in zip(self._workers, shares, strict=True):
             request = PaintRequest(
-                epoch=step.epoch,
+                step=(step.epoch, step.positions.start),
+                setup=self._setup,
                 forget=share.forget,
                 new={image: stored[image] for image in share.new},
                 offset=offset,
@@ -159,20 +164,34 @@ class PackPainter:
                 samples=share.samples,
             )
             worker.send(request)
+        self._setup = None
         return partial(self._finish, step, layout, offset)
 
     def _finish(self, step: Step, layout: BatchLayout, offset: int) -> Batch:
         try:
+            replies = [worker.receive() for worker in self._workers]  # all, to keep in step
             parts = []
-            for reply in [worker.receive() for worker in self._workers]:  # all, to keep in step
-                if isinstance(reply, Exception):
-                    raise reply
-                parts += [reply] if reply else []
-            images = self._memory.lend(offset, layout, self._pin_for).permute(0, 3, 1, 2)
+            for answered, outcome in replies:
+                if answered != (step.epoch, step.positions.start):
+                    raise WorkerLostError(f"A worker of the loader answered for step {answered}.")
+                if isinstance(outcome, Exception):
+                    raise outcome
+                parts += [outcome] if outcome else []
+            images = self._memory.lend(offset, layout).permute(0, 3, 1, 2)
         finally:
             self._memory.release(offset)
         keys = [sample_key("train", step.epoch, position) for position in step.own]
         return assemble(images, layout, keys, parts, len(step.positions))
+
+
+def _by_value(setup: WorkerSetup) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(setup))
+    except Exception as error:  # it raises whatever an object's own hooks do
+        raise PrepError(
+            f"Your transforms or `convert` cannot be sent to the loader's workers: {error}.",
+            "Keep locks, open files and models out of them, or give workers=0.",
+        ) from error
 
 
 def _runs(ascending: Iterable[int]) -> list[range]:

@@ -31,8 +31,8 @@ class Painter(Protocol):
 
     def plan(self, planner: BatchPlanner, step: Step, order: Order) -> StepWork: ...
 
-    def restart(self) -> None:
-        """Says that some of the steps planned so far will never be started."""
+    def restart(self, planner: BatchPlanner) -> None:
+        """Begins a new run of steps. Some of those planned so far will never be started."""
 
     def interrupt(self) -> None:
         """Ends any long wait in a start or a finish, since the loader is closing."""
@@ -71,7 +71,7 @@ class DecodingPainter(Painter):
 
         return StepWork(order.runs(planner.manifest.partition(planner.split), step.own), start)
 
-    def restart(self) -> None:
+    def restart(self, planner: BatchPlanner) -> None:
         return  # each step stands alone
 
     def interrupt(self) -> None:

@@ -1,6 +1,8 @@
 """Chooses the reader and the painter that suit a dataset and a device, and starts them."""
 
+import importlib
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
@@ -27,12 +29,16 @@ class Pipeline:
     tar_grace: float
     pack: PackOptions | None  # where train samples are made from a pack
 
-    def start(self, planner: BatchPlanner) -> Prefetcher:
+    def prefetcher(self, planner: BatchPlanner) -> Prefetcher:
         scattered = self.pack is not None and self.pack.table is not None
         reader = Reader(
             self.store, planner.manifest, planner.split, self.tar_grace, scattered=scattered
         )
-        return Prefetcher(reader, self._painter(planner), transfer_to(self.device), self._limits())
+        if self.pack and not self.pack.workers:
+            # Here, since a fork during an import on another thread leaves that module locked.
+            importlib.import_module("prep.samples.pack.renderer")
+        painter = partial(self._painter, planner, gpu_in_use(self.device))
+        return Prefetcher(reader, painter, transfer_to(self.device), self._limits())
 
     def _limits(self) -> Limits:
         if self.pack is None:
@@ -41,11 +47,10 @@ class Pipeline:
         steps = -(-self.limits.read_concurrency * MEAN_BLOCK // self.pack.share)
         return replace(self.limits, read_ahead=min(steps, self.limits.read_ahead))
 
-    def _painter(self, planner: BatchPlanner) -> Painter:
-        pin_for = gpu_in_use(self.device)
+    def _painter(self, planner: BatchPlanner, pin_for: torch.device | None) -> Painter:
         if self.pack:
             return PackPainter(self.pack, planner, pin_for)
-        on_cpu = CpuPainter(self.threads, self.limits.prefetch + 3, pin_for)
+        on_cpu = CpuPainter(self.threads, self.limits.prefetch, pin_for)
         if self.device.type == "cuda" and planner.manifest.image_format == "jpg":
             return GpuPainter(self.device, on_cpu)
         return on_cpu

@@ -1,16 +1,20 @@
 """Keeps the coming steps in flight: many being read, and the nearest few being painted.
 
-Only the caller's thread touches the queue, so it alone decides how much memory is in use.
+A Ctrl-C can land between any two lines of the training's thread. So that thread only says which
+steps it wants and takes finished batches, and all the bookkeeping happens on threads of our own.
 """
 
-import itertools
+import contextlib
 import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
+from queue import Empty, SimpleQueue
+from typing import Any, NamedTuple
 
 from prep.loader.batch import Batch
 from prep.loader.layout import BatchPlanner
@@ -25,6 +29,8 @@ from prep.shards.sample import Sample
 
 _SECONDS_BETWEEN_CHECKS = 0.2
 
+Steps = Callable[[], Iterator[tuple[Step, Order]]]  # lists those from one position onward
+
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
@@ -33,117 +39,160 @@ class Limits:
     read_ahead: int  # steps beyond those that are only read
 
 
-@dataclass(eq=False)
-class _PendingStep:
+class _Stream:
+    """The batches from one position onward. Any move or fault replaces it with a new one."""
+
+    def __init__(self, planner: BatchPlanner, steps: Steps) -> None:
+        self.planner, self.to_make, self.to_take = planner, steps(), steps()
+        self.results: SimpleQueue[Batch | BaseException] = SimpleQueue()
+        self.taken = 0
+        self.failed_at: int | None = None  # how many batches come before its first error
+        self.awaited: tuple[Step | None, list[Request]] = None, []
+
+
+class _Reading(NamedTuple):
     step: Step
-    order: Order
-    abandoned: threading.Event
     requests: list[Request]
     reads: list[Future[list[Sample]]]
     start: Callable[[list[Sample]], Finish]
-    batch: Future[Batch | None] | None = None
-
-    def has_failed(self) -> bool:
-        return any(read.done() and read.exception() for read in self.reads)
 
 
 class Prefetcher:
     """Runs each step through reading, painting and the transfer to its device."""
 
     def __init__(
-        self, reader: Reader, painter: Painter, transfer: Transfer, limits: Limits
+        self, reader: Reader, painter: Callable[[], Painter], transfer: Transfer, limits: Limits
     ) -> None:
         self.process_id = os.getpid()
-        self._reader, self._painter, self._transfer = reader, painter, transfer
+        self._reader, self._new_painter, self._transfer = reader, painter, transfer
         self._limits = limits
-        self._planner: BatchPlanner | None = None
-        self._pending: deque[_PendingStep] = deque()
-        self._coming: Iterator[tuple[Step, Order]] = iter(())
-        self._last_start: list[Future[Finish | None]] = []
-        self._readers = ThreadPool("read", limits.read_concurrency)
-        self._starter, self._finisher = ThreadPool("start", 1), ThreadPool("finish", 1)
+        self._painter: Painter | None = None
+        self._wanted: _Stream | None = None
+        self._in_step: _Stream | None = None  # the same, unless a `take` was cut short
+        self._is_closed = False
+        # It wakes the feeder. Unlike an `Event`, it has no lock that a Ctrl-C could leave held.
+        self._news: SimpleQueue[object] = SimpleQueue()
+        self._feeder = threading.Thread(target=self._feed, name="prep-feed", daemon=True)
 
-    def is_at(self, step: Step, order: Order, planner: BatchPlanner) -> bool:
-        """Whether `take` would give this step. A failed read does not count: it may work now."""
-        if not self._pending or planner != self._planner:
-            return False
-        first = self._pending[0]
-        return (first.step, first.order) == (step, order) and not first.has_failed()
+    def start(self) -> None:
+        self._feeder.start()
 
-    def seek(self, steps: Iterator[tuple[Step, Order]], planner: BatchPlanner) -> None:
-        self._drop()
-        self._coming, self._planner = steps, planner
-        self._top_up()
+    def seek(self, planner: BatchPlanner, steps: Steps) -> _Stream:
+        """Drops what is in flight, and starts on these steps."""
+        self._wanted = stream = _Stream(planner, steps)
+        self._news.put(None)
+        self._in_step = stream
+        return stream
 
-    def take(self, still_missing: Callable[[ShardId, int], None]) -> Batch:
-        """The next step's batch. After any exception, `is_at` asks for a fresh `seek`."""
-        first = self._pending[0]
-        assert first.batch
-        try:
-            while not wait([first.batch], _SECONDS_BETWEEN_CHECKS).done:
-                if missing := [request for request in first.requests if request.is_missing]:
-                    still_missing(missing[0].shard, first.step.epoch)
-            batch = first.batch.result()
-            assert batch  # only a step behind a failed one is left out
-            self._pending.popleft()
-            self._top_up()
-        except BaseException:
-            self._drop()
-            raise
-        return self._transfer.hand_over(batch)
+    def take(
+        self, planner: BatchPlanner, steps: Steps, still_missing: Callable[[ShardId, int], None]
+    ) -> Batch:
+        """Returns the batch of the first of `steps`, whatever was asked for before."""
+        wanted = next(steps())
+        stream, self._in_step = self._in_step, None
+        if (
+            stream is None
+            or stream.planner is not planner
+            or stream.failed_at == stream.taken  # what failed a while ago may work now
+            or next(stream.to_take, None) != wanted
+        ):
+            stream = self.seek(planner, steps)
+            self._in_step = None
+            next(stream.to_take)
+        result = None
+        while result is None:
+            with contextlib.suppress(Empty):
+                result = stream.results.get(timeout=_SECONDS_BETWEEN_CHECKS)
+            step, requests = stream.awaited
+            missing = [request.shard for request in requests if request.is_missing]
+            if result is None and missing and step == wanted[0]:
+                still_missing(missing[0], wanted[0].epoch)
+        if isinstance(result, BaseException):
+            raise result
+        stream.taken += 1
+        self._news.put(None)
+        self._in_step = stream
+        return self._transfer.hand_over(result)
 
     def close(self) -> None:
         if self.process_id != os.getpid():
             return  # a forked child has none of the threads, and may have inherited held locks
-        self._drop()
+        self._is_closed, self._wanted, self._in_step = True, None, None
+        self._news.put(None)
+        # The garbage collector may close a dropped loader on one of the loader's own threads.
+        if self._feeder.is_alive() and not threading.current_thread().name.startswith("prep-"):
+            self._feeder.join()
+
+    def _feed(self) -> None:
+        self._readers = ThreadPool("read", self._limits.read_concurrency)
+        self._finisher = ThreadPool("finish", 1)
+        while not self._is_closed:
+            if stream := self._wanted:
+                self._serve(stream)
+            self._wait(stream, lambda: False)
         self._readers.stop(wait=False)  # one may be stuck on a store that is down
-        self._painter.interrupt()
+        if self._painter:
+            self._painter.interrupt()
         # A thread that is inside torch when the interpreter exits aborts the process.
-        self._starter.stop(wait=True)
         self._finisher.stop(wait=True)
-        self._painter.close()
+        if self._painter:
+            self._painter.close()
+        self._painter = None
         self._transfer.close()
 
-    def _drop(self) -> None:
-        dropped, self._pending, self._last_start = self._pending, deque(), []
-        for pending in dropped:
-            pending.abandoned.set()
-        for read in (read for pending in dropped for read in pending.reads):
-            read.cancel()
-        self._painter.restart()
+    def _serve(self, stream: _Stream) -> None:
+        """Starts a stream's steps in order, until it ends, fails or is no longer wanted."""
+        abandoned, pending, started = threading.Event(), deque[_Reading](), 0
+        try:
+            painter = self._painter = self._painter or self._new_painter()
+            painter.restart(stream.planner)
+            self._await(stream, [self._finisher.submit(lambda: None)])  # the dropped steps' memory
+            while self._wanted is stream and stream.failed_at is None:
+                room = stream.taken + self._limits.prefetch - started
+                count = room + self._limits.read_ahead - len(pending)
+                for step, order in islice(stream.to_make, count):
+                    work = painter.plan(stream.planner, step, order)
+                    requests = list(self._reader.requests(order.stored_epoch, work.runs, abandoned))
+                    reads = [self._readers.submit(partial(self._reader.read, r)) for r in requests]
+                    pending.append(_Reading(step, requests, reads, work.start))
+                if not pending:
+                    return
+                stream.awaited = pending[0].step, pending[0].requests
+                if not room:
+                    self._news.get()
+                elif self._await(stream, pending[0].reads):
+                    finish = _started(pending.popleft())
+                    self._finisher.submit(partial(self._finish, stream, started, finish))
+                    started += 1
+        except Exception as error:
+            self._finisher.submit(partial(_fail, stream, started, error))
+        finally:
+            abandoned.set()
 
-    def _top_up(self) -> None:
-        assert self._planner
-        room = self._limits.prefetch + self._limits.read_ahead - len(self._pending)
-        for step, order in itertools.islice(self._coming, room):
-            work, abandoned = self._painter.plan(self._planner, step, order), threading.Event()
-            requests = list(self._reader.requests(order.stored_epoch, work.runs, abandoned))
-            reads = [self._readers.submit(partial(self._reader.read, one)) for one in requests]
-            self._pending.append(_PendingStep(step, order, abandoned, requests, reads, work.start))
-        for pending in itertools.islice(self._pending, self._limits.prefetch):
-            if pending.batch is None:
-                start = partial(
-                    _start, pending.start, pending.abandoned, self._last_start, pending.reads
-                )
-                started = self._starter.submit(start, after=[*self._last_start, *pending.reads])
-                pending.batch = self._finisher.submit(partial(self._finish, started), [started])
-                self._last_start = [started]
-
-    def _finish(self, started: Future[Finish | None]) -> Batch | None:
+    def _finish(self, stream: _Stream, number: int, finish: Finish) -> None:
         """Runs for every step that was started, wanted or not, so that the painter keeps step."""
-        finish = started.result()
-        return self._transfer.send(finish()) if finish else None
+        try:
+            stream.results.put(self._transfer.send(finish()))
+        except BaseException as error:
+            _fail(stream, number, error)
+
+    def _await(self, stream: _Stream, futures: list[Future[Any]]) -> bool:
+        for future in futures:
+            if not future.done():
+                future.add_done_callback(lambda _: self._news.put(None))
+                self._wait(stream, future.done)
+        return self._wanted is stream
+
+    def _wait(self, stream: _Stream | None, is_over: Callable[[], bool]) -> None:
+        while self._wanted is stream and not self._is_closed and not is_over():
+            self._news.get()
 
 
-def _start(
-    start: Callable[[list[Sample]], Finish],
-    abandoned: threading.Event,
-    previous: list[Future[Finish | None]],
-    reads: list[Future[list[Sample]]],
-) -> Finish | None:
-    """Starts a step, unless the one before it was not started: a painter may count on that one."""
-    if abandoned.is_set() or any(step.exception() or not step.result() for step in previous):
-        return None
-    samples = [sample for read in reads for sample in read.result()]
-    reads.clear()  # or the step would hold these bytes until its batch is taken
-    return start(samples)
+def _started(reading: _Reading) -> Finish:
+    return reading.start([sample for read in reading.reads for sample in read.result()])
+
+
+def _fail(stream: _Stream, number: int, error: BaseException) -> None:
+    if stream.failed_at is None:
+        stream.failed_at = number
+    stream.results.put(error)

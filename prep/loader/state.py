@@ -1,17 +1,15 @@
 """A loader's position, as users store it. Every later release must read every version."""
 
 import copy
-import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from prep.errors import PrepError
+from prep.events import log
 from prep.samples.order import Order
 from prep.shards.layout import Split
 from prep.shards.manifest import Manifest
-
-log = logging.getLogger("prep.loader")
 
 STATE_VERSION = 1
 _LONGEST_SHOWN = 60
@@ -28,14 +26,22 @@ class State:
     order: Order | None
 
 
-def encode_state(state: State, manifest: Manifest, split: Split) -> dict[str, Any]:
-    """A state as JSON values. For a pack, `manifest` must hold the training's own settings."""
+def encode_state(
+    state: State, manifest: Manifest, split: Split, settings: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A state as JSON values."""
     head = {"version": STATE_VERSION, "dataset_id": manifest.dataset_id, "split": split}
-    training = {"settings": copy.deepcopy(manifest.settings), "mosaic_until": manifest.mosaic_until}
-    return head | asdict(state) | (training if manifest.pack else {})
+    training = {"settings": copy.deepcopy(settings), "mosaic_until": manifest.mosaic_until}
+    return head | asdict(state) | training
 
 
-def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, seed: int) -> State:
+def decode_state(
+    state: Mapping[str, Any],
+    manifest: Manifest,
+    split: Split,
+    settings: Mapping[str, Any],
+    seed: int,
+) -> State:
     """Checks a saved state against this loader, and reads it. `seed` is for one that has none."""
     if not isinstance(state, Mapping) or type(state.get("version")) is not int:
         raise PrepError("This is not a loader's state: it has no version.", _FIX)
@@ -56,8 +62,8 @@ def decode_state(state: Mapping[str, Any], manifest: Manifest, split: Split, see
             f"The loader's state is for the {state.get('split')} split, not for {split}.",
             "Load it into a loader of that split.",
         )
+    _require_same_settings(state.get("settings", {}), settings)
     if manifest.pack:
-        _require_same_settings(state.get("settings", {}), manifest.settings)
         was, now = state.get("mosaic_until"), manifest.mosaic_until
         if split == "train" and None not in (was, now) and was != now:
             log.warning(

@@ -1,18 +1,16 @@
 """Waits for what a run has yet to write: says so, and gives up with the cause."""
 
-import logging
 import math
 import os
 import time
 from collections.abc import Callable
 
 from prep.errors import NotFoundError, StoreError
+from prep.events import log
 from prep.shards.layout import ShardId, is_own_file
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.heartbeat import read_failure, read_heartbeat
 from prep.store import Store, is_remote
-
-log = logging.getLogger("prep.loader")
 
 UNPROMISING_SECONDS = 30.0  # for a local folder in which nothing suggests a run
 _QUIET_SECONDS = 1.0

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import NamedTuple
 
+from prep.caching import cached_property
 from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.labels import Labels
 from prep.recipes import geometry

@@ -57,7 +57,7 @@ def stream_calls(monkeypatch):
         calls.append("decode")
         return decode(*arguments)
 
-    def painter(pipeline, _):
+    def painter(pipeline, *_):
         return gpu.GpuPainter(pipeline.device, CpuPainter(1, 1, None))
 
     def use_gpu_path():

@@ -181,7 +181,7 @@ def test_an_epoch_restored_after_it_was_prefetched_is_read(tmp_path):
     evict(tmp_path, manifest, 1)
     loader = ShardLoader(tmp_path, 4, read_concurrency=1)
     list(loader)
-    wait_for(loader._prefetcher._pending[0].has_failed)
+    wait_for(lambda: loader._prefetcher._wanted.failed_at == 1)
     write(tmp_path, manifest, manifest.epoch_shards("train", 1))
     open_store(tmp_path).delete([eviction_key(1)])
     assert keys_of(loader) == train_keys(1, range(4))

@@ -4,7 +4,6 @@ Lightning counts steps, which mean other samples once the world size changes. Th
 samples. So a checkpoint holds the loader's state, and a resume sets Lightning's counters by it.
 """
 
-import logging
 import math
 import secrets
 from dataclasses import asdict, dataclass, replace
@@ -13,11 +12,10 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 from lightning.pytorch.plugins.io import AsyncCheckpointIO
 
+from prep.events import log
 from prep.integrations.epoch_loader import EpochLoader
 from prep.integrations.reporting import ReportingLoader
 from prep.loader import ShardLoader
-
-log = logging.getLogger("prep.loader")
 
 
 @dataclass(frozen=True, kw_only=True)

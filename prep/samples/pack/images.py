@@ -3,8 +3,8 @@
 import contextlib
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
 
+import numpy as np
 import orjson
 
 from prep.catalog import SourceImage
@@ -15,8 +15,8 @@ from prep.locations import ImageLocation
 from prep.render import picture
 from prep.render.paint import DecodedImage
 from prep.render.picture import Planes
-from prep.samples.pack.memory import mapped_bytes
 from prep.samples.pack.requests import StoredImage, decoded_bytes
+from prep.samples.pack.system import SharedMemory
 from prep.samples.spec import SampleSpec
 from prep.shards.index import REPAIR
 
@@ -26,8 +26,8 @@ _NOWHERE = ImageLocation(0, "")
 class SharedImages:
     """Decoded images in a file that all of a loader's workers map, so each is held once."""
 
-    def __init__(self, descriptor: int, spec: SampleSpec) -> None:
-        self._descriptor, self._memory = descriptor, mapped_bytes(descriptor)
+    def __init__(self, memory: SharedMemory, spec: SampleSpec) -> None:
+        self._descriptor, self._memory = memory.handles[0], np.frombuffer(memory.map(), np.uint8)
         self._spec, self._stride = spec, decoded_bytes(spec)
 
     def get(self, number: int, size: tuple[int, int], make: Callable[[], Planes]) -> Planes:
@@ -72,15 +72,15 @@ class PackImage:
         )
         self._number, self._encoded = number, stored.image
         self._spec, self._shared = spec, shared
+        self._decoded: DecodedImage | None = None
 
-    @cached_property
     def decoded(self) -> DecodedImage:
-        size = self._spec.working_size(self.source)
-        planes = (
-            self._shared.get(self._number, size, self._decode) if self._shared else self._decode()
-        )
-        self._encoded = b""
-        return DecodedImage(planes, self.source.width, self.source.height)
+        if self._decoded is None:
+            size, shared = self._spec.working_size(self.source), self._shared
+            planes = shared.get(self._number, size, self._decode) if shared else self._decode()
+            self._encoded = b""
+            self._decoded = DecodedImage(planes, self.source.width, self.source.height)
+        return self._decoded
 
     def _decode(self) -> Planes:
         size = self._spec.working_size(self.source)

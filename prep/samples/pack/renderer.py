@@ -1,6 +1,10 @@
 """Composes and paints a worker's share of each step, straight into the batch."""
 
+import os
+import pickle
+
 import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
 
 from prep.images import Pixels
 from prep.render.colour import write_rgb
@@ -8,31 +12,45 @@ from prep.render.paint import paint
 from prep.render.picture import Planes
 from prep.samples.collate import Collated, LabelledSample, write_resized
 from prep.samples.pack.images import PackImage, SharedImages
-from prep.samples.pack.memory import mapped_bytes
-from prep.samples.pack.requests import PaintRequest, WorkerSetup
+from prep.samples.pack.requests import PaintRequest, Reply, WorkerSetup
 from prep.samples.spec import Composition, SampleSpec
+
+if hasattr(os, "register_at_fork"):  # a child forked during a compilation could never compile
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 class PackRenderer:
     """Holds the images that the loader has sent, until it is told to forget them."""
 
-    def __init__(self, setup: WorkerSetup) -> None:
+    def reply_to(self, request: PaintRequest) -> Reply:
+        """Paints the samples, and returns their labels."""
+        try:
+            if setup := request.setup:
+                self._set_up(pickle.loads(setup) if isinstance(setup, bytes) else setup)
+            return Reply(request.step, self._render(request))
+        except Exception as error:
+            return Reply(request.step, error)
+
+    def _set_up(self, setup: WorkerSetup) -> None:
         self._spec, self._collator = setup.spec, setup.collator
-        self._batches = mapped_bytes(setup.batches)
-        self._shared = None if setup.images is None else SharedImages(setup.images, setup.spec)
+        self._batches = np.frombuffer(setup.batches.map(), np.uint8)
+        self._shared = setup.images and SharedImages(setup.images, setup.spec)
         self._images: dict[int, PackImage] = {}
 
-    def render(self, request: PaintRequest) -> Collated | None:
-        """Paints the samples, and returns their labels; None if other workers have them all."""
-        for number in list(self._images) if request.forget is None else request.forget:
-            del self._images[number]
+    def _render(self, request: PaintRequest) -> Collated | None:
+        for number in request.forget:
+            self._images.pop(number, None)
         for number, stored in request.new.items():
             self._images[number] = PackImage(number, stored, self._spec, self._shared)
         pools = [[self._images[number] for number in each.images] for each in request.samples]
         # Work on small arrays runs faster in one go than between passes over pixels.
         compositions = [
             self._spec.compose_in_turn(
-                [image.source for image in pool], request.epoch, each.position
+                [image.source for image in pool], request.step[0], each.position
             )
             for each, pool in zip(request.samples, pools, strict=True)
         ]
@@ -55,5 +73,5 @@ class PackRenderer:
 
 
 def painted(spec: SampleSpec, composition: Composition, pool: list[PackImage]) -> Planes:
-    decoded = {place: pool[place].decoded for place in composition.context.sources}
+    decoded = {place: pool[place].decoded() for place in composition.context.sources}
     return paint(composition.scene, decoded, planar=spec.is_planar)

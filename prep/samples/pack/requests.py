@@ -4,7 +4,8 @@ import mmap
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from prep.samples.collate import BatchLayout, Collator
+from prep.samples.collate import BatchLayout, Collated, Collator
+from prep.samples.pack.system import SharedMemory
 from prep.samples.spec import SampleSpec, working_side
 
 
@@ -21,29 +22,31 @@ class SampleRequest(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class WorkerSetup:
+    """What stays the same from step to step. The user's own classes travel in it, by value."""
+
+    spec: SampleSpec
+    collator: Collator
+    batches: SharedMemory
+    images: SharedMemory | None  # the decoded ones, where they are shared
+
+
+@dataclass(frozen=True, kw_only=True)
 class PaintRequest:
     """One worker's share of a step."""
 
-    epoch: int
-    forget: list[int] | None  # the images that it no longer needs; None for all
+    step: tuple[int, int]  # its epoch and its first position
+    setup: WorkerSetup | bytes | None  # pickled for a process. It makes a worker start afresh.
+    forget: list[int]  # the images that it no longer needs
     new: dict[int, StoredImage]  # those that it needs and lacks
-    offset: int  # where the batch's pixels start in the shared file
+    offset: int  # where the batch's pixels start in the shared memory
     layout: BatchLayout  # with this worker's placements only
     samples: list[SampleRequest]  # one for each of those
 
 
-@dataclass(frozen=True, kw_only=True)
-class WorkerSetup:
-    """A worker's first message."""
-
-    spec: SampleSpec
-    collator: Collator
-    batches: int  # the descriptor of the file that batches are painted into
-    images: int | None  # that of the decoded images, where they are shared
-
-    @property
-    def descriptors(self) -> list[int]:
-        return [each for each in (self.batches, self.images) if each is not None]
+class Reply(NamedTuple):
+    step: tuple[int, int]  # as in the request
+    outcome: Collated | Exception | None  # None if other workers have all the samples
 
 
 def decoded_bytes(spec: SampleSpec) -> int:

@@ -1,59 +1,79 @@
-"""A loader's worker process: `python -m prep.samples.pack.worker SOCKET PARENT`.
+"""A loader's worker process: `python -m prep.samples.pack.worker REQUESTS REPLIES`.
 
 It is a program of its own, and no fork of the training's, so it needs no `__main__` guard there.
 """
 
+import contextlib
 import os
-import queue
+import pickle
 import sys
 import threading
+import time
 import traceback
-from multiprocessing.connection import Connection
-from typing import Any
+from queue import SimpleQueue
+from typing import IO, Any
 
 from prep.errors import PrepError
+from prep.samples.pack.system import open_handle
 
-_SECONDS_BETWEEN_CHECKS = 1.0
+_SECONDS_BETWEEN_CHECKS = 0.5
+_BUSY_SECONDS = 0.002  # of CPU between two checks, which is more than the checks take
+_sending = threading.Lock()
 
 
-def main(descriptor: int, parent: int) -> None:
-    connection, inbox = Connection(descriptor), queue.SimpleQueue[bytes]()
-    threading.Thread(target=_receive, args=(connection, inbox, parent), daemon=True).start()
+def main(requests: IO[bytes], replies: IO[bytes]) -> None:
+    threading.Thread(target=_watch, args=(replies, os.getppid()), daemon=True).start()
     # Albumentations would otherwise import torch, at seconds and 300 MB for each worker.
     sys.modules["torch"] = None  # type: ignore[assignment]
-    import pickle
-
     import cv2
 
     from prep.samples.pack.renderer import PackRenderer
 
     cv2.setNumThreads(1)
-    renderer = PackRenderer(pickle.loads(inbox.get()))
+    renderer, inbox = PackRenderer(), SimpleQueue[Any]()
+    threading.Thread(target=_receive, args=(requests, inbox), daemon=True).start()
     while True:
-        reply: Any
+        reply = renderer.reply_to(request := inbox.get())
+        if isinstance(reply.outcome, ImportError) and sys.modules.get("torch", sys) is None:
+            del sys.modules["torch"]  # the user's own code may need it
+            reply = renderer.reply_to(request)
         try:
-            reply = renderer.render(pickle.loads(inbox.get()))
-        except PrepError as error:
-            reply = error
+            if isinstance(reply.outcome, Exception) and not isinstance(reply.outcome, PrepError):
+                raise reply.outcome
+            message = pickle.dumps(reply, pickle.HIGHEST_PROTOCOL)
         except Exception:
-            reply = RuntimeError(f"A loader's worker failed.\n{traceback.format_exc()}")
-        try:
-            connection.send(reply)
-        except OSError:  # the loader has gone
-            return
+            failure = RuntimeError(f"A loader's worker failed.\n{traceback.format_exc()}")
+            message = pickle.dumps(reply._replace(outcome=failure))
+        _send(replies, message)
 
 
-def _receive(connection: Connection, inbox: queue.SimpleQueue[bytes], parent: int) -> None:
-    """Takes messages at once, so that the loader never waits to send; and ends with the loader."""
+def _send(replies: IO[bytes], message: bytes) -> None:
     try:
-        # A fork of the training may keep the socket open after the training has died.
-        while os.getppid() == parent:
-            if connection.poll(_SECONDS_BETWEEN_CHECKS):
-                inbox.put(connection.recv_bytes())
-    except (EOFError, OSError):
-        pass
+        with _sending:
+            replies.write(message)
+            replies.flush()
+    except OSError:  # the loader has gone
+        os._exit(0)
+
+
+def _receive(requests: IO[bytes], inbox: SimpleQueue[Any]) -> None:
+    """Takes requests while earlier ones are painted, and ends the process with the loader."""
+    with contextlib.suppress(EOFError, OSError, pickle.UnpicklingError):
+        while True:
+            inbox.put(pickle.load(requests))
+    os._exit(0)
+
+
+def _watch(replies: IO[bytes], parent: int) -> None:
+    """Sends signs of life while this process is busy, so that only a stalled one is silent."""
+    # A fork of the training may keep the pipes open after the training has died.
+    while os.getppid() == parent:
+        before = time.process_time()
+        time.sleep(_SECONDS_BETWEEN_CHECKS)
+        if time.process_time() - before > _BUSY_SECONDS:
+            _send(replies, pickle.dumps(None))
     os._exit(0)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(open_handle(int(sys.argv[1]), "rb"), open_handle(int(sys.argv[2]), "wb"))
