@@ -95,6 +95,7 @@ def test_preview_and_verify_go_by_the_epochs_that_a_window_holds(made, tmp_path)
     evict(open_store(tmp_path), 0)
     for epoch in (2, 3):
         shutil.rmtree(tmp_path / f"train/epoch-000{epoch}")
+    (tmp_path / "status/written.json").unlink()  # as if those had not been made yet
     prep_command("preview", tmp_path, "--count", 1, cwd=tmp_path)
     assert "1 evicted, and 2 still to make" in prep_command("verify", tmp_path).stdout
 
