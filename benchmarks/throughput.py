@@ -18,7 +18,6 @@ import cv2
 
 import prep
 from benchmarks import generated, peer
-from prep import images
 
 ADDED_EPOCHS = 8
 UNCACHED_IMAGES = 1536  # more than a worker keeps, or Ultralytics' buffer holds
@@ -108,36 +107,6 @@ def boxes(out: Path) -> Contenders:
     }
 
 
-def decoding(out: Path) -> Contenders:
-    """A 12-megapixel JPEG to 640 px. It is four photos, at about their own resolution."""
-    return _decoders("roboflow-coco", 2)
-
-
-def dense_decoding(out: Path) -> Contenders:
-    """The same for 49 small photos: far more detail, whose entropy coding no scale can skip."""
-    return _decoders("coco128", 7)
-
-
-def _decoders(dataset: str, across: int) -> Contenders:
-    photos = sorted(peer.real_dataset(dataset).rglob("*.jpg"))[: across**2]
-    size = 4032 // across, 3024 // across
-    tiles = [cv2.resize(cv2.imread(str(photo)), size) for photo in photos]
-    rows = [cv2.hconcat(tiles[first : first + across]) for first in range(0, len(tiles), across)]
-    data = cv2.imencode(".jpg", cv2.vconcat(rows), (cv2.IMWRITE_JPEG_QUALITY, 90))[1]
-    print(f"The file has {len(data) / 1e6:.1f} MB.")
-
-    def in_full() -> object:
-        return cv2.resize(cv2.imdecode(data, cv2.IMREAD_COLOR), (640, 480))
-
-    def reduced() -> object:
-        return images.decode(data.tobytes(), size=(640, 480))
-
-    return {
-        "OpenCV, in full and resized": lambda: _cpu_seconds(in_full),
-        "prep": lambda: _cpu_seconds(reduced),
-    }
-
-
 def _cpu_seconds(work: Callable[[], object]) -> float:
     start = time.process_time()
     work()
@@ -145,9 +114,7 @@ def _cpu_seconds(work: Callable[[], object]) -> float:
 
 
 def main() -> None:
-    cases = {
-        case.__name__: case for case in (cached, uncached, recipes, boxes, decoding, dense_decoding)
-    }
+    cases = {case.__name__: case for case in (cached, uncached, recipes, boxes)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("case", nargs="?", choices=cases, default="cached")
     parser.add_argument("--rounds", type=int, default=5)

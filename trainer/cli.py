@@ -17,8 +17,10 @@ Weights = Annotated[str, typer.Option(help="A checkpoint of `prep train`: a file
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or a GPU's number.")]
 Confidence = Annotated[float, typer.Option(min=0, max=1, help="The lowest score to keep.")]
 Iou = Annotated[float, typer.Option(min=0, max=1, help="Boxes that overlap more are one object.")]
-MaxDet = Annotated[int, typer.Option(min=1, help="Detections kept in an image or a tile.")]
-_CONFIDENCE, _IOU, _MAX_DET = 0.3, 0.5, 300
+_MAX_DET_HELP = "Most detections to keep in an image or a tile."
+_ENOUGH = "enough for the densest val image"
+MaxDet = Annotated[int | None, typer.Option(min=1, help=_MAX_DET_HELP, show_default=_ENOUGH)]
+_CONFIDENCE, _IOU = 0.3, 0.5
 
 
 def _setting(text: str, default: object, *flags: str, **limits: Any) -> Any:
@@ -87,10 +89,7 @@ def train(
             max=2**64 - 1,
         ),
     ] = None,
-    max_det: Annotated[
-        int | None,
-        _setting("Detections scored in an image or a tile.", Hyperparameters.max_det, min=1),
-    ] = None,
+    max_det: Annotated[int | None, _setting(_MAX_DET_HELP, _ENOUGH, min=1)] = None,
     nproc: Annotated[int, typer.Option(min=1, help="Ranks to start on this machine.")] = 1,
     device: Device = TrainOptions.device,
     precision: Annotated[
@@ -159,7 +158,7 @@ def val(
     data: Annotated[str, typer.Option(help="The dataset: a folder or URL from `prep run`.")],
     weights: Weights,
     batch_size: Annotated[int, typer.Option(min=1, help="Images in a pass.")] = 16,
-    max_det: MaxDet = Hyperparameters.max_det,
+    max_det: MaxDet = None,
     device: Device = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
@@ -179,7 +178,7 @@ def predict(
     ),
     conf: Confidence = _CONFIDENCE,
     iou: Iou = _IOU,
-    max_det: MaxDet = _MAX_DET,
+    max_det: MaxDet = None,
     imgsz: Annotated[
         int | None, typer.Option(min=32, help="Size to detect at.", show_default="as trained")
     ] = None,
@@ -204,7 +203,7 @@ def export(
     ] = True,
     conf: Confidence = _CONFIDENCE,
     iou: Iou = _IOU,
-    max_det: MaxDet = _MAX_DET,
+    max_det: MaxDet = None,
 ) -> None:
     """Write a checkpoint as an ONNX model, with its class names."""
     _require_extra("export")

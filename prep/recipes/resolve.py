@@ -165,7 +165,8 @@ def read_hyp(recipe: str | None, hyp: str, warn: Warn) -> tuple[str, Mapping[str
             error.cause, f"{error.fix} The presets are {', '.join(presets)}."
         ) from error
     if not hyp.lower().endswith(".cfg"):
-        recipe = recipe or DEFAULT_RECIPE
+        is_ultralytics = {"task", "mode"} <= hyp_files.parse_yaml(text, hyp).keys()
+        recipe = recipe or ("ultralytics" if is_ultralytics else DEFAULT_RECIPE)
         others = {key for name in RECIPES for key in _keys(name)} - _keys(recipe)
         return recipe, hyp_files.yaml_settings(text, hyp, _keys(recipe), others, warn)
     if recipe and not RECIPES[recipe].reads_cfg:

@@ -19,7 +19,7 @@ from prep.recipes.resolve import adapt_to_source
 from prep.recipes.samplers import Sampler
 from prep.recipes.settings import Settings
 from prep.scene import Scene
-from prep.shards.manifest import Manifest, Shrink
+from prep.shards.manifest import Manifest, Shrink, val_shrink
 
 if TYPE_CHECKING:
     from prep.images import ResizeMethod
@@ -199,9 +199,8 @@ class SampleSpec:
         return "bilinear" if self.shrink == "bilinear" else "reduced"
 
     def val_method(self, *, oriented: bool) -> Shrink:
-        """How val images are resized, which is how a model of this dataset should be fed."""
-        # Even before 0.3.0, val that only Ultralytics scored was shrunk as its own is.
-        return "bilinear" if oriented or self.recipe == "ultralytics" else self.shrink
+        """How val images are resized."""
+        return val_shrink(self.shrink, self.recipe, oriented=oriented)
 
     @property
     def stretches_whole_images(self) -> bool:

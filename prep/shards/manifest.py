@@ -87,6 +87,10 @@ class Manifest:
         return "bilinear" if self.settings.get("shrink") == "bilinear" else "area"
 
     @property
+    def val_shrink(self) -> Shrink:
+        return val_shrink(self.shrink, self.settings.get("recipe"), oriented=self.has_corners)
+
+    @property
     def training_epochs(self) -> int:
         """A training's default length."""
         return self.pack.epochs if self.pack else self.epochs
@@ -144,6 +148,12 @@ class Manifest:
             if not body[name]:
                 del body[name]
         return json.dumps(body | {"checksum": _checksum(body)}, indent=1).encode() + b"\n"
+
+
+def val_shrink(shrink: Shrink, recipe: str | None, *, oriented: bool) -> Shrink:
+    """How a dataset's val images are shrunk, which is how a model trained on it should be fed."""
+    # Even before 0.3.0, val that was meant for Ultralytics was shrunk as its own is.
+    return "bilinear" if oriented or recipe == "ultralytics" else shrink
 
 
 def _checksum(body: dict[str, Any]) -> str:

@@ -100,6 +100,8 @@ class Subset:
     named_in_labels: bool = False  # the labels may name classes that `names` lacks
     kpt_shape: tuple[int, int] | None = None
     flip_idx: tuple[int, ...] | None = None
+    kpt_oks_sigmas: tuple[float, ...] | None = None
+    kpt_names: dict[int, list[str]] | None = None  # by class number
     category_ids: tuple[int | str, ...] | None = None
     exif: str = "apply"
     format: str | None = None  # of its labels, where a dataset YAML leads to another than YOLO

@@ -4,7 +4,8 @@ import dataclasses
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from prep.errors import PrepError
 from prep.sources.annotations import Category, Subset
@@ -63,6 +64,20 @@ def agreed_keypoints(
             f"Give flip_idx or --flip-idx each number from 0 to {counts[0] - 1} once.",
         )
     return max(shapes), order
+
+
+def keypoint_scoring(subsets: Sequence[Subset], renames: Mapping[str, str]) -> dict[str, Any]:
+    """The report's `kpt_oks_sigmas`, and its `kpt_names` by class name, where sources give them."""
+    sigmas = {subset.kpt_oks_sigmas for subset in subsets if subset.kpt_oks_sigmas}
+    if len(sigmas) > 1:
+        raise PrepError("The sources disagree about kpt_oks_sigmas.", "Make their YAMLs agree.")
+    names = {
+        renames.get(name, name): subset.kpt_names[number]
+        for subset in subsets
+        for number, name in enumerate(subset.names or ())
+        if subset.kpt_names and number in subset.kpt_names
+    }
+    return {"kpt_oks_sigmas": list(sigmas.pop()) if sigmas else None, "kpt_names": names or None}
 
 
 def merge_classes(

@@ -144,3 +144,10 @@ def test_the_next_version_of_a_released_pack_is_all_bilinear_and_says_so(tmp_pat
 def test_a_dataset_made_from_a_released_pack_keeps_its_method_and_says_so(tmp_path, caplog):
     assert run(FORMAT_2 / "pack", tmp_path / "out").manifest.shrink == "area"
     assert "so this dataset does too" in caplog.text
+
+
+def test_a_released_dataset_made_from_ultralytics_arguments_keeps_its_recipe(tmp_path):
+    dataset = shutil.copytree(FORMAT_1 / "dataset", tmp_path / "dataset")
+    (tmp_path / "args.yaml").write_text("task: detect\nmode: train\nhue_shift: false\n")
+    options = {"hyp": tmp_path / "args.yaml", "epochs": 3, "shard_size": 2}
+    assert run(FORMAT_1 / "source", dataset, **options).manifest.settings["recipe"] == "yolov5"

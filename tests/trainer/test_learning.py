@@ -162,6 +162,7 @@ def test_onnxruntime_gives_the_detections_of_predict(learnt, demo_source, tmp_pa
             np.testing.assert_allclose(points, row["keypoints"], atol=0.02)
         compared += len(expected)
     assert compared > 10
+    assert (ran["meta"]["shrink"], ran["meta"]["pixel_range"]) == ("bilinear", None)
     with pytest.raises(PrepError, match=r"does not end in \.onnx"):
         export(weights, weights)
 

@@ -25,7 +25,10 @@ def read_val_frames(store: Store, manifest: Manifest) -> ImageTable | None:
 
 
 def score_frames(
-    results: Sequence[ImageResult], frames: ImageTable, names: Sequence[str]
+    results: Sequence[ImageResult],
+    frames: ImageTable,
+    names: Sequence[str],
+    sigmas: Sequence[float] | None,
 ) -> dict[str, Any]:
     """The scores of whole frames, from the results of all their tiles."""
     uncut = set(frames.paths)  # a frame no larger than a tile keeps its own name
@@ -35,7 +38,7 @@ def score_frames(
         frame, window = tile or (result.path, (0, 0, 0, 0))
         by_frame[frame][window] = result.detections
     merged = [_frame_result(frame, merge_tiles(by_frame[frame.path]), names) for frame in frames]
-    return score_whole(merged, names) | {"tiles": len(results)}
+    return score(merged, names, sigmas) | {"tiles": len(results)}
 
 
 def detect_in_frames(
@@ -65,11 +68,6 @@ def _frame_result(frame: SourceImage, detections: Detections, names: Sequence[st
         for rows in (~labels.ignore, labels.ignore)
     )
     return ImageResult(objects, ignored, detections, frame.path)
-
-
-def score_whole(results: Sequence[ImageResult], names: Sequence[str]) -> dict[str, Any]:
-    """Scores every merged detection: the limit on them holds for a tile, and not for a frame."""
-    return score(results, names, max(1, *(len(result.detections.boxes) for result in results)))
 
 
 def _as_detections(labels: Labels, points: int, *, is_one_class: bool) -> Detections:

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-import cv2
 import numpy as np
 import torch
 
-from prep.images import Pixels
+from prep.images import Pixels, resize
 from prep.loader.layout import FILL, STRIDE
 from prep.merging import Detections, merge_tiles
 from prep.tiling import TileBounds, Tiling
@@ -66,9 +65,9 @@ def _fitted(rgb: Pixels, checkpoint: Checkpoint, size: int | None) -> tuple[Pixe
     source, trained = np.array(rgb.shape[1::-1]), np.array([checkpoint.width, checkpoint.height])
     frame = trained * (size or trained.max()) / trained.max()
     padded = checkpoint.fit == "pad"
-    shown = (source * (frame / source).min() if padded else frame).round().clip(1).astype(int)
-    method = cv2.INTER_AREA if shown[0] < source[0] else cv2.INTER_LINEAR
-    resized = cv2.resize(rgb, shown.tolist(), interpolation=method)
+    # Rounded up, as val's sizes are.
+    shown = np.ceil((source * (frame / source).min() if padded else frame) - 1e-6).astype(int)
+    resized = resize(rgb, (int(shown[0]), int(shown[1])), checkpoint.shrink)
     whole = -(-(shown + STRIDE // 2) // STRIDE) * STRIDE if padded else shown
     left, top = pad = (whole - shown) // 2
     pixels = np.full((whole[1], whole[0], 3), FILL, np.uint8)

@@ -28,12 +28,13 @@ def predict_files(
     *,
     confidence: float,
     iou: float,
-    limit: int,
+    limit: int | None,
     size: int | None,
     device: str,
 ) -> None:
     files, listener = _image_files(paths, out), ConsoleListener()
     checkpoint, store = read_checkpoint(weights), open_store(out)
+    limit = checkpoint.detection_limit(limit)
     detect = ImageDetector(
         checkpoint=checkpoint,
         device=choose_device(device),

@@ -1,5 +1,6 @@
 """COCO's average precision, of boxes and of keypoints, by faster-coco-eval."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +8,14 @@ from typing import Any
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
+from prep.errors import DamagedError
 from prep.labels import Floats
 from prep.merging import Detections
+from prep.shards.manifest import Manifest
+from prep.shards.stored_catalog import read_catalog
+from prep.store import Store
 
+_COCO_DETECTIONS = 100
 _COCO_KEYPOINTS = 17  # the evaluator's own sigmas are for these
 _OTHER_SIGMA = 0.05
 
@@ -24,8 +30,25 @@ class ImageResult:
     path: str = ""
 
 
-def score(results: Sequence[ImageResult], names: Sequence[str], limit: int) -> dict[str, Any]:
-    """mAP50 and mAP50-95, overall and by class; None where there was nothing to find."""
+def enough_detections(store: Store, manifest: Manifest) -> int:
+    """The default of --max-det: COCO's 100, or half as many again as the densest image holds."""
+    try:
+        catalog = read_catalog(store, manifest)
+    except DamagedError:  # shards may be copied without their catalog
+        return _COCO_DETECTIONS
+    table = catalog.val if len(catalog.val) else catalog.train
+    owners = np.repeat(np.arange(len(table)), table.rows["objects"])[~table.labels.ignore]
+    return max(_COCO_DETECTIONS, math.ceil(1.5 * np.bincount(owners).max(initial=0)))
+
+
+def score(
+    results: Sequence[ImageResult], names: Sequence[str], sigmas: Sequence[float] | None = None
+) -> dict[str, Any]:
+    """Computes mAP50 and mAP50-95, overall and by class; None where there was nothing to find.
+
+    Every detection is scored. `sigmas` are the keypoints' tolerances, if the source gives them.
+    """
+    limit = max(1, *(len(result.detections.boxes) for result in results))
     points = results[0].detections.keypoints.shape[1]
     labels: list[dict[str, Any]] = []
     detections: list[dict[str, Any]] = []
@@ -38,7 +61,7 @@ def score(results: Sequence[ImageResult], names: Sequence[str], limit: int) -> d
     boxes = _precision(truth, found, limit, iouType="bbox")
     scores: dict[str, Any] = _means(boxes)
     if points:
-        sigmas = None if points == _COCO_KEYPOINTS else [_OTHER_SIGMA] * points
+        sigmas = sigmas or (None if points == _COCO_KEYPOINTS else [_OTHER_SIGMA] * points)
         # Labels hold no mask area, so the evaluator takes 0.53 of the box's.
         oks = _precision(
             truth, found, limit, iouType="keypoints", kpt_oks_sigmas=sigmas, use_area=False

@@ -15,22 +15,28 @@ from prep.shards.stored_catalog import read_catalog
 from prep.store import Store, open_store
 from trainer.augmentation import training_view
 from trainer.evaluate.evaluation import LOWEST_SCORE, detect, image_results
-from trainer.evaluate.frames import detect_in_frames, read_val_frames, score_frames, score_whole
+from trainer.evaluate.frames import detect_in_frames, read_val_frames, score_frames
 from trainer.evaluate.inference import ImageDetector
-from trainer.evaluate.scoring import ImageResult, score
+from trainer.evaluate.scoring import ImageResult, enough_detections, score
 from trainer.model.checkpoint import Checkpoint, read_checkpoint
 from trainer.train.display import SCORE_TITLES, scored_unit
 from trainer.train.ranks import choose_device
 
 
 def validate(
-    weights: str, data: str, *, batch_size: int, limit: int, device: str
+    weights: str, data: str, *, batch_size: int, limit: int | None, device: str
 ) -> dict[str, Any]:
     """The scores, as a training's metrics.json holds them."""
     checkpoint, place, listener = read_checkpoint(weights), choose_device(device), ConsoleListener()
     manifest = read_manifest(store := open_store(data))
     augment = _as_trained(checkpoint, manifest)
     _require_same_labels(checkpoint, training_view(data, manifest, augment, 1), data)
+    limit, sigmas = limit or enough_detections(store, manifest), manifest.kpt_oks_sigmas
+    if checkpoint.shrink != manifest.val_shrink:
+        listener.warn(
+            f"The weights expect {checkpoint.shrink} shrinking, which `prep predict` gives them, "
+            f"and {data} has {manifest.val_shrink}. These scores may differ from those in use."
+        )
     if checkpoint.tiling:
         suppression = {"confidence": LOWEST_SCORE, "limit": limit}
         detector = ImageDetector(checkpoint=checkpoint, device=place, suppression=suppression)
@@ -51,8 +57,8 @@ def validate(
             listener.advance(len(batch.keys))
         listener.end()
     if frames := read_val_frames(store, manifest):
-        return score_frames(results, frames, checkpoint.names) | {"split": "val"}
-    return score(results, checkpoint.names, limit) | {"split": "val"}
+        return score_frames(results, frames, checkpoint.names, sigmas) | {"split": "val"}
+    return score(results, checkpoint.names, sigmas) | {"split": "val"}
 
 
 def print_scores(scores: dict[str, Any], *, as_json: bool) -> None:
@@ -92,7 +98,7 @@ def _scores_from_source(
             f"{mismatch}, and its source cannot give them: {error.cause}",
             f"Score them on a dataset made with `prep run --tile {size}`.",
         ) from error
-    return score_whole(results, names) | {"tiles": tiles}
+    return score(results, names, manifest.kpt_oks_sigmas) | {"tiles": tiles}
 
 
 def _as_trained(checkpoint: Checkpoint, manifest: Manifest) -> dict[str, Any]:

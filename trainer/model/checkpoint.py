@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from prep.errors import DamagedError, PrepError
+from prep.shards.manifest import Shrink
 from prep.store import Store, open_file
 from trainer.model.network import Detector
 
 FORMAT = "mosaic-prep detector"
 VERSION = 1
 LAST, BEST, METRICS = "last.pt", "best.pt", "metrics.json"
+_USUAL_LIMIT = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,9 +28,15 @@ class Checkpoint:
     height: int
     fit: str  # how an image is brought to that size: "pad" or "stretch"
     weights: dict[str, Tensor]  # the running average
+    shrink: Shrink = "area"  # how an image is made smaller; older checkpoints do not say
+    max_det: int = 0  # the detections that were scored in an image
     tiling: dict[str, Any] | None = None  # `Tiling.to_json`, if it learnt from tiles of frames
     pixel_range: list[float] | None = None  # black and white in its source's deep images
     training: dict[str, Any] | None = None  # what a resume needs; best.pt has none
+
+    def detection_limit(self, given: int | None) -> int:
+        """How many detections to keep: by default, at least as many as the training scored."""
+        return given or max(self.max_det, _USUAL_LIMIT)
 
     def detector(self) -> Detector:
         detector = Detector(self.model, len(self.names), self.keypoints)

@@ -3,7 +3,7 @@
 import json
 import logging
 import warnings
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -28,7 +28,7 @@ class Suppression:
 
     confidence: float
     iou: float
-    limit: int
+    limit: int | None  # None for the checkpoint's default
 
 
 def export_onnx(weights: str, out: str | None, suppression: Suppression | None) -> None:
@@ -39,6 +39,8 @@ def export_onnx(weights: str, out: str | None, suppression: Suppression | None) 
             f"--out {out} does not end in {_SUFFIX}.", "Give a name such as model.onnx."
         )
     checkpoint, (store, key) = read_checkpoint(weights), open_file(out)
+    if suppression:
+        suppression = replace(suppression, limit=checkpoint.detection_limit(suppression.limit))
     program = _traced(checkpoint, suppression)
     axis, name = (0, "detections") if suppression else (1, "cells")
     for output in program.model.graph.outputs:  # the exporter names it by a formula
@@ -74,6 +76,8 @@ def _metadata(checkpoint: Checkpoint, suppression: Suppression | None) -> dict[s
         "width": checkpoint.width,
         "height": checkpoint.height,
         "fit": checkpoint.fit,
+        "shrink": checkpoint.shrink,
+        "pixel_range": checkpoint.pixel_range,
         "tile": checkpoint.tiling and {key: checkpoint.tiling[key] for key in ("size", "overlap")},
         "stride": STRIDES[-1],
         "nms": suppression and asdict(suppression),

@@ -67,6 +67,8 @@ class RunArtifacts:
             width=manifest.width,
             height=manifest.height,
             fit=manifest.fit,
+            shrink=setup.shrink,
+            max_det=setup.settings.max_det,
             tiling=manifest.tiling,
             pixel_range=setup.pixel_range,
             weights=learner.ema.state_dict(),

@@ -212,10 +212,10 @@ class _Training:
         return self.ranks.run_on_first(partial(self._score, everyone)) | {"split": split}
 
     def _score(self, results: list[ImageResult]) -> dict[str, Any]:
-        names = self.setup.manifest.names
+        names, sigmas = self.setup.manifest.names, self.setup.manifest.kpt_oks_sigmas
         if self._val_frames:
-            return score_frames(results, self._val_frames, names)
-        return score(results, names, self.setup.settings.max_det)
+            return score_frames(results, self._val_frames, names, sigmas)
+        return score(results, names, sigmas)
 
     @cached_property
     def _val_frames(self) -> ImageTable | None:

@@ -1,6 +1,5 @@
 """Works out what to train, and from which state, from the options, dataset and checkpoint."""
 
-import contextlib
 import itertools
 import secrets
 from dataclasses import asdict, dataclass, field, replace
@@ -9,13 +8,14 @@ from typing import Any
 import orjson
 import torch
 
-from prep.errors import NotFoundError, PrepError
+from prep.errors import PrepError
 from prep.events import Listener
 from prep.loader.waiting import await_manifest
-from prep.shards.manifest import Manifest
-from prep.shards.stored_catalog import read_report
+from prep.shards.manifest import Manifest, Shrink
+from prep.shards.stored_catalog import read_pixel_range
 from prep.store import Store, open_store
 from trainer.augmentation import chosen_augment, training_view
+from trainer.evaluate.scoring import enough_detections
 from trainer.model.checkpoint import LAST, METRICS, Checkpoint, parse_checkpoint, read_checkpoint
 from trainer.model.network import STRIDES, Detector
 from trainer.train.options import Hyperparameters, TrainOptions
@@ -30,7 +30,8 @@ class TrainingSetup:
     settings: Hyperparameters
     out: str
     name: str
-    pixel_range: list[float] | None = None  # as the dataset's report has it
+    shrink: Shrink = "bilinear"  # as the dataset's val images were shrunk
+    pixel_range: list[float] | None = None
     start: Checkpoint | None = None  # the weights to begin with
     learner: dict[str, Any] | None = None  # its state, on a resume
     progress: EpochProgress = field(default_factory=EpochProgress)
@@ -58,9 +59,8 @@ def resolve_setup(options: TrainOptions, listener: Listener) -> TrainingSetup:
         )
     settings = setup.settings
     view = training_view(options.data, manifest, settings.augment, settings.epochs)
-    setup = replace(setup, manifest=view)
-    with contextlib.suppress(NotFoundError):  # shards may be copied without their catalog
-        setup = replace(setup, pixel_range=read_report(data, manifest).get("pixel_range"))
+    pixel_range = read_pixel_range(data, manifest)
+    setup = replace(setup, manifest=view, shrink=manifest.val_shrink, pixel_range=pixel_range)
     _check(setup, data, listener)
     return setup
 
@@ -113,7 +113,9 @@ def _fresh_setup(
 ) -> TrainingSetup:
     start = read_checkpoint(options.weights) if options.weights else None
     settings = Hyperparameters(
-        epochs=manifest.training_epochs, model=start.model if start else Hyperparameters.model
+        epochs=manifest.training_epochs,
+        model=start.model if start else Hyperparameters.model,
+        max_det=enough_detections(open_store(options.data), manifest),
     )
     name = options.name or _earlier_name(out) or _new_name(out)
     settings = replace(settings, **options.settings)

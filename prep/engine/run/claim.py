@@ -118,6 +118,8 @@ def _continuing(
         ahead=wanted.ahead,
         evicting=wanted.evicting,
         pack=wanted.pack,
+        kpt_oks_sigmas=wanted.kpt_oks_sigmas,
+        kpt_names=wanted.kpt_names,
     )
 
 

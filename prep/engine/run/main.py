@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from prep import sources
@@ -98,7 +99,8 @@ def run(
     if force and not overwrite:
         raise PrepError("--force belongs to --overwrite.", "Add that, or leave --force out.")
     template = None if like is None else StoredDataset.at(like)
-    job = resolve_job(
+    resolve = partial(
+        resolve_job,
         template,
         [os.fspath(each) for each in ([src] if isinstance(src, str | os.PathLike) else src)],
         {
@@ -121,7 +123,6 @@ def run(
             "strict": strict,
         },
         listener.warn,
-        recipe=recipe,
         hyp=None if hyp is None else os.fspath(hyp),
         settings=settings or {},
         imgsz=imgsz,
@@ -131,6 +132,7 @@ def run(
         lossless=lossless,
         defer=defer,
     )
+    job = resolve(recipe=recipe)
     if job.is_pack and ahead is not None:
         raise PrepError(
             "A pack holds each image once, so it has no rolling window.",
@@ -140,6 +142,9 @@ def run(
     require_writable(store)
     stored = stored_manifest(store)
     kept = None if overwrite else stored
+    if kept and hyp and not recipe and (kept.settings["recipe"], kept.shrink) == ("yolov5", "area"):
+        # Before 0.3.0, Ultralytics' args.yaml did not choose its own recipe.
+        job = resolve(recipe="yolov5") if job.recipe == "ultralytics" else job
     epochs = job.epochs(epochs, kept, template.manifest if template else None)
     must_be_unused = overwrite and not (force or dry_run)
     if must_be_unused:

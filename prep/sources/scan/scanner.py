@@ -13,6 +13,7 @@ from prep.causes import CAUSES, LEFT_OUT, NOTED
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.annotations import LabelSchema
+from prep.sources.classes import keypoint_scoring
 from prep.sources.discover.discovery import Discovery, discover_sources
 from prep.sources.formats.yolo.traits import Trait, doubts, with_extra_fields
 from prep.sources.options import SourceOptions
@@ -109,6 +110,8 @@ def scan_sources(
         sources=[{"name": source.name, "format": source.format} for source in discovery.sources],
         exif_ignored=exif_ignored,
     )
+    subsets = [subset for source in discovery.sources for subset in source.subsets]
+    report |= keypoint_scoring(subsets, dict(options.rename_class))
     if options.tiling:
         catalog, tiles = cut_catalog(catalog, options.tiling)
         report |= {"splits": split_counts(catalog), "tiles": tiles}

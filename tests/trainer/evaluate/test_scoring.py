@@ -26,7 +26,7 @@ def found(*boxes, points=()):
 
 
 def scores_of(objects, detections, ignored=None):
-    return score([ImageResult(objects, ignored or found(), detections)], ["cat", "dog"], 100)
+    return score([ImageResult(objects, ignored or found(), detections)], ["cat", "dog"])
 
 
 @pytest.mark.parametrize(

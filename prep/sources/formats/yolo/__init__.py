@@ -47,7 +47,8 @@ def read(source: Source, files: list[str], settings: DatasetYaml | None = None) 
     if not (settings := settings or _names_yaml(source)):
         return labelled_subsets(source, splits)
     names = settings.names()
-    return labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
+    subsets = labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
+    return settings.with_keypoint_scoring(subsets)
 
 
 def _names_yaml(source: Source) -> DatasetYaml | None:

@@ -82,7 +82,8 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     _audit_test_split(source, top, settings.values.get("test"))
     if subsets := foreign_subsets(source, splits, names):
         return subsets
-    return labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
+    subsets = labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
+    return settings.with_keypoint_scoring(subsets)
 
 
 def _audit_test_split(source: Source, top: str, written: object) -> None:

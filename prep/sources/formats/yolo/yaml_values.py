@@ -1,12 +1,15 @@
 """Reads the values of a dataset YAML: its class names, keypoints and paths."""
 
+import math
 import re
 from collections import Counter
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from prep.errors import PrepError
+from prep.sources.annotations import Subset
 from prep.sources.discover.names import read_names
 from prep.sources.discover.source import Source
 from prep.sources.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
@@ -41,6 +44,26 @@ class DatasetYaml:
 
     def flip_idx(self) -> tuple[int, ...] | None:
         return self._integers("flip_idx", self.texts("flip_idx")) or None
+
+    def with_keypoint_scoring(self, subsets: list[Subset]) -> list[Subset]:
+        """Adds `kpt_oks_sigmas` and `kpt_names` to the subsets that this YAML describes."""
+        if not (shape := self.kpt_shape()):
+            return subsets
+        try:
+            sigmas = tuple(map(float, self.texts("kpt_oks_sigmas")))
+        except ValueError:
+            sigmas = (0,)
+        if sigmas and (len(sigmas) != shape[0] or not all(0 < s < math.inf for s in sigmas)):
+            raise PrepError(
+                f"`kpt_oks_sigmas` in {self.place} must hold {shape[0]} positive numbers.",
+                "Give one for each keypoint, or remove the key.",
+            )
+        given, names = self.values.get("kpt_names"), None
+        if isinstance(given, dict):
+            numbers = self._integers("kpt_names", list(given))
+            texts = (self._as_texts("kpt_names", value) for value in given.values())
+            names = dict(zip(numbers, texts, strict=False))
+        return [replace(each, kpt_oks_sigmas=sigmas or None, kpt_names=names) for each in subsets]
 
     def names(self) -> tuple[str, ...] | None:
         """Returns the class names, from a list, a map or a file, or else the numbers below `nc`."""
