@@ -109,6 +109,9 @@ class SwapRedAndBlue:
 class UserPipeline:
     saved: str  # an Albumentations pipeline, as JSON
     seed: int
+    # For one that moves pixels: the flips that the scene has, which are meant to follow it.
+    flips: tuple[bool, bool] = (False, False)  # upside down, and left to right
+    flip_idx: tuple[int, ...] | None = None
 
 
 Effect = Blur | Noise | Grey | Clahe | Tone | Recompress | SwapRedAndBlue | UserPipeline

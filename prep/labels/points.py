@@ -13,6 +13,18 @@ Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 NEAR_HORIZON = 1e-3
 
 
+def affine(scale_x: float, scale_y: float, x: float, y: float) -> Floats:
+    return np.array([[scale_x, 0.0, x], [0.0, scale_y, y], [0.0, 0.0, 1.0]])
+
+
+def shift(x: float, y: float) -> Floats:
+    return affine(1, 1, x, y)
+
+
+def mirror(width: int, height: int, *, across: bool, down: bool = False) -> Floats:
+    return affine(-1 if across else 1, -1 if down else 1, width * across, height * down)
+
+
 def is_upright(matrix: Floats) -> bool:
     """Whether a matrix only scales, mirrors and shifts."""
     (_, b, _), (d, _, _), (g, h, _) = matrix.tolist()

@@ -45,6 +45,6 @@ def from_pack(
     for position in range(min(count, manifest.epoch_samples)):
         pool = [image(number) for number in plan.images(epoch, order, position)]
         composition = spec.compose_in_turn([each.source for each in pool], epoch, position)
-        rgb = to_rgb(painted(spec, composition, pool))
-        panels.append(Panel(rgb, composition.labels, sample_key("train", epoch, position)))
+        planes, labels = painted(spec, composition, pool)
+        panels.append(Panel(to_rgb(planes), labels, sample_key("train", epoch, position)))
     return sheet(panels, view.names)

@@ -18,7 +18,7 @@ from prep.labels import Labels
 from prep.preview.draw import Panel, sheet
 from prep.preview.stored import panel_of
 from prep.recipes.resolve import resolve
-from prep.render.paint import DecodedImage, paint
+from prep.render.paint import DecodedImage, paint_sample
 from prep.render.picture import to_rgb
 from prep.samples.encode import val_pixels
 from prep.samples.image_cache import ImageCache, read_images
@@ -51,9 +51,10 @@ def _from_plan(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.
         used = (each.context.pool[place] for each in compositions for place in each.context.sources)
         cache.load(spec, catalog.roots, dict(enumerate(used)))
     for composition in compositions:
-        rgb = _painted(spec, composition.scene, _load(cache, spec, catalog, composition))
+        sources = _load(cache, spec, catalog, composition)
+        rgb, labels = _painted(spec, composition.scene, composition.labels, sources)
         key = sample_key("train", epoch, composition.position)
-        panels.append(Panel(rgb, composition.labels, key))
+        panels.append(Panel(rgb, labels, key))
     return sheet(panels, names)
 
 
@@ -97,7 +98,8 @@ def _sources_and_stages(
         image, rgb = context.pool[place], to_rgb(sources[place].planes)
         yield Panel(rgb, resized_labels(image, rgb.shape[1], rgb.shape[0]), image.path)
     for number, (name, scene) in enumerate(_stages(composition.scene), 1):
-        yield Panel(_painted(spec, scene, sources), Labels.empty(), f"{number}. {name}")
+        rgb, _ = _painted(spec, scene, composition.labels, sources)
+        yield Panel(rgb, Labels.empty(), f"{number}. {name}")
 
 
 def _load(
@@ -109,8 +111,11 @@ def _load(
     )
 
 
-def _painted(spec: SampleSpec, scene: Scene, sources: Mapping[int, DecodedImage]) -> Pixels:
-    return to_rgb(paint(scene, sources, planar=spec.is_planar))
+def _painted(
+    spec: SampleSpec, scene: Scene, labels: Labels, sources: Mapping[int, DecodedImage]
+) -> tuple[Pixels, Labels]:
+    planes, labels = paint_sample(scene, labels, sources, planar=spec.is_planar)
+    return to_rgb(planes), labels
 
 
 def _stages(scene: Scene) -> Iterator[tuple[str, Scene]]:

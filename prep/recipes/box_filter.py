@@ -70,7 +70,7 @@ def _chances_of_loss(limits: BoxLimits, train: ImageTable) -> dict[str, NDArray[
     width, height = width * cos + height * sin, width * sin + height * cos
     short, long = np.minimum(width, height), np.maximum(width, height)
     low, high = limits.zoom
-    zooms = low + (high - low) * (np.arange(_ZOOMS_TRIED) + 0.5) / _ZOOMS_TRIED
+    zooms = np.sort(abs(low + (high - low) * (np.arange(_ZOOMS_TRIED) + 0.5) / _ZOOMS_TRIED))
     too_small = np.searchsorted(zooms, limits.least_side / short, "right") / _ZOOMS_TRIED
     crowding = np.bincount(owners, minlength=len(train))[owners]
     return {

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from prep.labels import Box, Floats, Labels, Polygon, boxes
+from prep.labels import Box, Floats, Labels, Polygon, boxes, points
 from prep.recipes import geometry
 from prep.recipes.context import SampleContext
 from prep.recipes.yolov5_settings import Yolov5Settings
@@ -37,7 +37,7 @@ class Canvas:
 
     @property
     def mirror(self) -> Floats:
-        return geometry.mirror(self.width, self.height, across=True)
+        return points.mirror(self.width, self.height, across=True)
 
     def patches(self, view: Floats) -> tuple[Patch, ...]:
         patches: tuple[Patch, ...] = ()

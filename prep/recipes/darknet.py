@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from prep.errors import PrepError
-from prep.labels import Labels, boxes
+from prep.labels import Labels, boxes, points
 from prep.recipes import geometry
 from prep.recipes.box_filter import BoxLimits
 from prep.recipes.context import SampleContext
@@ -69,7 +69,7 @@ def compose(settings: DarknetSettings, context: SampleContext) -> tuple[Scene, L
     w, h = (max(int(side), 1) for side in size)
     x, y = int(context.uniform("x", 0, width - w)), int(context.uniform("y", 0, height - h))
     matrix = geometry.placement(image, x, y, w, h)
-    view = geometry.mirror(width, height, across=settings.flip and context.chance("flip", 0.5))
+    view = points.mirror(width, height, across=settings.flip and context.chance("flip", 0.5))
     patches = geometry.patches_of(context.primary, matrix, (x, y, x + w, y + h), view)
 
     # The limit comes before the size test, so an object outside the picture still takes a place.

@@ -1,23 +1,9 @@
 """Builds the 3×3 matrices that place images, and the patches that paint them."""
 
-import numpy as np
-
 from prep.catalog import SourceImage
 from prep.labels import Box, Floats, polygons
-from prep.labels.points import is_upright
+from prep.labels.points import affine, is_upright
 from prep.scene import Patch
-
-
-def affine(scale_x: float, scale_y: float, x: float, y: float) -> Floats:
-    return np.array([[scale_x, 0.0, x], [0.0, scale_y, y], [0.0, 0.0, 1.0]])
-
-
-def shift(x: float, y: float) -> Floats:
-    return affine(1, 1, x, y)
-
-
-def mirror(width: int, height: int, *, across: bool, down: bool = False) -> Floats:
-    return affine(-1 if across else 1, -1 if down else 1, width * across, height * down)
 
 
 def placement(image: SourceImage, x: int, y: int, width: int, height: int) -> Floats:

@@ -60,7 +60,7 @@ class Recipe(Generic[S]):
     def schedule(self, settings: S, epochs: int, warn: Warn) -> tuple[int, ...]:
         """Returns the epoch from which a training of `epochs` mixes no images, if there is one."""
         closing = getattr(settings, "close_mosaic", 0)
-        if not (closing and any(getattr(settings, key) for key in self.mixing)):
+        if not (closing > 0 and any(getattr(settings, key) for key in self.mixing)):
             return ()
         if closing >= epochs:
             warn(

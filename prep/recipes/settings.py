@@ -15,11 +15,12 @@ T = TypeVar("T")
 
 STRIDE = 32
 LARGEST_SIDE = 8192
+ANY = (-math.inf, math.inf)  # the range of a setting that Ultralytics does not limit
 _TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
-def setting(default: T, meaning: str, low: float = 0, high: float = 1, *, span: float = 0) -> T:
-    """Declares a setting. With `span`, it may also be a range, [low, high], of up to that."""
+def setting(default: T, meaning: str, low: float = 0, high: float = 1, *, span: bool = False) -> T:
+    """Declares a setting. With `span`, it may also be a range, [low, high]."""
     metadata = {"meaning": meaning, "range": (low, high)} | ({"span": span} if span else {})
     return field(default=default, metadata=metadata)
 
@@ -71,13 +72,10 @@ def _checked(declared: Field[Any], value: Any, origin: str) -> Any:
         amount = float(_TRUTH.get(str(value).strip().lower(), value))
     except (TypeError, ValueError, OverflowError):
         amount = math.nan
-    if low <= amount <= high and (kind is float or amount.is_integer()):
+    if low <= amount <= high and math.isfinite(amount) and (kind is float or amount.is_integer()):
         return kind(amount)
-    expected = {
-        bool: "true or false",
-        int: f"a whole number from {low} to {high}",
-        float: f"a number from {low} to {high}",
-    }
+    limits = "" if (low, high) == ANY else f" from {low} to {high}"
+    expected = {bool: "true or false", int: f"a whole number{limits}", float: f"a number{limits}"}
     shown = repr(value) if isinstance(value, str | int | float) else f"a {type(value).__name__}"
     raise PrepError(f"{origin}: {declared.name} cannot be {shown}.", f"Give {expected[kind]}.")
 
@@ -86,9 +84,6 @@ def _span(declared: Field[Any], value: Any, origin: str) -> list[float]:
     ends = value if isinstance(value, list | tuple) else str(value).strip("[]() ").split(",")
     with contextlib.suppress(TypeError, ValueError, OverflowError):
         low, high = map(float, ends)
-        if 0 <= low <= high <= declared.metadata["span"]:
+        if math.isfinite(low + high):
             return [low, high]
-    raise PrepError(
-        f"{origin}: {declared.name} is not a range.",
-        f"Give one number, or [low, high] between 0 and {declared.metadata['span']}.",
-    )
+    raise PrepError(f"{origin}: {declared.name} is not a range.", "Give a number or [low, high].")

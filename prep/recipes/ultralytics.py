@@ -20,7 +20,7 @@ from prep.recipes.box_filter import BoxLimits
 from prep.recipes.canvas import MOST_COVERED_BY_A_PASTE, Canvas, Size
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import Batching, Recipe, Warn
-from prep.recipes.settings import setting
+from prep.recipes.settings import ANY, setting
 from prep.recipes.yolov5 import Flips
 from prep.recipes.yolov5_settings import Yolov5Settings
 from prep.scene import Blend, Operation, Patch, Scene
@@ -28,7 +28,7 @@ from prep.scene import Blend, Operation, Patch, Scene
 
 @dataclass(frozen=True, kw_only=True)
 class UltralyticsSettings(Yolov5Settings):
-    close_mosaic: int = setting(10, "How many of the last epochs mix nothing.", 0, 1_000_000)
+    close_mosaic: int = setting(10, "How many of the last epochs mix nothing.", *ANY)
     copy_paste: float = setting(0.0, "The share pasted, of the outlined objects that hide little.")
     copy_paste_mode: str = setting(
         "flip", "Paste mirror images (flip), or another sample's (mixup)."
@@ -73,7 +73,7 @@ def compose(settings: UltralyticsSettings, context: SampleContext) -> tuple[Scen
             settings, context, labels, lambda: _picture(settings, context, context.partner(), flips)
         )
         operations += inset
-    operations += yolov5.pixel_operations(settings, context)
+    operations += yolov5.pixel_operations(settings, context, flips)
     return replace(scene, operations=tuple(operations)), labels
 
 

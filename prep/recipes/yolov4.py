@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from prep.errors import PrepError
-from prep.labels import Floats, Labels, boxes
+from prep.labels import Floats, Labels, boxes, points
 from prep.recipes import darknet, geometry
 from prep.recipes.box_filter import BoxLimits
 from prep.recipes.context import SampleContext
@@ -112,9 +112,9 @@ def _draw_crop(settings: Yolov4Settings, context: SampleContext, image: int) -> 
     elif settings.letter_box:
         left, right = (int(margin - (h * width / height - w) / 2) for margin in (left, right))
     scale_x, scale_y = width / (w - left - right), height / (h - top - bottom)
-    matrix = geometry.affine(scale_x, scale_y, -left * scale_x, -top * scale_y)
+    matrix = points.affine(scale_x, scale_y, -left * scale_x, -top * scale_y)
     if settings.flip and context.chance("flip", 0.5):
-        matrix = geometry.mirror(width, height, across=True) @ matrix
+        matrix = points.mirror(width, height, across=True) @ matrix
         left, right = right, left
     left_pad, right_pad = (max(-margin * scale_x, 0) for margin in (left, right))
     top_pad, bottom_pad = (max(-margin * scale_y, 0) for margin in (top, bottom))
@@ -126,12 +126,12 @@ def _processed(
 ) -> tuple[Scene, Labels]:
     """Composes one cropped image with its own colour, blur and noise, shifted by (x, y)."""
     image, width, height = context.pool[crop.image], settings.width, settings.height
-    matrix = geometry.shift(x, y) @ crop.matrix
+    matrix = points.shift(x, y) @ crop.matrix
     labels = darknet.shuffled(context, image.labels).mapped(matrix, context.flip_idx)
     labels = labels.clipped((x, y, x + width, y + height))
     labels = darknet.limited(context, darknet.large_enough(context, labels, 1, 1), settings.boxes)
     patches = geometry.patches_of(
-        crop.image, geometry.shift(0, 0), (0, 0, image.width, image.height), matrix
+        crop.image, points.shift(0, 0), (0, 0, image.width, image.height), matrix
     )
     operations = darknet.distortion(settings, context)
     operations += tuple(_blur_and_noise(settings, context, labels))

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from prep.labels import Floats, Labels, boxes
+from prep.labels import Floats, Labels, boxes, points
 from prep.recipes import canvas as canvases
-from prep.recipes import geometry, yolov5_settings
+from prep.recipes import yolov5_settings
 from prep.recipes.canvas import Canvas, Size
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import Batching, Recipe
@@ -15,6 +15,7 @@ from prep.recipes.yolov5_settings import EFFECTS, Yolov5Settings
 from prep.scene import Blend, Colour, Inset, Operation, Region, Scene, SwapRedAndBlue, UserPipeline
 
 FILL = 114
+_LEAST_ZOOM = 1e-3
 
 Flips = tuple[bool, bool]  # upside down, and left to right
 
@@ -40,7 +41,7 @@ def compose(settings: Yolov5Settings, context: SampleContext) -> tuple[Scene, La
     if context.stage == 0 and context.chance("cutmix", settings.cutmix):
         inset, labels = cutmix(settings, context, labels, lambda: _donor(settings, context, flips))
         operations += inset
-    operations += pixel_operations(settings, context)
+    operations += pixel_operations(settings, context, flips)
     return Scene(scene.width, scene.height, FILL, scene.patches, tuple(operations)), labels
 
 
@@ -64,7 +65,7 @@ def warp(
     """Warps a canvas at random into a sample of `size`, and filters its labels."""
     width, height = size
     matrix, zoom = _draw_warp(settings, context, canvas, width, height)
-    view = geometry.mirror(width, height, down=flips[0], across=flips[1]) @ matrix
+    view = points.mirror(width, height, down=flips[0], across=flips[1]) @ matrix
     before = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
     after = before.mapped(view, context.flip_idx).clipped((0, 0, width, height))
     labels = _filtered(settings, context, after, boxes.areas(before.boxes) * zoom**2)
@@ -75,10 +76,11 @@ def _draw_warp(
     settings: Yolov5Settings, context: SampleContext, canvas: Canvas, width: int, height: int
 ) -> tuple[Floats, float]:
     """Draws the matrix from canvas to output, and its zoom."""
-    centre = geometry.shift(-canvas.width / 2, -canvas.height / 2)
+    centre = points.shift(-canvas.width / 2, -canvas.height / 2)
     p, q = (context.spread(f"perspective {axis}", settings.perspective) for axis in "xy")
     angle = math.radians(context.spread("degrees", settings.degrees))
-    zoom = max(context.uniform("scale", *settings.zoom_range()), 1e-3)
+    zoom = context.uniform("scale", *settings.zoom_range())
+    zoom = math.copysign(max(abs(zoom), _LEAST_ZOOM), zoom)  # a negative one is a half turn
     cos, sin = zoom * math.cos(angle), zoom * math.sin(angle)
     a, b = (
         math.tan(math.radians(context.spread(f"shear {axis}", settings.shear))) for axis in "xy"
@@ -135,13 +137,15 @@ def _draw_rectangle(context: SampleContext, side: int) -> Region:
     return max(x - half, 0), max(y - half, 0), min(x + half, side), min(y + half, side)
 
 
-def pixel_operations(settings: Yolov5Settings, context: SampleContext) -> Iterator[Operation]:
+def pixel_operations(
+    settings: Yolov5Settings, context: SampleContext, flips: Flips
+) -> Iterator[Operation]:
     """Draws the effects and colour changes that follow the geometry."""
     for name, draw in EFFECTS.items():
         if context.chance(name, getattr(settings, name)):
             yield draw(context)
     if settings.albumentations:
-        yield UserPipeline(settings.albumentations, context.seed())
+        yield UserPipeline(settings.albumentations, context.seed(), flips, context.flip_idx)
     if settings.hsv_h or settings.hsv_s or settings.hsv_v:
         hue = context.spread("hsv_h", settings.hsv_h)
         yield Colour(

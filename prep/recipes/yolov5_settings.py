@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from prep import user_pipeline
 from prep.errors import PrepError
 from prep.recipes.box_filter import BoxLimits
 from prep.recipes.context import SampleContext
 from prep.recipes.recipe import SourceFacts, Warn
 from prep.recipes.samplers import Sampler
-from prep.recipes.settings import LARGEST_SIDE, Settings, setting
+from prep.recipes.settings import ANY, LARGEST_SIDE, Settings, setting
 from prep.scene import Blur, Clahe, Effect, Grey, Recompress, Tone
 
 _MEDIUM = {"scale": 0.9, "mixup": 0.1}
@@ -48,11 +49,11 @@ class Yolov5Settings(Settings):
     mosaic9: float = setting(0.0, "The share of mosaics that have nine images, not four.")
     close_mosaic: int = setting(0, "How many of the last epochs mix nothing.", 0, 1_000_000)
     copy_paste: float = setting(0.0, "The share of outlined objects tried as mirrored copies.")
-    degrees: float = setting(0.0, "Rotate by ± this many degrees.", 0, 180)
+    degrees: float = setting(0.0, "Rotate by ± this many degrees.", *ANY)
     translate: float = setting(0.1, "Shift by ± this share of the side.")
-    scale: float | list[float] = setting(0.5, "Zoom by 1 ± this, or within [low, high].", span=10)
-    shear: float = setting(0.0, "Shear by ± this many degrees.", 0, 44)
-    perspective: float = setting(0.0, "Tilt by ± this much.", 0, 0.001)
+    scale: float | list[float] = setting(0.5, "Zoom by 1 ± this, or within [low, high].", span=True)
+    shear: float = setting(0.0, "Shear by ± this many degrees.", *ANY)
+    perspective: float = setting(0.0, "Tilt by ± this much; 0.001 is strong.")
     min_box_side: float = setting(2.0, "Drop a box with a side this short, in pixels.", 0, 1000)
     max_box_aspect: float = setting(100.0, "Drop a box that is this thin.", 1, 1_000_000)
     min_box_area: float = setting(0.1, "Drop a box of which only this share is left.")
@@ -97,7 +98,7 @@ class Yolov5Settings(Settings):
             width=self.width,
             height=self.height,
             zoom=self.zoom_range(),
-            degrees=self.degrees,
+            degrees=abs(self.degrees),
             least_side=self.min_box_side,
             side_setting="min_box_side",
             most_aspect=self.max_box_aspect,
@@ -147,6 +148,9 @@ def reconciled(
 def adapt_to_source(settings: S, source: SourceFacts, warn: Warn) -> S:
     if settings.copy_paste and not source.has_polygons:
         warn("copy_paste will do nothing, because the source has no polygons.")
+    size = settings.width, settings.height
+    if settings.albumentations and not user_pipeline.keeps_size(settings.albumentations, *size):
+        warn("albumentations changes the size of samples, so they are letterboxed back to theirs.")
     if settings.class_weights is None:
         return settings
     return replace(settings, class_weights=_class_weights(settings.class_weights, source.names))

@@ -2,18 +2,28 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import cv2
 import numpy as np
 
+from prep import user_pipeline
 from prep.images import Pixels
-from prep.labels import Floats
+from prep.labels import Floats, Labels
 from prep.labels.points import is_upright
-from prep.render import colour, effects, picture, resample
+from prep.render import colour, effects, picture, resample, spatial
 from prep.render.picture import Planes
-from prep.scene import Blend, Colour, Inset, MeanColour, Patch, Region, Scene
+from prep.scene import (
+    Blend,
+    Colour,
+    Inset,
+    MeanColour,
+    Operation,
+    Patch,
+    Region,
+    Scene,
+    UserPipeline,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,23 +34,39 @@ class DecodedImage:
     width: int  # of the full-size image, in whose pixels patches' matrices start
     height: int
 
-    @cached_property
     def mean(self) -> tuple[Any, ...]:
+        """Returns the mean colour, as a value for each plane."""
         means = [np.rint(cv2.mean(plane)) for plane in self.planes]
-        return (
-            tuple(mean[0] for mean in means) if picture.is_planar(self.planes) else (means[0][:3],)
-        )
+        return tuple(m[0] for m in means) if picture.is_planar(self.planes) else (means[0][:3],)
 
-    @cached_property
-    def from_indices(self) -> tuple[Floats, ...]:
-        """Each plane's matrix from its indices to full-size coordinates."""
-        steps = [(self.width / p.shape[1], self.height / p.shape[0]) for p in self.planes]
-        return tuple(np.array([[x, 0, x / 2], [0, y, y / 2], [0, 0, 1]]) for x, y in steps)
+    def from_indices(self, number: int) -> Floats:
+        """Returns the matrix from a plane's indices to full-size coordinates."""
+        height, width = self.planes[number].shape[:2]
+        x, y = self.width / width, self.height / height
+        return np.array([[x, 0, x / 2], [0, y, y / 2], [0, 0, 1]])
 
 
 def paint(scene: Scene, sources: Mapping[int, DecodedImage], *, planar: bool) -> Planes:
-    luma_or_rgb, *chroma = _paint(scene, sources, planar, _even((0, 0, scene.width, scene.height)))
-    return luma_or_rgb[: scene.height, : scene.width], *chroma
+    """Paints a scene whose labels are not needed."""
+    return paint_sample(scene, Labels.empty(), sources, planar=planar)[0]
+
+
+def paint_sample(
+    scene: Scene, labels: Labels, sources: Mapping[int, DecodedImage], *, planar: bool
+) -> tuple[Planes, Labels]:
+    """Paints a scene. Its labels come back as they are, unless a user's pipeline moves them."""
+    width, height = scene.width, scene.height
+    region = _even((0, 0, width, height))
+    planes = _patches(scene, sources, planar, region)
+    for operation in scene.operations:
+        if isinstance(operation, UserPipeline) and user_pipeline.is_spatial(operation.saved):
+            rgb = np.ascontiguousarray(picture.to_rgb(planes)[:height, :width])
+            rgb, labels = spatial.transformed(operation, rgb, labels)
+            to_even = (0, height % 2), (0, width % 2), (0, 0)
+            planes = picture.from_rgb(np.pad(rgb, to_even, "edge"), planar)
+        else:
+            planes = _apply(operation, planes, sources, region)
+    return (planes[0][:height, :width], *planes[1:]), labels
 
 
 def _even(region: Region) -> Region:
@@ -53,9 +79,18 @@ def _paint(
     scene: Scene, sources: Mapping[int, DecodedImage], planar: bool, region: Region
 ) -> Planes:
     """Paints one region of a scene."""
+    planes = _patches(scene, sources, planar, region)
+    for operation in scene.operations:
+        planes = _apply(operation, planes, sources, region)
+    return planes
+
+
+def _patches(
+    scene: Scene, sources: Mapping[int, DecodedImage], planar: bool, region: Region
+) -> Planes:
     left, top, right, bottom = region
     if isinstance(scene.fill, MeanColour):
-        fill = sources[scene.fill.image].mean
+        fill = sources[scene.fill.image].mean()
     else:
         fill = picture.grey(scene.fill, planar)
     planes = picture.filled(right - left, bottom - top, fill, planar)
@@ -63,22 +98,28 @@ def _paint(
         is_plain = planar and patch.outline is None and is_upright(patch.matrix)
         draw = _stretch_patch if is_plain else _warp_patch
         draw(planes, patch, sources[patch.image], left, top)
-    for operation in scene.operations:
-        if isinstance(operation, Colour):
-            colour.recolour(planes, operation)
-        elif isinstance(operation, Blend):
-            for ours, theirs in zip(
-                planes, _paint(operation.scene, sources, planar, region), strict=True
-            ):
-                cv2.addWeighted(ours, 1 - operation.weight, theirs, operation.weight, 0, dst=ours)
-        elif isinstance(operation, Inset):
-            inner = _even(operation.region)
-            inset = _paint(operation.scene, sources, planar, inner)
-            for ours, theirs, shrink in zip(planes, inset, picture.shrinks(planar), strict=True):
-                covered = picture.covered(theirs, operation.region, inner[0], inner[1], shrink)
-                ours[picture.covered(ours, operation.region, left, top, shrink)] = theirs[covered]
-        else:
-            planes = effects.apply(operation, planes, left, top)
+    return planes
+
+
+def _apply(
+    operation: Operation, planes: Planes, sources: Mapping[int, DecodedImage], region: Region
+) -> Planes:
+    """Applies an operation to `planes`, which hold `region` of the scene."""
+    planar, (left, top, _, _) = picture.is_planar(planes), region
+    if isinstance(operation, Colour):
+        colour.recolour(planes, operation)
+    elif isinstance(operation, Blend):
+        weight, other = operation.weight, _paint(operation.scene, sources, planar, region)
+        for ours, theirs in zip(planes, other, strict=True):
+            cv2.addWeighted(ours, 1 - weight, theirs, weight, 0, dst=ours)
+    elif isinstance(operation, Inset):
+        inner = _even(operation.region)
+        inset = _paint(operation.scene, sources, planar, inner)
+        for ours, theirs, shrink in zip(planes, inset, picture.shrinks(planar), strict=True):
+            covered = picture.covered(theirs, operation.region, inner[0], inner[1], shrink)
+            ours[picture.covered(ours, operation.region, left, top, shrink)] = theirs[covered]
+    else:
+        return effects.apply(operation, planes, left, top)
     return planes
 
 
@@ -99,7 +140,7 @@ def _warp_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int, t
             continue
         x, y = left / shrink + columns.start, top / shrink + rows.start
         to_indices = np.array([[1 / shrink, 0, -x - 0.5], [0, 1 / shrink, -y - 0.5], [0, 0, 1]])
-        matrix = to_indices.dot(patch.matrix).dot(source.from_indices[numbers[0]])
+        matrix = to_indices.dot(patch.matrix).dot(source.from_indices(numbers[0]))
         mask = None
         if patch.outline is not None:
             mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), np.uint8)

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from prep.catalog import SourceImage
 from prep.images import Pixels, jpeg
 from prep.render import picture
-from prep.render.paint import DecodedImage, paint
+from prep.render.paint import DecodedImage, paint_sample
 from prep.samples.earlier import EncodedImage, encoded_images
 from prep.samples.image_cache import ImageCache
 from prep.samples.pack.encode import packed_samples
 from prep.samples.plan import Pool, resized_labels
-from prep.samples.spec import Composition, SampleSpec
+from prep.samples.spec import SampleSpec
 from prep.shards.layout import ShardId, sample_key
 from prep.shards.manifest import Manifest
 from prep.shards.sample import Sample, encode_annotation
@@ -39,15 +39,6 @@ def shard_samples(
     return _train_samples(pool, manifest, decoded, shard.epoch, dropped)
 
 
-def annotation_of(composition: Composition, *, with_ignore: bool) -> bytes:
-    """A composed sample's JSON."""
-    scene, context = composition.scene, composition.context
-    paths = [context.pool[place].path for place in context.sources]
-    return encode_annotation(
-        scene.width, scene.height, composition.labels, paths, with_ignore=with_ignore
-    )
-
-
 def val_pixels(spec: SampleSpec, image: SourceImage, data: bytes) -> Pixels:
     """A val image at the size at which it is stored."""
     method = spec.val_method(oriented=image.labels.corners is not None)
@@ -64,14 +55,19 @@ def _train_samples(
     spec, compositions = pool.spec, pool.compose(epoch)
     # Work on small arrays runs faster in one go than between passes over pixels, which evict it.
     while some := list(itertools.islice(compositions, _COMPOSED_TOGETHER)):
-        annotations = [annotation_of(each, with_ignore=manifest.has_ignore) for each in some]
-        for composition, annotation in zip(some, annotations, strict=True):
-            dropped.update(composition.context.dropped)
-            planes = paint(composition.scene, decoded, planar=spec.is_planar)
-            key = sample_key("train", epoch, composition.position)
-            yield Sample(
-                key, manifest.image_format, picture.encode(planes, spec.quality), annotation
+        images = []
+        for each in some:
+            planes, labels = paint_sample(each.scene, each.labels, decoded, planar=spec.is_planar)
+            images.append((picture.encode(planes, spec.quality), labels))
+        for composition, (image, labels) in zip(some, images, strict=True):
+            scene, context = composition.scene, composition.context
+            dropped.update(context.dropped)
+            paths = [context.pool[place].path for place in context.sources]
+            annotation = encode_annotation(
+                scene.width, scene.height, labels, paths, with_ignore=manifest.has_ignore
             )
+            key = sample_key("train", epoch, composition.position)
+            yield Sample(key, manifest.image_format, image, annotation)
 
 
 def _val_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iterator[Sample]:

@@ -4,10 +4,11 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
+from prep import user_pipeline
+from prep.caching import cached_property
 from prep.catalog import Catalog, SourceImage
 from prep.errors import PrepError
 from prep.labels import Labels
@@ -53,6 +54,15 @@ class SampleSpec:
     flip_idx: tuple[int, ...] | None
     defer: tuple[str, ...] = ()  # the steps that are left to the loader
     shrink: Shrink = "bilinear"
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, type]]:
+        """Sends a worker the user's own transform classes too, which settings hold by name."""
+        saved = getattr(self.settings, "albumentations", None)
+        return vars(self), user_pipeline.own_classes(saved or "")
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, type]]) -> None:
+        vars(self).update(state[0])
+        user_pipeline.register(state[1])
 
     @property
     def is_pack(self) -> bool:

@@ -85,8 +85,8 @@ def test_a_users_pipeline_runs_in_the_workers(pack):
     with loader_for(pack, 4, workers=1, augment=augment) as loader:
         images = next(iter(loader)).images.int()
     assert (images.amax(1) - images.amin(1)).max() <= 1
-    with pytest.raises(prep.PrepError, match="HorizontalFlip is not a pixel-level"):
-        loader_for(pack, 4, augment={"albumentations": [albumentations.HorizontalFlip()]})
+    with pytest.raises(prep.PrepError, match="RandomCrop fails"):
+        loader_for(pack, 4, augment={"albumentations": [albumentations.RandomCrop(999, 999)]})
 
 
 @pytest.mark.parametrize(

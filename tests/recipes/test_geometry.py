@@ -157,3 +157,28 @@ def test_a_turned_box_is_the_extent_of_its_block(turn, block, colour, seed, qual
     assert (labels.boxes[0, 2:] >= extent(mask)[2:] - 1).all()
     if labels.boxes.min() > 0 and labels.boxes.max() < 256:
         assert labels.boxes == pytest.approx(twin.boxes, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"degrees": 360},
+        {"degrees": -10},
+        {"shear": 90},
+        {"perspective": 0.002},
+        {"perspective": 1},
+        {"scale": [1.5, -0.5]},
+    ],
+    ids=str,
+)
+@settings(max_examples=12)
+@given(**COMMON)
+def test_any_value_that_ultralytics_takes_keeps_paint_in_its_box(
+    values, block, colour, seed, quality
+):
+    labels, mask = render("yolov5", values, block, colour, seed, quality, outlined=True)
+    assert np.isfinite(labels.boxes).all()
+    x1, y1, x2, y2 = labels.boxes[0] if len(labels) else (0, 0, 0, 0)
+    # Such a warp can magnify the blur of one source pixel, so the paint's core is judged.
+    rows, columns = np.nonzero(cv2.erode(mask.astype(np.uint8), np.ones((9, 9)), borderValue=0))
+    assert ((columns >= x1) & (columns < x2) & (rows >= y1) & (rows < y2)).all()

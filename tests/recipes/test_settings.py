@@ -171,6 +171,7 @@ def test_a_huge_file_is_refused_unread(tmp_path, monkeypatch):
         ({"epochs": 3}, "--epochs"),
         ({"mosaic": "1.5"}, "a number from 0 to 1"),
         ({"scale": "nan"}, "a number from"),
+        ({"degrees": "inf"}, "Give a number."),
         ({"rect": "maybe"}, "true or false"),
         ({"close_mosaic": "1.5"}, "a whole number"),
         ({"recipe": "yolov9"}, "Choose yolov5, ultralytics, yolov4, darknet"),
@@ -201,7 +202,6 @@ def test_a_users_pipeline_takes_the_default_effects_place(tmp_path):
 @pytest.mark.parametrize(
     ("transform", "message"),
     [
-        ("HorizontalFlip", "labels would no longer match"),
         ("Normalize", "float32"),
         ("Nope", "Nope"),
     ],
@@ -239,6 +239,6 @@ def test_scale_may_be_a_range_as_in_ultralytics(tmp_path):
     ]
     assert resolved(scale="0,5")[1].scale == [0, 5]
     assert resolved(scale="(0.5, 1.5)")[1].scale == [0.5, 1.5]
-    for wrong in ("2,1", "1,2,3", [0.5], ["a", "b"], [0, 11]):
+    for wrong in ("1,2,3", [0.5], ["a", "b"], [0, "inf"]):
         with pytest.raises(PrepError, match=r"scale is not a range.*\[low, high\]"):
             resolved(scale=wrong)

@@ -7,8 +7,9 @@ import numpy as np
 from numba.core.compiler_lock import global_compiler_lock
 
 from prep.images import Pixels
+from prep.labels import Labels
 from prep.render.colour import write_rgb
-from prep.render.paint import paint
+from prep.render.paint import paint_sample
 from prep.render.picture import Planes
 from prep.samples.collate import Collated, LabelledSample, write_resized
 from prep.samples.pack.images import PackImage, SharedImages
@@ -57,21 +58,24 @@ class PackRenderer:
         layout, labelled = request.layout, []
         batch = layout.pixels(self._batches[request.offset :])
         for to, pool, composition in zip(layout.placements, pools, compositions, strict=True):
-            self._paint(composition, pool, batch[to.image, to.rows, to.columns])
+            labels = self._paint(composition, pool, batch[to.image, to.rows, to.columns])
             size = composition.scene.width, composition.scene.height
-            labelled.append(LabelledSample(composition.labels, size, pool[0].source.path))
+            labelled.append(LabelledSample(labels, size, pool[0].source.path))
         return self._collator(layout, labelled) if labelled or not layout.images else None
 
-    def _paint(self, composition: Composition, pool: list[PackImage], target: Pixels) -> None:
-        planes = painted(self._spec, composition, pool)
+    def _paint(self, composition: Composition, pool: list[PackImage], target: Pixels) -> Labels:
+        planes, labels = painted(self._spec, composition, pool)
         if planes[0].shape[:2] == target.shape[:2]:
             write_rgb(planes, target)
         else:
             whole = np.empty((*planes[0].shape[:2], 3), np.uint8)
             write_rgb(planes, whole)
             write_resized(whole, target)
+        return labels
 
 
-def painted(spec: SampleSpec, composition: Composition, pool: list[PackImage]) -> Planes:
+def painted(
+    spec: SampleSpec, composition: Composition, pool: list[PackImage]
+) -> tuple[Planes, Labels]:
     decoded = {place: pool[place].decoded() for place in composition.context.sources}
-    return paint(composition.scene, decoded, planar=spec.is_planar)
+    return paint_sample(composition.scene, composition.labels, decoded, planar=spec.is_planar)
