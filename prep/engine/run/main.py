@@ -76,6 +76,7 @@ def run(
     keep_empty: float | None = None,
     allow_empty: bool | None = None,
     strict: bool | None = None,
+    _executor: Executor | None = None,
     _listener: Listener | None = None,
     _subset: Callable[[Catalog], Catalog] | None = None,
 ) -> Dataset:
@@ -151,7 +152,8 @@ def run(
         require_unused(store, listener)
     frozen_from = (StoredDataset.of(store, stored) if stored else template) if frozen else None
 
-    with open_executor(workers, ray_address, listener) as executor:
+    with open_executor(workers, ray_address, listener) as usual_executor:
+        executor = _executor or usual_executor
         if not job.is_pack:
             executor.start_compiling()
         if frozen_from:
@@ -160,9 +162,11 @@ def run(
             loaded = _load_current(store, kept, job, template, executor, listener)
         for line in sources.summary(loaded.report):
             listener.note(line)
-        if _subset and not loaded.is_stored:  # for Ultralytics' `fraction`
-            part = _subset(loaded.catalog)
-            loaded = replace(loaded, catalog=part, catalog_id=part.digest())
+        if _subset and not loaded.is_stored:  # to hold what Ultralytics' own dataset would
+            part, report = _subset(loaded.catalog), loaded.report
+            if not any(part.train.pixel_ranges):
+                report = report | {"pixel_range": None}
+            loaded = replace(loaded, catalog=part, catalog_id=part.digest(), report=report)
         catalog = loaded.catalog
         spec = job.spec(catalog, epochs, listener.warn)
         averaged = replace(spec, shrink="area")
