@@ -67,7 +67,7 @@ async def get_dataset(monitor: MonitorDep) -> Response:
 
 
 @router.get("/{name}/origin", responses=_IN_DATASET)
-async def get_origin(monitor: MonitorDep) -> schema.Origin:
+async def get_origin(monitor: MonitorDep) -> schema.DatasetOrigin:
     """The dataset's source, its date, and the settings that were changed for it."""
     return await monitor.origin.get()
 

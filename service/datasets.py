@@ -55,11 +55,11 @@ class DatasetMonitor:
     async def trainers(self) -> list[TrainerStatus]:
         return (await self.snapshot.get()).trainers(await self.trainer_reports.get())
 
-    def _read_origin(self) -> schema.Origin:
+    def _read_origin(self) -> schema.DatasetOrigin:
         manifest = read_manifest(self.store)
         origin = read_origin(self.store, manifest)
         with as_damage(self.store, MANIFEST):
-            return schema.Origin(
+            return schema.DatasetOrigin(
                 sources=origin.sources,
                 source_options=as_text_within(origin.source_options),
                 source_flags=as_flags(origin.source_options or {}),

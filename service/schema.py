@@ -131,7 +131,7 @@ class Dataset(DatasetStatus):
     kpt_shape: list[int] | None
 
 
-class Origin(BaseModel):
+class DatasetOrigin(BaseModel):
     """Where a dataset came from. The fields are those of `prep status --json`."""
 
     sources: list[Text]

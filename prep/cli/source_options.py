@@ -51,7 +51,6 @@ def _parameter(name: str, flag: Flag) -> inspect.Parameter:
         f"{spelling}/--no-{spelling[2:]}" if flag.kind is bool else spelling,
         metavar=flag.metavar,
         help=flag.help.format(formats=", ".join(FORMAT_NAMES)),
-        rich_help_panel="Reading the source",
     )
     kind = _TYPER_TYPES.get(flag.kind, flag.kind) | None
     return inspect.Parameter(

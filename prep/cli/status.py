@@ -11,8 +11,7 @@ import typer
 
 from prep.cli.tables import shown, table
 from prep.errors import PrepError
-from prep.shards.finding import find_datasets, holds_dataset
-from prep.shards.listing import read_evictions
+from prep.shards.listing import find_datasets, holds_dataset, read_evictions
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.origin import Origin, as_flags, changed_settings, read_origin
 from prep.status.state import Status, TrainerStatus, read_status, trainer_status

@@ -1,4 +1,4 @@
-"""What a run is asked to make: its arguments, laid over those of the dataset that it is like."""
+"""Resolves a run's arguments into a job. `--like` supplies those that were not given."""
 
 import json
 import os
@@ -32,7 +32,7 @@ _DEFAULT_TRAINING_EPOCHS = 100
 
 @dataclass(frozen=True)
 class StoredDataset:
-    """A dataset that a run goes by: the one that `--like` names, or that `--frozen` keeps."""
+    """The existing dataset that `--like` names, or that `--frozen` continues."""
 
     store: Store
     manifest: Manifest
@@ -50,7 +50,7 @@ class StoredDataset:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
-    """All that decides a dataset, but for what its source holds."""
+    """The resolved settings of a run. With the source's contents, they determine the dataset."""
 
     options: SourceOptions
     recipe: str
@@ -69,17 +69,17 @@ class Job:
         return build_spec(self.recipe, self.settings, catalog, warn, epochs=epochs, **own)
 
     def epochs(self, given: int | None, *earlier: Manifest | None) -> int:
-        """The epochs to plan: those given, or those of the first earlier dataset of this kind."""
+        """Returns the epochs to plan: those given, or an earlier dataset's of the same kind."""
         alike = (m.training_epochs for m in earlier if m and bool(m.pack) == self.is_pack)
         if epochs := given or next(alike, _DEFAULT_TRAINING_EPOCHS if self.is_pack else None):
             return epochs
         raise PrepError(
             "--epochs is missing.",
-            "Say how many epochs to store, or give --defer all to store each image once.",
+            "Say how many epochs to store, or use `prep pack` to store each image once.",
         )
 
     def origin(self, store: Store) -> Origin:
-        """The record of this job, dated now."""
+        """Returns the record of this job, dated now."""
         # Class weights may have been given as a NumPy array.
         settings = json.dumps(asdict(self.settings), default=lambda array: array.tolist())
         return Origin(
@@ -138,7 +138,7 @@ def resolve_job(
 
 
 def _size_of_pack(source: str) -> int | None:
-    """The default size from a source that is a pack: its own, if it is tiled or a small one."""
+    """Returns the default sample size for a source that is a tiled or small pack, or None."""
     try:
         manifest = read_manifest(open_store(source))
     except PrepError:  # the scan will say what is wrong with any other source
@@ -150,7 +150,7 @@ def _size_of_pack(source: str) -> int | None:
 
 
 def _size_follows_tile(spec: SampleSpec, origin: Origin) -> bool:
-    """Whether a dataset's samples have the size that they get when none is given."""
+    """True if a dataset has the default sample size, which is its tiles' if it has any."""
     tile = (origin.source_options or {}).get("tile")
     _, usual = resolve(spec.recipe, None, {}, None, lambda _: None, tile=tile)
     return (usual.width, usual.height) == (spec.settings.width, spec.settings.height)

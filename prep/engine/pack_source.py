@@ -4,26 +4,23 @@ import contextlib
 from dataclasses import dataclass, replace
 from functools import partial
 
-from prep.catalog import Catalog, ImageTable, content_digest
+from prep.catalog import Catalog, ImageTable
 from prep.engine.catalogs import LoadedCatalog
 from prep.engine.executors.executor import Executor
 from prep.engine.job import Job
 from prep.errors import NotFoundError, PrepError
 from prep.events import Listener
-from prep.locations import Member
 from prep.samples.pack.settings import require_pixels
+from prep.shards.images import ImageSpan, locate_images, relocated
 from prep.shards.index import read_index
 from prep.shards.layout import ShardId, Split
 from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.reader import read_samples
-from prep.shards.sample import BLOCK
 from prep.shards.stored_catalog import read_catalog, read_report
 from prep.sources.options import SourceOptions, flag_name
 from prep.store import Store, is_remote, open_store
 
 _HARMLESS_FLAGS = ("allow_empty", "strict")  # these change nothing that a pack's catalog holds
-
-_Found = tuple[str, Member, str]  # an image's tar, its bytes there, and their digest
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class SourcePack:
     manifest: Manifest
 
     def load(self, out: Store, job: Job, executor: Executor, listener: Listener) -> LoadedCatalog:
-        """The catalog for a run into `out`, if the pack can serve that run."""
+        """Returns the catalog for a run into `out`, if the pack can serve that run."""
         if f"{out.url}/".startswith(f"{self.store.url}/"):
             raise PrepError(
                 f"The output, {out.url}, is inside the source {self.store.url}.",
@@ -48,7 +45,7 @@ class SourcePack:
         listener.note(f"Reading the pack {self.store.url}.")
         if not is_remote(self.store.url):
             executor.require_shared([self.store.url])
-        found: dict[Split, dict[str, _Found]] = {"train": {}, "val": {}}
+        found: dict[Split, dict[str, ImageSpan]] = {"train": {}, "val": {}}
         listener.begin("Scanning", self.manifest.total_samples, "images")
         with contextlib.ExitStack() as cleanup:
             cleanup.callback(listener.end)
@@ -60,13 +57,13 @@ class SourcePack:
         return replace(
             catalog,
             roots=(self.store.url,),
-            train=_relocated(catalog.train, found["train"]),
-            val=_relocated(catalog.val, found["val"]),
+            train=_in_pack(catalog.train, found["train"]),
+            val=_in_pack(catalog.val, found["val"]),
         )
 
 
 def find_pack(options: SourceOptions) -> SourcePack | None:
-    """The pack that the options name, if they name one."""
+    """Returns the pack that the options name, if they name one."""
     packs = [pack for source in options.sources if (pack := _open_pack(source))]
     if not packs:
         return None
@@ -93,32 +90,17 @@ def _open_pack(source: str) -> SourcePack | None:
 
 def _find_images(
     store: Store, manifest: Manifest, shard: ShardId
-) -> tuple[Split, dict[str, _Found]]:
+) -> tuple[Split, dict[str, ImageSpan]]:
     positions = manifest.partition(shard.split).positions(shard.number)
     try:
         samples = read_samples(store, manifest, shard.split, 0, positions)
     except NotFoundError as error:
         raise PrepError(f"The pack is not whole: {error.cause}", error.fix) from error
-    entries = read_index(store, manifest, shard).samples
-    return shard.split, {
-        sample.annotation()["sources"][0]: (
-            shard.tar,
-            ("bytes", entry.offset + BLOCK, len(sample.image)),
-            content_digest(bytes(sample.image)),
-        )
-        for sample, entry in zip(samples, entries, strict=True)
-    }
+    return shard.split, locate_images(shard.tar, read_index(store, manifest, shard), samples)
 
 
-def _relocated(table: ImageTable, found: dict[str, _Found]) -> ImageTable:
-    """Sizes and labels stay those of the originals, for which smaller pixels can stand in."""
-    places = [found[path] for path in table.paths]
-    rows = table.rows.copy()
-    rows["root"], rows["orientation"], rows["digest"] = 0, 1, [place[2] for place in places]
-    return replace(
-        table,
-        keys=[place[0] for place in places],
-        members=[place[1] for place in places],
-        pixel_ranges=[None] * len(table),
-        rows=rows,
-    )
+def _in_pack(table: ImageTable, spans: dict[str, ImageSpan]) -> ImageTable:
+    """A pack's images are upright and 8-bit. Sizes and labels stay those of the originals."""
+    table = relocated(table, spans, root=0)
+    table.rows["orientation"] = 1
+    return replace(table, pixel_ranges=[None] * len(table))

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -20,10 +19,10 @@ from prep.preview.stored import panel_of
 from prep.recipes.resolve import resolve
 from prep.render.paint import DecodedImage, paint_sample
 from prep.render.picture import to_rgb
-from prep.samples.encode import val_pixels
 from prep.samples.image_cache import ImageCache, read_images
 from prep.samples.plan import Pool, SamplePlan, resized_labels
 from prep.samples.spec import Composition, SampleSpec, build_spec
+from prep.samples.whole_images import val_pixels
 from prep.scene import Blend, Inset, Scene
 from prep.shards.layout import Split, sample_key
 from prep.shards.manifest import Manifest
@@ -142,14 +141,10 @@ def try_settings(
     epoch: int,
     count: int,
 ) -> Image.Image:
+    """Returns a sheet of what these settings would make of a source. Nothing is stored."""
     recipe, settings = resolve(recipe, hyp, values, imgsz, listener.warn, tile=options.tile)
     options = options.under_recipe(asdict(settings))
-    discovery = sources.discover_sources(options, listener)
-    threads = ThreadPoolExecutor()
-    try:
-        catalog = sources.scan_sources(discovery, listener, map_tasks=threads.map).catalog
-    finally:
-        threads.shutdown(cancel_futures=True)
+    catalog = sources.read_sources(options, listener).catalog
     if split == "val" and not len(catalog.val):
         raise PrepError("The source has no val split.", "Give --val or --val-fraction.")
     # With no last epoch, `close_mosaic` never begins.

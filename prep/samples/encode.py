@@ -4,21 +4,15 @@ import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from prep.catalog import SourceImage
-from prep.images import Pixels, jpeg
 from prep.render import picture
 from prep.render.paint import DecodedImage, paint_sample
-from prep.samples.earlier import EncodedImage, encoded_images
 from prep.samples.image_cache import ImageCache
-from prep.samples.pack.encode import packed_samples
-from prep.samples.plan import Pool, resized_labels
-from prep.samples.spec import SampleSpec
+from prep.samples.plan import Pool
+from prep.samples.whole_images import whole_image_samples
 from prep.shards.layout import ShardId, sample_key
 from prep.shards.manifest import Manifest
 from prep.shards.sample import Sample, encode_annotation
 
-# With full-resolution chroma this is about 50 dB from the resized source: far finer than mAP sees.
-VAL_QUALITY = 98
 _COMPOSED_TOGETHER = 32
 
 
@@ -31,18 +25,10 @@ def shard_samples(
     dropped: Counter[str],
 ) -> Iterator[Sample]:
     """The samples that a pool gives one shard. Adds the objects that they lose to `dropped`."""
-    if shard.split == "val":
-        return _val_samples(pool, manifest, roots)
-    if manifest.pack:
-        return packed_samples(pool, manifest, roots)
+    if shard.split == "val" or manifest.pack:
+        return whole_image_samples(pool, manifest, roots, shard.split)
     decoded = cache.load(pool.spec, roots, dict(enumerate(pool.images)))
     return _train_samples(pool, manifest, decoded, shard.epoch, dropped)
-
-
-def val_pixels(spec: SampleSpec, image: SourceImage, data: bytes) -> Pixels:
-    """A val image at the size at which it is stored."""
-    method = spec.val_method(oriented=image.labels.corners is not None)
-    return image.decode(data, size=spec.val_size(image), method=method)
 
 
 def _train_samples(
@@ -68,33 +54,3 @@ def _train_samples(
             )
             key = sample_key("train", epoch, composition.position)
             yield Sample(key, manifest.image_format, image, annotation)
-
-
-def _val_samples(pool: Pool, manifest: Manifest, roots: Sequence[str]) -> Iterator[Sample]:
-    """A pool's images, only resized. A JPEG that needs no resizing is stored byte for byte."""
-    spec = pool.spec
-    keeps_files = spec.shrink == "bilinear" and manifest.image_format == "jpg"
-
-    def encode(image: SourceImage, data: bytes) -> EncodedImage:
-        is_ready = image.orientation == 1 and jpeg.is_upright_at(data, spec.val_size(image))
-        if keeps_files and is_ready and jpeg.is_plain(data):
-            return EncodedImage("jpg", data)
-        rgb = val_pixels(spec, image, data)
-        quality = spec.quality and max(spec.quality, VAL_QUALITY)
-        return EncodedImage(manifest.image_format, picture.encode((rgb,), quality))
-
-    files = encoded_images(pool, roots, encode)
-    for position, image, (extension, data) in zip(pool.positions, pool.images, files, strict=True):
-        size = spec.val_size(image)
-        extra: dict[str, object] = {"source_size": [image.width, image.height]}
-        if image.image_id is not None:
-            extra["image_id"] = image.image_id
-        labels = resized_labels(image, *size)
-        yield Sample(
-            sample_key("val", 0, position),
-            extension,
-            data,
-            encode_annotation(
-                *size, labels, [image.path], with_ignore=manifest.has_ignore, extra=extra
-            ),
-        )

@@ -84,7 +84,7 @@ def image_reader(roots: Sequence[str]) -> Callable[[SourceImage], bytes]:
 def read_images(roots: Sequence[str], wanted: Iterable[SourceImage]) -> Iterator[bytes]:
     """Each image's checked bytes, in order.
 
-    A run reads tiles from its inner pack. Any that are not there, as in a preview, are cut here.
+    A run stages its tiles first. Any that are not staged, as in a preview, are cut here.
     """
     read_file, images = image_reader(roots), list(wanted)
     tiles = [image for image in images if is_tile(image.location.member)]

@@ -19,7 +19,7 @@ ORIGIN = "status/origin.json"
 WRITTEN = "status/written.json"
 TRAINERS = "status/trainers"
 EVICTED = "status/evicted"
-INNER_PACK = "inner-pack"
+STAGED = "inner-pack"  # tiles and Parquet rows, cut or copied once for a run
 
 _SHARD_FILE = re.compile(
     r"(?:train/epoch-(\d{4}|[1-9]\d{4,})|val)/shard-(\d{5}|[1-9]\d{5,})\.(tar|index\.json)"

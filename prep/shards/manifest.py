@@ -31,7 +31,7 @@ _MEND = "Run the `prep run` command that made it again, which keeps the shards."
 
 
 @dataclass(frozen=True, kw_only=True)
-class Pack:
+class PackInfo:
     """What is particular to a pack, whose one stored epoch holds the source's images themselves."""
 
     epochs: PositiveCount  # a training's default length
@@ -69,7 +69,7 @@ class Manifest:
     ahead: int | None = None  # epochs are made only this far ahead of the trainers that report
     evicting: bool = False  # and are deleted behind their checkpoints
     format_version: int = 1
-    pack: Pack | None = None
+    pack: PackInfo | None = None
     has_corners: bool = False  # the boxes are oriented
     tiling: dict[str, Any] | None = None  # `Tiling.to_json`, where the images are tiles of frames
     pixel_range: list[float] | None = None  # black and white in the source's high-bit-depth images

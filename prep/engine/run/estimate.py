@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from prep.catalog import Catalog
 from prep.engine.executors.executor import open_executor
-from prep.engine.run import inner_pack
+from prep.engine.run import staging
 from prep.engine.run.tasks import one_thread
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.samples.plan import Pool, SamplePlan
-from prep.samples.spec import SampleSpec
-from prep.shards.layout import INNER_PACK, ShardId, Split
+from prep.samples.spec import SampleSpec, working_side
+from prep.shards.layout import STAGED, ShardId, Split
 from prep.shards.manifest import Manifest
 from prep.shards.sample import sample_to_tar
 from prep.store import Store, is_remote, open_store
@@ -38,7 +38,7 @@ class Cost:
 def forecast(
     store: Store, spec: SampleSpec, manifest: Manifest, catalog: Catalog, samples: int, workers: int
 ) -> str:
-    """Words the size and time that making `samples` will take, for `--dry-run`."""
+    """Describes the size and time that making `samples` will take, for `--dry-run`."""
     if not samples:
         return f"Nothing would be made: {store.url} lacks no shard."
     cost = _cost(spec, manifest, catalog, samples)
@@ -53,7 +53,9 @@ def forecast(
         lines.insert(2, f"At once:  about {size(at_once)}, within the window")
     if not is_remote(store.url):
         free = _free_bytes(store)
-        lines.append(f"Free:     {size(free)}" + (", which is too little" * (free < at_once)))
+        lines.append(
+            f"Free:     {size(free)}" + (", which is too little" if free < at_once else "")
+        )
     return "\n".join(lines)
 
 
@@ -67,15 +69,15 @@ def require_room(
 ) -> None:
     """Refuses a run that will not fit its disk, once `reclaimed` bytes are deleted."""
     # A trial would decode frames once more, so unless something is at stake it waits for the tiles.
-    if is_remote(store.url) or (not reclaimed and inner_pack.is_costly(catalog.train)):
+    if is_remote(store.url) or (not reclaimed and staging.needs_staging(catalog.train)):
         return
     free = _free_bytes(store) + reclaimed
-    pixels = manifest.pack.side**2 if manifest.pack else manifest.width * manifest.height
+    pixels = working_side(spec.recipe, spec.settings) ** 2
     if samples * pixels * _MOST_BYTES_PER_PIXEL < free:
         return
     needed = _cost_at_once(manifest, samples, _cost(spec, manifest, catalog, samples))
     if needed > free:
-        fewer = "" if manifest.pack else ", ask for fewer --epochs or add --ahead 2 --evict,"
+        fewer = "" if manifest.epochs == 1 else ", ask for fewer --epochs or add --ahead 2 --evict,"
         raise PrepError(
             f"{store.url} has {size(free)} free, and the {samples:,} samples still to make need "
             f"about {size(needed)}.",
@@ -111,8 +113,8 @@ def _cost(spec: SampleSpec, manifest: Manifest, catalog: Catalog, samples: int) 
         splits: list[Split] = ["train", "val"] if val else ["train"]
         for split in splits:
             images = len(getattr(catalog, split))
-            if inner_pack.is_costly(getattr(catalog, split)):
-                catalog, each = _packed_trial(open_store(folder), spec, manifest, catalog, split)
+            if staging.needs_staging(getattr(catalog, split)):
+                catalog, each = _staged_trial(open_store(folder), spec, manifest, catalog, split)
                 parts += [(images, each)] * (samples == manifest.total_samples)
         plan = SamplePlan(spec, catalog)
         parts.append((samples - val, _train_sample(plan, manifest)))
@@ -123,17 +125,17 @@ def _cost(spec: SampleSpec, manifest: Manifest, catalog: Catalog, samples: int) 
     )
 
 
-def _packed_trial(
+def _staged_trial(
     scratch: Store, spec: SampleSpec, manifest: Manifest, catalog: Catalog, split: Split
 ) -> tuple[Catalog, Cost]:
-    """A catalog with a few of a split's images in an inner pack, and what packing each cost."""
-    few = inner_pack.few_groups(getattr(catalog, split))
+    """Stages a few of a split's images, and returns their catalog and what each one cost."""
+    few = staging.few_groups(getattr(catalog, split))
     catalog = replace(catalog, train=few) if split == "train" else replace(catalog, val=few)
     started, quiet = time.perf_counter(), Listener()
     with open_executor(0, None, quiet) as here:
-        catalog = inner_pack.with_inner_pack(scratch, manifest, spec, catalog, [split], here, quiet)
+        catalog = staging.with_staged_images(scratch, manifest, spec, catalog, [split], here, quiet)
     seconds = time.perf_counter() - started
-    total = sum(entry.size for entry in scratch.walk(f"{INNER_PACK}/{split}"))
+    total = sum(entry.size for entry in scratch.walk(f"{STAGED}/{split}"))
     return catalog, Cost(total / len(few), seconds / len(few))
 
 
@@ -162,7 +164,7 @@ def _val_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
 
 
 def _trial_pool(plan: SamplePlan, split: Split, count: int) -> Pool:
-    """About `count` images from all over a split."""
+    """Returns a pool of about `count` images from all over a split."""
     order = plan.order(split, 0)
     table = plan.table(split).take(order[:: max(len(order) // count, 1)])
     return Pool(plan.spec, table, range(len(table)))
@@ -171,7 +173,7 @@ def _trial_pool(plan: SamplePlan, split: Split, count: int) -> Pool:
 def _timed(
     plan: SamplePlan, manifest: Manifest, pool: Pool, split: Split, cache: "ImageCache"
 ) -> Cost:
-    """What one of a pool's samples costs to make."""
+    """Makes a pool's samples, and returns the mean cost of one."""
     from prep.samples.encode import shard_samples
 
     started, shard = time.perf_counter(), ShardId(split, 0, 0)

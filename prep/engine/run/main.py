@@ -27,7 +27,7 @@ from prep.events import Listener
 from prep.recipes.samplers import describe_balance
 from prep.shards.layout import SCAN_MEMORY
 from prep.shards.manifest import Manifest, Shrink
-from prep.sources.options import Renames
+from prep.sources.options import takes_source_flags
 from prep.status.activity import require_unused
 from prep.status.window import forget_evictions
 from prep.store import Store, open_store
@@ -35,6 +35,7 @@ from prep.store import Store, open_store
 Location = str | os.PathLike[str]
 
 
+@takes_source_flags
 def run(
     src: Location | Sequence[Location] = (),
     out: Location | None = None,
@@ -59,34 +60,23 @@ def run(
     overwrite: bool = False,
     force: bool = False,
     frozen: bool = False,
-    val: Location | None = None,
-    val_fraction: float | None = None,
-    val_group: str | None = None,
-    format: str | None = None,
-    kpt_shape: Sequence[int] | None = None,
-    flip_idx: Sequence[int] | None = None,
-    box_format: str | None = None,
-    exif: str | None = None,
-    pixel_range: Sequence[float] | None = None,
-    rename_class: Renames | None = None,
-    drop_class: str | Sequence[str] | None = None,
-    oriented: bool | None = None,
-    tile: int | None = None,
-    tile_overlap: float | None = None,
-    keep_empty: float | None = None,
-    allow_empty: bool | None = None,
-    strict: bool | None = None,
-    _executor: Executor | None = None,
     _listener: Listener | None = None,
+    _executor: Executor | None = None,
     _subset: Callable[[Catalog], Catalog] | None = None,
+    **source_flags: Any,
 ) -> Dataset:
-    """Precomputes `epochs` augmented epochs of `src` into `out`, keeping what is already there.
+    """Stores augmented epochs of `src` in `out`, or a pack of it, keeping what is already there.
 
     The arguments are the flags of `prep run`, with `settings` for its `--set` pairs. One that is
     None has the flag's default, or its value in the dataset that `like` names.
     `defer="all"` makes a pack, for which `epochs` is only a training's default length.
     With `dry_run`, it prints the size and time to expect, and writes nothing.
     Raises `PrepError`, whose text gives the cause and the fix.
+
+    Example:
+        >>> dataset = prep.run("coco128", "shards/coco128", epochs=10, settings={"degrees": 10})
+        >>> dataset.status().state
+        'complete'
     """
     listener = _listener or Listener()
     _require_whole("epochs", epochs, 1, 1_000_000)
@@ -104,25 +94,7 @@ def run(
         resolve_job,
         template,
         [os.fspath(each) for each in ([src] if isinstance(src, str | os.PathLike) else src)],
-        {
-            "val": None if val is None else os.fspath(val),
-            "val_fraction": val_fraction,
-            "val_group": val_group,
-            "format": format,
-            "kpt_shape": kpt_shape,
-            "flip_idx": flip_idx,
-            "box_format": box_format,
-            "exif": exif,
-            "pixel_range": pixel_range,
-            "rename_class": rename_class,
-            "drop_class": drop_class,
-            "oriented": oriented,
-            "tile": tile,
-            "tile_overlap": tile_overlap,
-            "keep_empty": keep_empty,
-            "allow_empty": allow_empty,
-            "strict": strict,
-        },
+        source_flags,
         listener.warn,
         hyp=None if hyp is None else os.fspath(hyp),
         settings=settings or {},
@@ -222,7 +194,7 @@ def _load_current(
     executor: Executor,
     listener: Listener,
 ) -> LoadedCatalog:
-    """The source as it is now. A new version's scan starts from what the earlier one's found."""
+    """Reads the source as it is now. A new version reuses the earlier one's scan results."""
     if pack := find_pack(job.options):
         return pack.load(store, job, executor, listener)
     cache = template.store.read_if_present(SCAN_MEMORY) if template and kept is None else None

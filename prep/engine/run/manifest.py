@@ -9,7 +9,7 @@ from prep.errors import DamagedError
 from prep.samples.spec import SampleSpec, working_side
 from prep.shards.index import read_index
 from prep.shards.listing import done_shards, list_shard_files
-from prep.shards.manifest import Manifest, Pack
+from prep.shards.manifest import Manifest, PackInfo
 from prep.store import Store
 from prep.version import __version__
 
@@ -46,7 +46,7 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
     if spec.is_pack:
         side, rows = working_side(spec.recipe, spec.settings), catalog.train.rows
         shrunk = bool(max(rows["width"].max(), rows["height"].max()) > side)
-        pack = Pack(epochs=epochs, side=side, shrunk=shrunk)
+        pack = PackInfo(epochs=epochs, side=side, shrunk=shrunk)
         manifest = replace(manifest, format_version=2, epochs=1, pack=pack)
         if catalog.train.weights is None:
             return manifest

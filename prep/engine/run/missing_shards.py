@@ -7,17 +7,16 @@ from collections.abc import Collection, Iterable, Sequence
 
 from prep.catalog import Catalog
 from prep.engine.executors.executor import Executor, open_executor
-from prep.engine.run import estimate, inner_pack, tasks
+from prep.engine.run import estimate, staging, tasks
 from prep.engine.run.inventory import ShardInventory
 from prep.engine.run.rolling import follow_trainers
-from prep.engine.run.schedule import schedule
+from prep.engine.run.tasks import schedule
 from prep.engine.versions.like import EarlierVersion
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.locations import ImageChangedError
 from prep.samples.plan import SamplePlan
 from prep.samples.spec import SampleSpec
-from prep.shards.inner_pack import discard_part
 from prep.shards.layout import MANIFEST, ShardId, Split
 from prep.shards.manifest import Manifest
 from prep.shards.stored_catalog import read_catalog
@@ -59,7 +58,7 @@ def write_missing_shards(
             if error.location.root < len(catalog.roots) or part in discarded:
                 raise
             listener.warn(f"{store.locate(part)} is damaged or gone, so it is made again.")
-            discard_part(store, part)
+            staging.discard_part(store, part)
             discarded.add(part)
 
 
@@ -96,7 +95,7 @@ def _write(
         )
     if stored == due:
         list(rounds)  # a window may have something to evict
-        inner_pack.remove_spent_parts(store, manifest, catalog)
+        staging.remove_spent_parts(store, manifest, catalog)
         listener.note(
             f"Nothing to do: {len(inventory.sizes):,} shards are there, and none is missing."
         )
@@ -116,7 +115,7 @@ def _write(
             "val": not inventory.is_whole("val", 0),
         }
         splits = [split for split in lacking if lacking[split]]
-        readable = inner_pack.with_inner_pack(
+        readable = staging.with_staged_images(
             store, manifest, spec, catalog, splits, executor, listener
         )
         executor.await_compiling()
@@ -145,7 +144,7 @@ def _write(
                 heartbeat.samples += samples
                 listener.advance(samples)
             inventory.record_written()
-    inner_pack.remove_spent_parts(store, manifest, catalog)
+    staging.remove_spent_parts(store, manifest, catalog)
     if counts := [f"{dropped[key]:,} {text}" for key, text in _REASONS.items() if dropped[key]]:
         listener.note(f"The box filter dropped from these samples: {', '.join(counts)}.")
     if not is_remote(store.url):  # looks again, as a worker may have been killed in mid-write

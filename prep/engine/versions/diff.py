@@ -11,8 +11,8 @@ from prep.engine.pack_source import find_pack
 from prep.engine.versions.comparison import Place, compare_images
 from prep.errors import PrepError, StoreError
 from prep.events import Listener
-from prep.shards.finding import holds_dataset
 from prep.shards.layout import SCAN_MEMORY
+from prep.shards.listing import holds_dataset
 from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.stored_catalog import read_catalog
 from prep.sources.options import BUILT_IN, absolute, flag_name, overridden

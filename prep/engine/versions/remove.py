@@ -6,13 +6,13 @@ from collections.abc import Iterator
 
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.shards import layout
-from prep.shards.finding import holds_dataset
 from prep.shards.layout import delete_shard_files, own_files
+from prep.shards.listing import holds_dataset
 from prep.shards.manifest import read_manifest
 from prep.status.trainers import foreign_trainer_files
 from prep.store import Entry, Store, is_remote
 
-_SHARD_FOLDERS = ("train", "val", layout.INNER_PACK)
+_SHARD_FOLDERS = ("train", "val", layout.STAGED)
 
 
 def removable_files(store: Store) -> list[Entry]:
