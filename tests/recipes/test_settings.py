@@ -242,3 +242,10 @@ def test_scale_may_be_a_range_as_in_ultralytics(tmp_path):
     for wrong in ("1,2,3", [0.5], ["a", "b"], [0, "inf"]):
         with pytest.raises(PrepError, match=r"scale is not a range.*\[low, high\]"):
             resolved(scale=wrong)
+
+
+def test_ultralytics_saved_arguments_choose_its_recipe_unless_one_is_given(tmp_path):
+    arguments = saved(tmp_path, "args.yaml", "task: detect\nmode: train\n" + HYP)
+    assert resolved(hyp=arguments)[0] == "ultralytics"
+    assert resolved("yolov5", hyp=arguments)[0] == "yolov5"
+    assert resolved(hyp=saved(tmp_path, "hyp.yaml", HYP))[0] == "yolov5"
