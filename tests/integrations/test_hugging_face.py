@@ -3,6 +3,7 @@ from statistics import mean
 import pytest
 import torch
 
+import prep
 from prep import PrepError
 from prep.loader import ShardLoader
 from tests.loader.datasets import build, marked_sample, shade
@@ -59,7 +60,7 @@ def test_a_resume_goes_on_with_the_next_sample(numbered, tmp_path, accumulate, s
         train(numbered, tmp_path, 1, per_device_train_batch_size=5, **options)
 
 
-def test_a_detr_lowers_its_loss(blocks, tmp_path):
+def test_a_detr_lowers_its_loss(blocks, tmp_path, caplog):
     from transformers import DetrConfig, DetrForObjectDetection, DetrImageProcessor, ResNetConfig
 
     from prep.integrations.transformers import DetrTrainer
@@ -82,6 +83,7 @@ def test_a_detr_lowers_its_loss(blocks, tmp_path):
     trainer.train()
     losses = [entry["loss"] for entry in trainer.state.log_history if "loss" in entry]
     assert len(losses) == 200
+    assert caplog.text.count("stores 2 of the 50 epochs") == (not prep.open(blocks).manifest.pack)
     assert mean(losses[-12:]) < 0.7 * mean(losses[:12])
     assert trainer.evaluate()["eval_loss"] < before
 

@@ -104,6 +104,11 @@ def test_only_a_stored_checkpoint_is_reported(parts, numbered, tmp_path):
     assert (report.state, report.epoch, report.checkpoint_epoch) == ("stopped", 1, 1)
 
 
+def test_a_replay_is_said_once(parts, numbered, caplog):
+    fit(parts, numbered, batch_size=20, max_epochs=4)
+    assert caplog.text.count("stores 3 of the 4 epochs") == 1
+
+
 def test_true_bf16_trains(parts, numbered):
     assert fit(parts, numbered, max_epochs=1, precision="bf16-true").keys == EVERY_KEY[:20]
 

@@ -233,27 +233,8 @@ def _check(setup: TrainingSetup, data: Store, listener: Listener) -> None:
             f"Samples of {manifest.width}×{manifest.height} are too small for the detector.",
             f"{verb} with an --imgsz of {least} or more.",
         )
-    if not manifest.pack:
-        _note_replay(settings, manifest, data, listener)
     if not manifest.val_samples:
         listener.warn(
             f"{data.url} has no val split, so the only score will be of training samples, at the "
             "end. Make it with --val or --val-fraction for a real one."
-        )
-
-
-def _note_replay(
-    settings: Hyperparameters, manifest: Manifest, data: Store, listener: Listener
-) -> None:
-    if settings.epochs > manifest.epochs:
-        pixels = "fresh deferred steps" if manifest.deferred else "the same pixels"
-        listener.note(
-            f"{data.url} stores {manifest.epochs} of the {settings.epochs} epochs. The rest are "
-            f"replays, in fresh orders and with {pixels}."
-        )
-    closing = manifest.epochs - (manifest.mosaic_until or manifest.epochs)
-    if settings.epochs <= closing:
-        listener.warn(
-            f"A training ends on the dataset's {closing} epochs without mosaic, so one of "
-            f"{settings.epochs} will see no mosaic."
         )

@@ -19,11 +19,12 @@ def crash():
     raise MemoryError
 
 
-def test_stops_and_crashes_leave_the_weights_of_an_unbroken_training(tiny, run, tmp_path):
+def test_stops_and_crashes_leave_the_weights_of_an_unbroken_training(tiny, run, tmp_path, caplog):
     """Over a replay with deferred steps, which must end on the stored epoch without mosaic."""
     tiny(epochs=2, mosaic_until=1, deferred={"hsv_s": 0.0, "hsv_v": 0.4})  # three steps an epoch
     settings = {"epochs": 3, "augment": {"hsv_s": 0.9}, "seed": 7}
     run(settings, out=str(tmp_path / "unbroken"))
+    assert caplog.text.count("stores 2 of the 3 epochs") == 1
 
     with before_step(4, terminate), pytest.raises(PrepError, match=r"SIGTERM.*--resume"):
         run(settings)
