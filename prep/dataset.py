@@ -12,7 +12,13 @@ from prep.store import Store, open_store
 
 
 class Dataset:
-    """A stored dataset, as `prep.open` and `prep.run` return it."""
+    """A stored dataset, as `prep.open` and `prep.run` return it.
+
+    Example:
+        >>> dataset = prep.open("shards/coco128")
+        >>> dataset.manifest.names[0], dataset.status().state
+        ('person', 'complete')
+    """
 
     def __init__(self, store: Store, manifest: Manifest) -> None:
         self._store = store
@@ -27,6 +33,7 @@ class Dataset:
         return self._store.url
 
     def status(self) -> Status:
+        """Lists the store, and returns the dataset's state and progress as they are now."""
         return read_status(self._store, read_manifest(self._store))
 
     def webdataset(
@@ -36,6 +43,10 @@ class Dataset:
 
         A pack, or a dataset with deferred steps, holds no finished training samples. Pass
         `stored=True` to read its images as they are stored.
+
+        Example:
+            >>> samples = dataset.webdataset(epoch=3).decode("rgb8").to_tuple("jpg", "json")
+            >>> image, labels = next(iter(samples))
         """
         from prep.shards.pipeline import ShardPipeline
 
@@ -50,6 +61,11 @@ class Dataset:
 
 
 def open_dataset(url: str | os.PathLike[str]) -> Dataset:
-    """Opens the dataset in a folder, in a bucket or behind HTTP."""
+    """Opens the dataset in a folder, in a bucket or behind HTTP.
+
+    Example:
+        >>> prep.open("s3://bucket/coco").manifest.epochs
+        100
+    """
     store = open_store(url)
     return Dataset(store, read_manifest(store))

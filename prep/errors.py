@@ -20,7 +20,11 @@ def redact(text: str) -> str:
 
 
 class PrepError(Exception):
-    """A failure that the user can act on; `str()` gives cause and fix on one line."""
+    """A failure that the user can act on; `str()` gives cause and fix on one line.
+
+    >>> str(PrepError("There is no val split.", "Give --val-fraction."))
+    'There is no val split. Give --val-fraction.'
+    """
 
     def __init__(self, cause: str, fix: str = "") -> None:
         self.cause, self.fix = redact(cause), redact(fix)

@@ -49,7 +49,7 @@ def load_current(
 
 
 def was_read_by_earlier_version(store: Store, manifest: Manifest) -> bool:
-    """Whether a dataset's source was read before the readers were last corrected."""
+    """True if a dataset's source was read before the readers were last corrected."""
     with contextlib.suppress(DamagedError, NotFoundError):
         return bool(read_report(store, manifest).get("reader_version") != READER_VERSION)
     return False

@@ -100,7 +100,7 @@ def _find_images(
 
 
 def _in_pack(table: ImageTable, spans: dict[str, ImageSpan]) -> ImageTable:
-    """A pack's images are upright and 8-bit. Sizes and labels stay those of the originals."""
+    """Points a table at a pack's upright 8-bit images. Sizes and labels stay as they were."""
     table = relocated(table, spans, root=0)
     table.rows["orientation"] = 1
     return replace(table, pixel_ranges=[None] * len(table))

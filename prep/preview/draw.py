@@ -32,7 +32,7 @@ class Panel:
 
 
 def sheet(panels: Sequence[Panel], names: Sequence[str], notes: Sequence[str] = ()) -> Image.Image:
-    """The panels in a grid, above any notes."""
+    """Lays the panels out in a grid, above any notes."""
     columns = max(math.ceil(math.sqrt(len(panels))), min(len(panels), 4))
     side = _CELL_SIDE if len(panels) > 1 else 2 * _CELL_SIDE
     cell_width, cell_height = side + _GAP, side + _LINE + _GAP
@@ -52,7 +52,7 @@ def sheet(panels: Sequence[Panel], names: Sequence[str], notes: Sequence[str] = 
 
 
 def encoded(page: Image.Image, file_name: str) -> bytes:
-    """A JPEG where the name asks for one, and otherwise a PNG."""
+    """Encodes a picture as JPEG if the file name asks for that, and otherwise as PNG."""
     file = io.BytesIO()
     if file_name.lower().endswith((".jpg", ".jpeg")):
         page.save(file, "JPEG", quality=85, subsampling=0)
@@ -62,7 +62,7 @@ def encoded(page: Image.Image, file_name: str) -> bytes:
 
 
 def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
-    """One picture with its labels, at this longer side. Lines and text grow with a large one."""
+    """Draws a picture's labels, at this longer side. Lines and text grow with a large one."""
     height, width = panel.rgb.shape[:2]
     zoom = side / max(width, height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
@@ -105,7 +105,7 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
 
 
 def _weight(side: int, boxes: Floats) -> int:
-    """How many times their usual size lines and text are. Small objects hold them back."""
+    """Returns the scale of lines and text, which is smaller where the objects are."""
     weight = side / (2 * _CELL_SIDE)
     if len(boxes):
         typical = np.median((boxes[:, 2:] - boxes[:, :2]).max(axis=1))
@@ -114,7 +114,7 @@ def _weight(side: int, boxes: Floats) -> int:
 
 
 def _name(names: Sequence[str], kind: int) -> str:
-    """The built-in font has only Latin letters, so other names also get their number."""
+    """Returns a class's caption. A name that the font cannot draw also gets its number."""
     name = " ".join(names[kind].split())[:32] if kind < len(names) else ""
     return name if name and name.isascii() else f"{kind} {name}".strip()
 

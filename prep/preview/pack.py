@@ -30,7 +30,7 @@ def from_pack(
     epoch: int = 0,
     count: int = 16,
 ) -> Image.Image:
-    """A sheet of an epoch's first batch, as a loader with a batch size of `count` gives it."""
+    """Draws an epoch's first batch, as a loader with a batch size of `count` gives it."""
     spec = training_spec(store.url, manifest, augment or {}, manifest.training_epochs, warn)
     table, view = sampler_table(store, manifest, spec), training_manifest(manifest, spec)
     spec = seeded(spec, seed)

@@ -24,7 +24,7 @@ def from_shards(
     epoch: int | None = None,
     count: int = 16,
 ) -> Image.Image:
-    """With no `epoch`, the first that has not been evicted."""
+    """Draws the first samples of an epoch: by default, the first that is not evicted."""
     if epoch is None:  # asked one by one, as plain HTTP cannot list
         epoch = next((e for e in range(manifest.epochs) if not store.stat(eviction_key(e))), 0)
     samples = read_samples(store, manifest, split, epoch if split == "train" else 0, range(count))

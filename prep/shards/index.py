@@ -42,12 +42,12 @@ class ShardIndex:
         return orjson.dumps(self)
 
     def span(self, start: int, stop: int) -> tuple[int, int]:
-        """Offset and length of the bytes that hold `samples[start:stop]`."""
+        """Returns the offset and length of the bytes that hold `samples[start:stop]`."""
         first, last = self.samples[start], self.samples[stop - 1]
         return first.offset, last.offset + last.length - first.offset
 
     def checked(self, data: memoryview, start: int, stop: int, place: str) -> Iterator[Sample]:
-        """The samples in the bytes of `span(start, stop)`, each checked against its checksum."""
+        """Yields the samples in the bytes of `span(start, stop)`, verifying each checksum."""
         origin = self.samples[start].offset
         for entry in self.samples[start:stop]:
             stored = data[entry.offset - origin : entry.offset - origin + entry.length]

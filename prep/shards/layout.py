@@ -96,7 +96,7 @@ def parse_sample_key(key: str) -> tuple[Split, int, int] | None:
 
 
 def parse_shard_file(key: str) -> tuple[ShardId, bool] | None:
-    """The shard that a file belongs to, and whether the file is its tar."""
+    """Returns the shard that a file belongs to, and whether the file is its tar."""
     match = _SHARD_FILE.fullmatch(key)
     if not match:
         return None
@@ -105,7 +105,7 @@ def parse_shard_file(key: str) -> tuple[ShardId, bool] | None:
 
 
 def is_own_file(key: str) -> bool:
-    """Whether prep writes files of this name, and so may remove one."""
+    """True if prep writes files of this name, and so may remove one."""
     key = draft_target(key) or key
     fixed = (MANIFEST, PREVIEW, HEARTBEAT, FAILURE, ORIGIN, WRITTEN, LAST_SCAN, SCAN_MEMORY)
     return key in fixed or bool(_SHARD_FILE.fullmatch(key) or _OTHER_OWN_FILE.fullmatch(key))

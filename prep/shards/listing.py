@@ -35,7 +35,7 @@ def read_evictions(store: Store) -> set[int]:
 
 
 def holds_dataset(store: Store) -> bool:
-    """Whether a store has prep's manifest, sound or not. Other tools use that file name too."""
+    """True if a store has prep's manifest, even a damaged one, and not another tool's."""
     if not store.stat(MANIFEST):
         return False
     try:

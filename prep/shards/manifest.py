@@ -110,7 +110,7 @@ class Manifest:
         return [ShardId(split, epoch, number) for number in range(self.partition(split).shards)]
 
     def shards(self) -> Iterator[ShardId]:
-        """Every planned shard: train by epoch, then val."""
+        """Yields every planned shard: train by epoch, then val."""
         for epoch in range(self.epochs):
             yield from self.epoch_shards("train", epoch)
         yield from self.epoch_shards("val")
@@ -123,7 +123,7 @@ class Manifest:
         return len(self.partition(shard.split).positions(shard.number))
 
     def stored_epoch(self, epoch: int, epochs: int) -> int:
-        """Which stored epoch serves `epoch` of a training of `epochs`.
+        """Returns the stored epoch that serves `epoch` of a training of `epochs`.
 
         A longer training goes round the mosaic epochs again, and a shorter one skips some, so
         that both end on those without mosaic.
@@ -135,7 +135,7 @@ class Manifest:
         return epoch % with_mosaic
 
     def as_one_class(self) -> "Manifest":
-        """The manifest under `single_cls`."""
+        """Returns the manifest with its classes merged, as `single_cls` asks."""
         if len(self.names) <= 1:
             return self
         return replace(

@@ -39,7 +39,7 @@ def not_there_yet(store: Store, shard: ShardId) -> NotFoundError:
 def read_samples(
     store: Store, manifest: Manifest, split: Split, epoch: int, positions: range
 ) -> list[Sample]:
-    """Consecutive samples of an epoch, checked, with one ranged read for each shard."""
+    """Reads and verifies consecutive samples of an epoch, with one ranged read a shard."""
     require_planned(store, manifest, split, epoch)
     partition = manifest.partition(split)
     samples: list[Sample] = []

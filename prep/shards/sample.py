@@ -40,7 +40,7 @@ def sample_to_tar(sample: Sample) -> bytes:
 
 
 def sample_from_tar(data: memoryview) -> tuple[Sample, int]:
-    """The sample at the start of `data`, uncopied, and its length. Raises `ValueError`."""
+    """Parses the sample at the start of `data` without a copy, and returns its length too."""
     image_name, image, middle = _member(data, 0)
     json_name, json, end = _member(data, middle)
     key, _, extension = image_name.partition(".")
@@ -75,7 +75,7 @@ def encode_annotation(
     with_ignore: bool,
     extra: dict[str, Any] | None = None,
 ) -> bytes:
-    """A sample's JSON. `Labels.from_json` reads its labels back."""
+    """Encodes a sample's JSON. `Labels.from_json` reads its labels back."""
     fields = labels.to_json(with_ignore=with_ignore)
     # The order of the keys is part of a shard's bytes.
     head = {"width": width, "height": height, "boxes": None, "classes": None, "sources": sources}

@@ -1,4 +1,4 @@
-"""The catalog and its report, kept under the catalog's own id so that rival runs cannot mix."""
+"""The catalog and its report, kept under the catalog's id so that concurrent runs cannot mix."""
 
 import contextlib
 import json
@@ -30,7 +30,7 @@ def write_catalog(store: Store, catalog: Catalog, catalog_id: str, report: dict[
 
 
 def read_catalog(store: Store, manifest: Manifest, roots: tuple[str, ...] = ()) -> Catalog:
-    """The stored catalog, reading its images from `roots`, or from where they were scanned."""
+    """Reads the stored catalog. Its images are under `roots`, or where they were scanned."""
     folder = store.child(f"catalog/{manifest.catalog_id}")
     try:
         description = json.loads(folder.read("catalog.json"))
@@ -58,7 +58,7 @@ def read_catalog(store: Store, manifest: Manifest, roots: tuple[str, ...] = ()) 
 
 
 def read_report(store: Store, manifest: Manifest) -> dict[str, Any]:
-    """The scan's report, as `prep check --json` prints it."""
+    """Reads the scan's report, as `prep check --json` prints it."""
     key = f"catalog/{manifest.catalog_id}/report.json"
     try:
         report = dict(json.loads(store.read(key)))

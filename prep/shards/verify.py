@@ -42,7 +42,7 @@ def verify(
     present = {entry.key for entry in files}
     done = done_shards(files)
     shards = _due_shards(store, manifest, [*written, *((s.split, s.epoch) for s in done)])
-    sound = {shard: done[shard] for shard in shards if shard in done}
+    valid = {shard: done[shard] for shard in shards if shard in done}
     listener.begin("Verifying", len(shards), "shards")
     with ThreadPoolExecutor(_THREADS) as threads:
         results = threads.map(lambda shard: _fault_in(store, manifest, shard, present), shards)
@@ -51,11 +51,11 @@ def verify(
                 listener.advance(1)
                 if message:
                     faults.append(Fault(message, shard))
-                    sound.pop(shard, None)
+                    valid.pop(shard, None)
         finally:
             threads.shutdown(cancel_futures=True)
             listener.end()
-    return shards, faults + _epoch_index_faults(store, manifest, sound)
+    return shards, faults + _epoch_index_faults(store, manifest, valid)
 
 
 def _due_shards(
@@ -87,16 +87,16 @@ def _fault_in(store: Store, manifest: Manifest, shard: ShardId, present: set[str
 
 
 def _epoch_index_faults(
-    store: Store, manifest: Manifest, sound: Mapping[ShardId, int]
+    store: Store, manifest: Manifest, valid: Mapping[ShardId, int]
 ) -> list[Fault]:
     faults = []
     epochs: list[tuple[Split, int]] = [("train", epoch) for epoch in range(manifest.epochs)]
     for split, epoch in [*epochs, ("val", 0)]:
         shards = manifest.epoch_shards(split, epoch)
-        if shards and all(shard in sound for shard in shards):
+        if shards and all(shard in valid for shard in shards):
             key = epoch_index(split, epoch)
             stored = store.read_if_present(key)
-            if stored != epoch_index_bytes(manifest, split, epoch, sound):
+            if stored != epoch_index_bytes(manifest, split, epoch, valid):
                 state = "missing" if stored is None else "damaged"
                 faults.append(Fault(f"{store.locate(key)} is {state}.", epoch_index=key))
     return faults

@@ -15,7 +15,7 @@ from prep.shards.sample import END_OF_TAR, Sample, sample_to_tar
 from prep.store import Store
 from prep.version import __version__
 
-_SECONDS_FOR_A_RIVALS_INDEX = 2.0
+_SECONDS_FOR_ANOTHER_RUNS_INDEX = 2.0
 
 
 def write_shard(
@@ -62,12 +62,12 @@ def store_shard(
     elif not store.create(shard.tar, tar) and store.read_if_present(shard.tar) != tar:
         require_same_dataset(store, index.dataset_id)
         # A run with other codecs makes other bytes, and may be about to index them.
-        if theirs := _sound_index(store, shard, index, _SECONDS_FOR_A_RIVALS_INDEX):
+        if theirs := _valid_index(store, shard, index, _SECONDS_FOR_ANOTHER_RUNS_INDEX):
             return theirs
         store.write(shard.tar, tar)
     require_same_dataset(store, index.dataset_id)  # an upload can outlast an overwrite
     if is_repair or not store.create(shard.index, index.to_bytes()):
-        if not is_repair and (theirs := _sound_index(store, shard, index, 0)):
+        if not is_repair and (theirs := _valid_index(store, shard, index, 0)):
             return theirs
         require_same_dataset(store, index.dataset_id)
         store.write(shard.index, index.to_bytes())
@@ -87,7 +87,7 @@ def require_same_dataset(store: Store, dataset_id: str) -> None:
         raise PrepError(f"Another run has overwritten {store.url}.", "Give each run its own --out.")
 
 
-def _sound_index(
+def _valid_index(
     store: Store, shard: ShardId, ours: ShardIndex, patience: float
 ) -> ShardIndex | None:
     """Returns the stored index, if it is this dataset's and describes the stored tar."""
@@ -106,7 +106,7 @@ def _sound_index(
 def epoch_index_bytes(
     manifest: Manifest, split: Split, epoch: int, sizes: Mapping[ShardId, int]
 ) -> bytes:
-    """A whole epoch's `index.json`, which is also a wids shard index."""
+    """Encodes a whole epoch's `index.json`, which is also a wids shard index."""
     shardlist = [
         {
             "url": shard.tar.rpartition("/")[2],

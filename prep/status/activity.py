@@ -11,7 +11,7 @@ from prep.status.trainers import list_trainer_files, read_trainer_files
 from prep.store import Entry, Store
 
 _QUIET_SECONDS = 4 * BEAT_SECONDS  # after so many missed beats, the writer is taken for dead
-_SECONDS_BETWEEN_LOOKS = 0.25
+_POLL_SECONDS = 0.25
 
 
 def require_unused(store: Store, listener: Listener) -> None:
@@ -26,7 +26,7 @@ def require_unused(store: Store, listener: Listener) -> None:
     if age < _QUIET_SECONDS:
         listener.note(f"Checking whether {store.url} is still in use.")
     while time.monotonic() < deadline:
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
         latest = _working(store)
         if alive := [found[1] for key, found in latest.items() if found != first.get(key)]:
             raise PrepError(
@@ -38,7 +38,7 @@ def require_unused(store: Store, listener: Listener) -> None:
 
 
 def _working(store: Store) -> dict[str, tuple[Entry, str]]:
-    """The status files of those who have not said that they ended, each with its writer's name."""
+    """Lists the status files of runs and trainers that have not ended, with their names."""
     reports = read_trainer_files(store)
     working = {
         entry.key: (entry, f"the trainer {report.name!r}")

@@ -71,7 +71,7 @@ class HeartbeatThread:
         self._waiting_for = awaited
 
     def awaited(self) -> int | None:
-        """The latest stored epoch that a trainer is waiting for."""
+        """Returns the latest stored epoch that a trainer is waiting for."""
         return self._awaited
 
     def __enter__(self) -> "HeartbeatThread":

@@ -100,7 +100,7 @@ def close_mosaic(manifest: Manifest) -> int:
 
 
 def _recipe_settings(manifest: Manifest) -> dict[str, Any]:
-    """The chosen settings of the manifest's recipe; none if this prep does not know it."""
+    """Returns the recipe's settings that are not defaults; none for an unknown recipe."""
     recipe = manifest.settings.get("recipe")
     values = manifest.settings | {"close_mosaic": close_mosaic(manifest)}
     try:

@@ -132,7 +132,7 @@ class Reporter:
             self._waits = waited + time.monotonic() - since, None
 
     def _is_awaited(self, store: Store) -> bool:
-        """Whether the dataset deletes epochs, or has yet to make some, on the word of reports."""
+        """True for a rolling window that still makes or evicts epochs as trainers report."""
         manifest = self._manifest
         indexes = (epoch_index("train", epoch) for epoch in reversed(range(manifest.epochs)))
         return manifest.evicting or (
@@ -140,7 +140,7 @@ class Reporter:
         )
 
     def _patience_at_the_end(self, finished: bool) -> float:
-        """GCS and R2 take one write a second to a file, and a window waits to hear of a finish."""
+        """Returns how long to retry the last report, which GCS and R2 may throttle."""
         return math.inf if finished and self._manifest.ahead is not None else _LAST_REPORT_SECONDS
 
     def _change(self, **fields: Any) -> None:

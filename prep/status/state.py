@@ -136,7 +136,7 @@ def summarise(
 
 
 def _have_all_finished(store: Store, manifest: Manifest, evicted: Collection[int]) -> bool:
-    """Whether a training has finished, and no other can go on: the rule by which a window ends."""
+    """True if a training has finished and no other can go on, which ends a rolling window."""
     reports = read_trainer_reports(store)
     return any(report.state == "finished" for report in reports) and all(
         next_readable_epoch(manifest, report, evicted) is None for report in reports

@@ -32,7 +32,7 @@ class TrainerReport:
         return max(min(self.checkpoint_epoch or 0, self.epoch), 0)
 
     def is_silent(self, now: float) -> bool:
-        """Whether it has neither finished nor been heard from lately."""
+        """True if it should still be reporting, and has not been heard from lately."""
         return self.state != "finished" and now - self.time > SILENT_SECONDS
 
 

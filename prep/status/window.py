@@ -15,13 +15,13 @@ from prep.store import Store
 
 def wanted_epochs(manifest: Manifest, trainers: Sequence[TrainerReport]) -> set[int]:
     """Returns the stored epochs to have ready: each trainer's and the next few, or the first."""
-    reach = (manifest.ahead or 0) + 1
+    length = (manifest.ahead or 0) + 1
     if not trainers:
-        return set(range(min(reach, manifest.epochs)))
+        return set(range(min(length, manifest.epochs)))
     return {
         manifest.stored_epoch(epoch, trainer.epochs)
         for trainer in trainers
-        for epoch in range(trainer.resumes_at, min(trainer.epoch + reach, trainer.epochs))
+        for epoch in range(trainer.resumes_at, min(trainer.epoch + length, trainer.epochs))
     }
 
 

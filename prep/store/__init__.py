@@ -38,7 +38,7 @@ def is_remote(url: str) -> bool:
 
 
 def open_store(url: str | os.PathLike[str], *, patience: float = 90.0) -> Store:
-    """The store at a path or URL. Nothing is contacted or created until it is used.
+    """Opens the store at a path or URL. Nothing is contacted or created until it is used.
 
     Once a remote store has answered, a fault is retried for `patience` seconds from its start.
     """
@@ -100,7 +100,7 @@ def _normalised(url: str) -> str:
 
 
 def open_file(url: str) -> tuple[Store, str]:
-    """The store that holds a single file, and the file's key."""
+    """Returns the store that holds a single file, and the file's key."""
     if is_remote(url):
         folder, _, name = url.rpartition("/")
     else:

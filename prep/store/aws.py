@@ -68,7 +68,7 @@ class AwsConnection(Connection):
 
 
 def _endpoint(session: Any, environment: Mapping[str, str]) -> str | None:
-    """The S3 server that the user has chosen; None for Amazon's."""
+    """Returns the S3 server that the user has chosen; None for Amazon's."""
     if variable := next(filter(environment.get, _ENDPOINT_VARIABLES), None):
         return checked_endpoint(environment[variable], variable)
     if session.get_config_variable("ignore_configured_endpoint_urls"):

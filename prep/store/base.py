@@ -32,7 +32,7 @@ class ReadableStore(ABC):
     url: str
 
     def locate(self, key: str) -> str:
-        """The full path or URL of a key, to show to a user."""
+        """Returns the full path or URL of a key, to show to a user."""
         return f"{self.url.rstrip('/')}/{key}" if key else self.url
 
     def read_if_present(self, key: str) -> bytes | None:
@@ -46,12 +46,12 @@ class ReadableStore(ABC):
         return self
 
     def clock_offset(self) -> float:
-        """How many seconds the clock that dates this store's files is ahead of this machine's."""
+        """Returns how many seconds the store's clock is ahead of this machine's."""
         return 0.0
 
     @abstractmethod
     def child(self, folder: str) -> "ReadableStore":
-        """The store rooted at a folder of this one."""
+        """Returns the store rooted at a folder of this one."""
 
     @abstractmethod
     def read(self, key: str) -> bytes: ...
@@ -66,11 +66,11 @@ class ReadableStore(ABC):
 
     @abstractmethod
     def walk(self, folder: str = "") -> Iterator[Entry]:
-        """Every file below a folder, in no set order; nothing if the folder is not there."""
+        """Yields every file below a folder, in no set order; nothing if it is not there."""
 
     @abstractmethod
     def children(self, folder: str = "") -> tuple[list[str], list[Entry]]:
-        """The keys of the folders, and the files, directly inside a folder."""
+        """Lists the keys of the folders, and the files, directly inside a folder."""
 
 
 class Store(ReadableStore):

@@ -18,7 +18,7 @@ _REFUSED = exceptions.PermissionDeniedError | exceptions.UnauthenticatedError
 
 
 def status_of(error: Exception) -> int | None:
-    """The HTTP status that the server answered with, if it did."""
+    """Returns the HTTP status that the server answered with, if it did."""
     if "without LOCATION" in str(error):
         return 301
     found = _STATUS.search(str(error))
@@ -26,12 +26,12 @@ def status_of(error: Exception) -> int | None:
 
 
 def asks_for_retry(error: Exception) -> bool:
-    """Whether the server answered, and its answer means "send that again"."""
+    """True if the server's answer asks for the request to be sent again."""
     return status_of(error) in (408, 429) or _code_of(error) in _RETRY_CODES
 
 
 def may_pass(error: Exception, connection: Connection) -> bool:
-    """Whether the same request could succeed later."""
+    """True if the same request could succeed later."""
     if asks_for_retry(error) or _is_failed_renewal(error, connection):
         return True
     if not isinstance(error, exceptions.GenericError) or _ODD_KEY.search(str(error)):
@@ -53,7 +53,7 @@ def has_timed_out(error: Exception) -> bool:
 def explained(
     error: Exception, connection: Connection, root: str, action: str, place: str
 ) -> StoreError:
-    """Words a lasting fault. `root` is the bucket's URL, and `place` the file's."""
+    """Converts a lasting fault to a `StoreError`. `root` is the bucket, `place` the file."""
     text, code, status = str(error), _code_of(error), status_of(error)
     failed = f"Cannot {action} {place}"
     if code in ("NoSuchBucket", "ContainerNotFound"):
@@ -108,6 +108,6 @@ def _code_of(error: Exception) -> str | None:
 
 
 def _is_failed_renewal(error: Exception, connection: Connection) -> bool:
-    """A refusal without a status came from no server, but from the source of the credentials."""
+    """True for a refusal with no HTTP status, which came from the credential provider."""
     is_local = isinstance(error, _REFUSED) and status_of(error) is None
     return is_local and connection.credential_failure is not None

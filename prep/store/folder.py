@@ -24,7 +24,7 @@ _FIXES = {
 
 
 def draft_target(key: str) -> str | None:
-    """The key that a killed writer's leftover file was meant for; None for any other file."""
+    """Returns the key that a killed writer's temporary file was for; None for other files."""
     match = _DRAFT.search(key)
     return key[: match.start()] + match[1] if match else None
 
@@ -135,7 +135,7 @@ class FolderStore(Store):
 
     @contextlib.contextmanager
     def _draft(self, key: str, data: Data) -> Iterator[str]:
-        """A hidden, synced copy of `data` beside its target, removed afterwards."""
+        """Writes `data` to a hidden, synced file beside its target, and removes that afterwards."""
         self.require_no_link(key)
         folder, name = os.path.split(self.locate(key))
         os.makedirs(folder, exist_ok=True)

@@ -8,8 +8,8 @@ import ssl
 import subprocess
 import sys
 import threading
-import time
 from http.server import ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
@@ -123,16 +123,31 @@ def test_an_upload_is_sent_again_when_the_server_asks_for_that(monkeypatch, refu
 
 
 def test_an_upload_that_outlasts_its_time_out_and_the_patience_gets_longer(monkeypatch):
+    allowed, may_answer, client_for = [], threading.Event(), remote.client_for
+
     def answer(request):
-        time.sleep(1.5 * (request.command == "PUT"))
+        if request.command == "PUT":
+            may_answer.wait()
         return 200, STORED, b""
+
+    def client_that_first_times_out(connection, region, silence):
+        allowed.append(silence)
+        if len(allowed) > 1:
+            may_answer.set()
+        return client_for(connection, region, 600 if may_answer.is_set() else 0.05)
 
     with serving(scripted(answer)) as endpoint:
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
-        store = open_store("s3://bucket", patience=0.9)
+        store = open_store("s3://bucket")
         store.read("key")
-        monkeypatch.setattr(remote, "_REPLY_SECONDS", 1.0)
-        assert store.create("key", b"value")
+        monkeypatch.setattr(remote, "client_for", client_that_first_times_out)
+        clock = SimpleNamespace(monotonic=lambda: 1 + 3600 * len(allowed), sleep=lambda _: None)
+        monkeypatch.setattr(remote, "time", clock)  # each attempt takes an hour
+        try:
+            assert store.create("key", b"value")
+        finally:
+            may_answer.set()
+    assert allowed == [10, 40]
 
 
 def test_a_shard_is_given_the_time_that_a_shared_slow_link_needs():
@@ -165,7 +180,8 @@ def test_a_failed_renewal_of_credentials_is_retried_and_then_named(
     with pytest.raises(StoreError, match=r"could not be got or renewed.*has lapsed") as caught:
         store.impatient().read("key")
     assert not isinstance(caught.value, AccessDeniedError)
-    threading.Timer(0.5, lapsed.unlink).start()
+    clock = SimpleNamespace(monotonic=lambda: 1, sleep=lambda _: lapsed.unlink())
+    monkeypatch.setattr(remote, "time", clock)  # the user signs in during the first pause
     assert store.read("key") == b"value"
 
 

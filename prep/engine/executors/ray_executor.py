@@ -90,12 +90,12 @@ class RayExecutor:
         return self._nodes
 
     def _task_memory(self) -> int:
-        """What each task asks Ray for: less only if none would fit, or if `--workers` overrules."""
+        """Returns the memory that a task reserves: less if none would fit, or under `--workers`."""
         room = [n.memory // min(n.cpus, self._limit or 1) for n in self._worker_nodes()]
         return min(_WORKER_BYTES, max(room, default=_WORKER_BYTES))
 
     def _max_in_flight(self) -> int:
-        """How many tasks to submit at once. A queue hides latency and makes an autoscaler grow."""
+        """Returns how many tasks to submit at once. A queue hides latency and feeds autoscalers."""
         workers = self.workers()
         is_held_back = self._limit and workers < sum(node.cpus for node in self._worker_nodes())
         return workers if is_held_back else 2 * workers

@@ -55,7 +55,7 @@ _RUNTIME_ENV_VARIABLES = {"RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RUNTIME_ENV_HOOK"}
 
 
 def is_connected() -> bool:
-    """Whether the caller has started or joined Ray already."""
+    """True if the caller has started or joined Ray already."""
     return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
 
 
@@ -93,7 +93,7 @@ def _replace(stack: contextlib.ExitStack, name: str, value: Any = mock.DEFAULT) 
 
 
 def _forget_token(ray: Any) -> None:
-    """Ray keeps the first token that it reads, which would lock this process's next session out."""
+    """Clears Ray's cached token, which would lock this process's next session out."""
     with contextlib.suppress(AttributeError):
         ray._raylet.AuthenticationTokenLoader.instance().reset_cache()
 

@@ -56,8 +56,8 @@ def claim_output(
     if stored is None or not loaded.is_stored:
         write_catalog(store, loaded.catalog, loaded.catalog_id, loaded.report)
     if stored is None and not store.create(layout.MANIFEST, wanted.to_bytes()):
-        if rival := stored_manifest(store):
-            wanted = _continuing(store, rival, wanted, loaded)
+        if concurrent := stored_manifest(store):
+            wanted = _continuing(store, concurrent, wanted, loaded)
         store.write(layout.MANIFEST, wanted.to_bytes())
     elif stored is not None and wanted != stored:
         store.write(layout.MANIFEST, wanted.to_bytes())
@@ -141,7 +141,7 @@ def _require_no_other_shards(store: Store, wanted: Manifest) -> None:
             read_index(store, wanted, shard)
         except DamagedError as error:
             raise PrepError(
-                f"{store.url} holds shards of another dataset, and no sound manifest.",
+                f"{store.url} holds shards of another dataset, and no valid manifest.",
                 f"Use the settings that made them, {_START_AFRESH}",
             ) from error
 

@@ -82,7 +82,7 @@ def require_unchanged(catalog: Catalog, executor: Executor, listener: Listener) 
 
 
 def _has_moved(store: Store, origin: Origin, options: sources.SourceOptions) -> bool:
-    """Whether a source is given in place of one that is gone. Refuses any other difference."""
+    """True if a source is given in place of one that is gone. Refuses any other difference."""
     if origin.source_options is None:
         return False
     given = [absolute(source) for source in options.sources]

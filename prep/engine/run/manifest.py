@@ -15,7 +15,7 @@ from prep.version import __version__
 
 
 def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Manifest:
-    """For a pack, `epochs` is only a training's default length."""
+    """Builds a dataset's manifest. For a pack, `epochs` is only a training's default length."""
     catalog, settings = loaded.catalog, spec.description()
     both = catalog.train.labels, catalog.val.labels
     identity = json.dumps([loaded.catalog_id, settings], sort_keys=True)

@@ -11,7 +11,7 @@ from prep.status.trainers import TrainerReport, list_trainer_files, read_trainer
 from prep.status.window import evict, first_held_epoch, next_readable_epoch, wanted_epochs
 from prep.store import Entry, Store
 
-_SECONDS_BETWEEN_LOOKS = 0.5
+_POLL_SECONDS = 0.5
 
 
 def follow_trainers(
@@ -63,13 +63,13 @@ def follow_trainers(
         note = f"Waiting for {awaited}."
         if note != last_note:
             listener.note(last_note := note)
-        time.sleep(_SECONDS_BETWEEN_LOOKS)
+        time.sleep(_POLL_SECONDS)
 
 
 def _has_one_finished(
     store: Store, files: Mapping[str, TrainerReport | None], at_start: set[Entry]
 ) -> bool:
-    """Whether a training has finished during this run, which its file's change shows."""
+    """True if a trainer has reported its finish since this run began."""
     finished = {key for key, report in files.items() if report and report.state == "finished"}
     if not finished:
         return False

@@ -24,7 +24,7 @@ def load_source(
     listener: Listener,
     cache: bytes | None = None,
 ) -> LoadedCatalog:
-    """The catalog for a run. `manifest` is that of the dataset to be continued, if there is one."""
+    """Returns a run's catalog. `manifest` is that of the dataset to continue, if any."""
     try:
         discovery = sources.discover_sources(options, listener)
         require_outside(store, discovery)
@@ -49,7 +49,7 @@ def load_source(
 
 
 def _why_no_boxes(report: dict[str, Any]) -> str:
-    """The end of a sentence: the problem that most likely left the train split without a box."""
+    """Describes the problem that most likely left train without a box, to end a sentence."""
     counts = report["problem_counts"]
     losses = [cause for cause in counts if CAUSES[cause][1] != NOTED or cause in _HIDE_BOXES]
     if not losses:

@@ -68,7 +68,7 @@ def _flattened(catalog: Catalog) -> tuple[list[Place], ImageTable]:
 
 
 def contents(table: ImageTable) -> list[Hashable]:
-    """For each image, all that decides its pixels."""
+    """Returns a key for each image that is equal wherever the decoded pixels are."""
     rows = table.rows[["digest", "orientation", "width", "height"]].tolist()
     return list(zip(rows, table.pixel_ranges, strict=True))
 

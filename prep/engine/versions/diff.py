@@ -155,7 +155,7 @@ def _differing(old: Any, new: Any) -> dict[str, dict[str, Any]]:
 
 
 def _class_counts(old: Catalog, new: Catalog) -> list[dict[str, Any]]:
-    """Each class's boxes in each split of each version; None in a version that lacks it."""
+    """Counts each class's boxes by version and split, with None where a version lacks it."""
     counts: dict[str, dict[str, Any]] = {}
     for side, catalog in (("b", new), ("a", old)):
         for split in _SPLITS:

@@ -34,7 +34,7 @@ class EarlierVersion:
         self._splits: dict[Split, tuple[dict[Hashable, int], NDArray[Any]]] = {}
 
     def offered_to(self, pool: Pool, split: Split) -> Pool:
-        """Returns the pool, with the whereabouts of each of its images that would not differ."""
+        """Adds to a pool the location of each of its images that can be copied unchanged."""
         encoding = _encoding(pool.spec, split, oriented=pool.table.labels.corners is not None)
         earlier_encoding = _encoding(self._spec, split, oriented=self._manifest.has_corners)
         if encoding is None or encoding != earlier_encoding or self._catalog is None:
@@ -63,7 +63,7 @@ class EarlierVersion:
         return {identities[row]: n for n, row in enumerate(plan.order(split, 0).tolist())}
 
     def _spans(self, split: Split) -> NDArray[Any]:
-        """Each position's bytes in its tar; of no length where its shard cannot be used."""
+        """Reads each position's byte range from the indexes. An unusable shard's are empty."""
         partition = self._manifest.partition(split)
         spans = np.zeros(partition.samples, _SPAN)
 
@@ -88,7 +88,7 @@ def _identities(table: ImageTable) -> list[Hashable]:
 
 
 def _encoding(spec: SampleSpec, split: Split, *, oriented: bool) -> Hashable:
-    """The settings that decide a stored image's bytes; None where samples are composed."""
+    """Returns the settings that decide a stored image's bytes; None for augmented samples."""
     if split == "val":
         val_size = spec.settings.width, spec.settings.height, spec.batching.stretch
         is_stretched = spec.batching.stretch and not spec.is_pack
