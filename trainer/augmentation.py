@@ -6,6 +6,7 @@ from typing import Any
 
 from prep.errors import PrepError
 from prep.recipes.recipe import Warn
+from prep.recipes.settings import split_imgsz
 from prep.samples.pack.settings import (
     augment_from_flags,
     recorded_settings,
@@ -52,12 +53,14 @@ def training_view(
 
 
 def _refuse_pack_flags(options: TrainOptions, manifest: Manifest) -> None:
-    stored = {
-        "recipe": manifest.settings.get("recipe"),
-        "imgsz": max(manifest.width, manifest.height),
+    size = {"width": manifest.width, "height": manifest.height}
+    differs = {
+        "hyp": options.hyp is not None,
+        "recipe": options.recipe not in (None, manifest.settings.get("recipe")),
+        "imgsz": options.imgsz is not None and split_imgsz(options.imgsz, "--imgsz") != size,
     }
-    for flag in ("hyp", "recipe", "imgsz"):
-        if getattr(options, flag) not in (None, stored.get(flag)):
+    for flag in differs:
+        if differs[flag]:
             raise PrepError(
                 f"--{flag} cannot take effect: {options.data} holds stored epochs.",
                 "Leave it out, or train from a pack, which `prep pack` makes.",

@@ -78,7 +78,8 @@ def train(
         str | None, _setting("For a pack: another recipe.", "the pack's", metavar="NAME")
     ] = None,
     imgsz: Annotated[
-        int | None, _setting("For a pack: a smaller side, in pixels.", "the pack's", min=1)
+        str | None,
+        _setting("For a pack: a smaller side, or HEIGHT,WIDTH.", "the pack's", metavar="SIZE"),
     ] = None,
     seed: Annotated[
         int | None,
@@ -180,7 +181,12 @@ def predict(
     iou: Iou = _IOU,
     max_det: MaxDet = None,
     imgsz: Annotated[
-        int | None, typer.Option(min=32, help="Size to detect at.", show_default="as trained")
+        str | None,
+        typer.Option(
+            metavar="SIZE",
+            help="The longer side to detect at, or HEIGHT,WIDTH.",
+            show_default="as trained",
+        ),
     ] = None,
     device: Device = "auto",
 ) -> None:

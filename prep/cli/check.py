@@ -11,7 +11,9 @@ from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.cli.tables import table
 from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.box_filter import loss_warnings
+from prep.recipes.canvas import size_advice
 from prep.recipes.samplers import Sampler, class_shares
+from prep.recipes.settings import split_imgsz
 from prep.sources import SourceOptions, read_sources
 from prep.sources.scan.report import box_sizes, count_lines, problem_lines
 from prep.sources.scan.tiles import tile_advice
@@ -30,9 +32,11 @@ def check(
         ),
     ],
     imgsz: Annotated[
-        int | None,
+        str | None,
         typer.Option(
-            min=1, help="The size at which boxes are judged.", show_default="640, or --tile"
+            metavar="SIZE",
+            help="The size at which boxes are judged.",
+            show_default="640, or --tile",
         ),
     ] = None,
     balance: Annotated[
@@ -46,15 +50,19 @@ def check(
     """Say what a source holds, and all that would be repaired or left out."""
     listener = ConsoleListener()
     options = SourceOptions(sources=tuple(sources), **source_flags)
+    size = split_imgsz(imgsz or options.tile or _USUAL_SIDE, "--imgsz")
+    side = max(size.values())
     scanned = read_sources(options, listener)
-    imgsz = imgsz or options.tile or _USUAL_SIDE
     report = scanned.report | {
-        "box_sizes": box_sizes(scanned.catalog, imgsz),
+        "box_sizes": box_sizes(scanned.catalog, side),
         "class_shares": _class_shares(scanned.catalog, balance),
-        "tile_advice": tile_advice(scanned.catalog, imgsz),
+        "size_advice": size_advice(scanned.catalog.train, side)
+        if min(size.values()) == side
+        else None,
+        "tile_advice": tile_advice(scanned.catalog, side),
     }
     print(json.dumps(report, indent=2) if as_json else printable("\n".join(_describe(report))))
-    usual = RECIPES[DEFAULT_RECIPE].settings(width=imgsz, height=imgsz)
+    usual = RECIPES[DEFAULT_RECIPE].settings(**size)
     for warning in loss_warnings(usual.box_limits(), scanned.catalog.train, scanned.catalog.names):
         listener.warn(warning)
 
@@ -71,6 +79,8 @@ def _class_shares(catalog: Catalog, balance: float) -> dict[str, Any]:
 
 def _describe(report: dict[str, Any]) -> list[str]:
     sizes = report["box_sizes"]
+    samples = report["class_shares"]["epoch_samples"]
+    is_weighted = samples != report["splits"]["train"]["images"]
     problems = problem_lines(report, _EXAMPLES)
     if any(count > _EXAMPLES for count in report["problem_counts"].values()):
         problems.append(f"Up to {_EXAMPLES} of each are shown; --json gives them all.")
@@ -78,8 +88,10 @@ def _describe(report: dict[str, Any]) -> list[str]:
         *_class_table(report),
         "",
         *count_lines(report),
+        *([f"An epoch has {samples:,} samples, by the images' weights."] if is_weighted else []),
         f"train boxes at {sizes['imgsz']} px: {sizes['small']:,} small (under 32 px), "
         f"{sizes['medium']:,} medium, {sizes['large']:,} large (96 px and over)",
+        *([report["size_advice"]] if report["size_advice"] else []),
         *([report["tile_advice"]["message"]] if report["tile_advice"] else []),
         "",
         *(problems or ["Nothing was repaired or left out."]),

@@ -32,10 +32,10 @@ Set = Annotated[
     ),
 ]
 Imgsz = Annotated[
-    int | None,
+    str | None,
     typer.Option(
-        metavar="N",
-        help="The samples' side in pixels.",
+        metavar="SIZE",
+        help="The samples' side in pixels, or their height and width, as in 384,640.",
         show_default="640; 608 for yolov4 and darknet",
     ),
 ]

@@ -37,5 +37,5 @@ def settings(
         rows.append((setting.name, value, setting.metadata["meaning"] + other_names))
     others = " and ".join(f"`prep settings {name}`" for name in RECIPES if name != recipe)
     lines = [f"The settings of {recipe}, for --set KEY=VALUE:", "", *table(rows, wrap=True), ""]
-    lines += [f"imgsz sets both width and height. See also {others}."]
+    lines += [f"imgsz sets both width and height, or takes HEIGHT,WIDTH. See also {others}."]
     print(printable("\n".join(lines)))

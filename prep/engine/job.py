@@ -13,7 +13,7 @@ from prep.errors import PrepError
 from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.recipe import Warn
 from prep.recipes.resolve import chosen_settings, resolve
-from prep.recipes.settings import Settings
+from prep.recipes.settings import ImageSize, Settings
 from prep.samples.spec import (
     ALL_STEPS,
     DEFAULT_QUALITY,
@@ -100,7 +100,7 @@ def resolve_job(
     recipe: str | None,
     hyp: str | None,
     settings: Mapping[str, Any],
-    imgsz: int | None,
+    imgsz: ImageSize | None,
     seed: int | None,
     shard_size: int | None,
     quality: int | None,

@@ -74,8 +74,7 @@ class BatchPlanner:
         if self.multi_scale:
             return _resized(layout, *self._multi_scale_size(step, layout))
         if self.random_size:
-            side = self._darknet_side(step)
-            return _resized(layout, side, side)
+            return _resized(layout, *_scaled_to(layout, self._darknet_side(step)))
         return layout
 
     def _fit(self, sizes: Sequence[Size], others: Sequence[Size]) -> BatchLayout:
@@ -101,12 +100,7 @@ class BatchPlanner:
         base = max(self.manifest.width, self.manifest.height)
         choices = range(base // 2, 3 * base // 2 + STRIDE)
         drawn = choices[int(self._draw("scale", step.epoch, step.positions.start) * len(choices))]
-        target = max(STRIDE, drawn // STRIDE * STRIDE)
-        longer = max(layout.width, layout.height)
-        return (
-            _round_up(-(-layout.width * target // longer)),
-            _round_up(-(-layout.height * target // longer)),
-        )
+        return _scaled_to(layout, max(STRIDE, drawn // STRIDE * STRIDE))
 
     def _darknet_side(self, step: Step) -> int:
         per_epoch = -(-self.manifest.epoch_samples // self.global_batch)
@@ -122,6 +116,14 @@ class BatchPlanner:
 
 def _round_up(side: int) -> int:
     return -(-side // STRIDE) * STRIDE
+
+
+def _scaled_to(layout: BatchLayout, side: int) -> Size:
+    """Returns the size of the layout's shape whose longer side is `side`, in whole strides."""
+    longer = max(layout.width, layout.height)
+    return _round_up(-(-layout.width * side // longer)), _round_up(
+        -(-layout.height * side // longer)
+    )
 
 
 def _within(size: Size, width: int, height: int) -> Size:

@@ -17,6 +17,7 @@ from prep.labels import Labels
 from prep.preview.draw import Panel, sheet
 from prep.preview.stored import panel_of
 from prep.recipes.resolve import resolve
+from prep.recipes.settings import ImageSize
 from prep.render.paint import DecodedImage, paint_sample
 from prep.render.picture import to_rgb
 from prep.samples.image_cache import ImageCache, read_images
@@ -134,7 +135,7 @@ def try_settings(
     recipe: str | None,
     hyp: str | None,
     values: Mapping[str, Any],
-    imgsz: int | None,
+    imgsz: ImageSize | None,
     seed: int,
     shard_size: int | None,
     split: Split,

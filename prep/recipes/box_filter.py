@@ -62,7 +62,8 @@ def _chances_of_loss(limits: BoxLimits, train: ImageTable) -> dict[str, NDArray[
     owners = train.owners[is_object]
     scale_x, scale_y = limits.width / rows["width"], limits.height / rows["height"]
     if not limits.stretches:
-        scale_x = scale_y = np.minimum(scale_x, scale_y)
+        longer = np.maximum(rows["width"], rows["height"])
+        scale_x = scale_y = max(limits.width, limits.height) / longer
     width, height = boxes.sides(train.labels.boxes[is_object])
     width, height = width * scale_x[owners], height * scale_y[owners]
     angle = math.radians(min(limits.degrees / 2, 45))  # a typical turn, which widens a thin box

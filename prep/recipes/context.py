@@ -41,6 +41,7 @@ class SampleContext:
         self.sources = [primary]  # indices in the pool, in the order drawn
         self.draws: list[tuple[str, object]] = []
         self.dropped: Counter[str] = Counter()
+        self.unknown: dict[int, list[int]] = {}  # by image, the classes that it does not label
         # Python promises this stream for a seed in every version; NumPy's generators do not.
         self._generator = random.Random(seed)
 
@@ -76,6 +77,19 @@ class SampleContext:
         """Draws another image to mix in, and returns its index in the pool."""
         self.sources.append(next(self._partners) if self._partners else self._below(len(self.pool)))
         return self.sources[-1]
+
+    def labels(self, index: int) -> Labels:
+        """Returns an image's labels. Ignore regions that cover all of it go to `unknown`."""
+        image = self.pool[index]
+        labels = image.labels
+        if not labels.ignore.any():
+            return labels
+        whole = 0, 0, image.width, image.height
+        is_whole = labels.ignore & (np.abs(labels.boxes - whole) < 0.5).all(axis=1)
+        if not is_whole.any():
+            return labels
+        self.unknown[index] = labels.classes[is_whole].tolist()
+        return labels.take(~is_whole)
 
     def shuffled(self, items: Sequence[T]) -> list[T]:
         return sorted(items, key=lambda _: self._generator.random())

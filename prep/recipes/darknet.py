@@ -73,7 +73,7 @@ def compose(settings: DarknetSettings, context: SampleContext) -> tuple[Scene, L
     patches = geometry.patches_of(context.primary, matrix, (x, y, x + w, y + h), view)
 
     # The limit comes before the size test, so an object outside the picture still takes a place.
-    labels = limited(context, shuffled(context, image.labels), settings.max)
+    labels = limited(context, shuffled(context, context.labels(context.primary)), settings.max)
     labels = labels.mapped(view @ matrix, context.flip_idx).clipped((0, 0, width, height))
     labels = large_enough(context, labels, _LEAST_SIDE * width, _LEAST_SIDE * height)
     return Scene(width, height, FILL, patches, distortion(settings, context)), labels

@@ -10,14 +10,14 @@ from prep import user_pipeline
 from prep.errors import PrepError
 from prep.recipes import DEFAULT_RECIPE, RECIPES, hyp_files
 from prep.recipes.recipe import SourceFacts, Warn
-from prep.recipes.settings import STRIDE, Settings, checked, suggestion
+from prep.recipes.settings import STRIDE, ImageSize, Settings, checked, split_imgsz, suggestion
 
 
 def resolve(
     recipe: str | None,
     hyp: str | None,
     values: Mapping[str, Any],
-    imgsz: int | None,
+    imgsz: ImageSize | None,
     warn: Warn,
     base: tuple[str, Mapping[str, Any]] = (DEFAULT_RECIPE, {}),
     *,
@@ -141,10 +141,7 @@ def _require_known(recipe: str, key: str) -> None:
 def _typed(recipe: str, values: Mapping[str, Any], origin: str) -> dict[str, Any]:
     named = {RECIPES[recipe].aliases.get(key, key): value for key, value in values.items()}
     if "imgsz" in named:
-        side = named.pop("imgsz")
-        if isinstance(side, list) and side and all(isinstance(item, int) for item in side):
-            side = max(side)  # as Ultralytics does for training
-        named = {"width": side, "height": side} | named
+        named = split_imgsz(named.pop("imgsz"), origin) | named
     return checked(RECIPES[recipe].settings, named, origin)
 
 

@@ -3,7 +3,7 @@
 import contextlib
 import difflib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import Field, asdict, dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -12,6 +12,8 @@ from prep.recipes.box_filter import BoxLimits
 from prep.recipes.samplers import Sampler
 
 T = TypeVar("T")
+# One side, or the height and then the width, as Ultralytics takes them: (384, 640) or "384,640".
+ImageSize = int | str | Sequence[int]
 
 STRIDE = 32
 LARGEST_SIDE = 8192
@@ -53,6 +55,18 @@ def suggestion(key: str, known: Iterable[str], cutoff: float = 0.6) -> str | Non
     """Returns the known key that a misspelt one most resembles."""
     matches = difflib.get_close_matches(key.lower().replace("-", "_"), list(known), 1, cutoff)
     return matches[0] if matches else None
+
+
+def split_imgsz(imgsz: Any, origin: str) -> dict[str, int]:
+    """Returns the `width` and `height` that an `imgsz` stands for."""
+    sides = imgsz if isinstance(imgsz, list | tuple) else str(imgsz).strip("[]() ").split(",")
+    with contextlib.suppress(PrepError):
+        if len(sides) in (1, 2):
+            return checked(Settings, {"width": sides[-1], "height": sides[0]}, origin)
+    raise PrepError(
+        f"{origin}: imgsz cannot be {str(imgsz)[:40]!r}.",
+        f"Give a side from 1 to {LARGEST_SIDE}, or the height and the width, as in 384,640.",
+    )
 
 
 def checked(kind: type[Settings], values: Mapping[str, Any], origin: str) -> dict[str, Any]:

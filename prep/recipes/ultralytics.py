@@ -35,7 +35,7 @@ class UltralyticsSettings(Yolov5Settings):
     )
     mixup: float = setting(0.0, "Probability of blending a sample with a second one.")
     hue_shift: bool = setting(True, "Add to the hue; YOLOv5 multiplies it.")
-    stretch: bool = setting(False, "Stretch every image to a square, as for RT-DETR.")
+    stretch: bool = setting(False, "Stretch every image to the sample's shape, as for RT-DETR.")
 
     def box_limits(self) -> BoxLimits:
         return replace(super().box_limits(), stretches=self.stretch)
@@ -109,7 +109,7 @@ def _with_mirror_images(context: SampleContext, canvas: Canvas, fraction: float)
     originals = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
     copies = originals.mapped(canvas.mirror, context.flip_idx)
     rows = _least_covering(context, copies, originals, fraction)
-    return canvases.with_copies(context, canvas, originals, copies.take(rows), rows.tolist())
+    return canvases.with_copies(canvas, originals, copies.take(rows), rows.tolist())
 
 
 def _least_covering(

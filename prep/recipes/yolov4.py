@@ -127,8 +127,8 @@ def _processed(
     """Composes one cropped image with its own colour, blur and noise, shifted by (x, y)."""
     image, width, height = context.pool[crop.image], settings.width, settings.height
     matrix = points.shift(x, y) @ crop.matrix
-    labels = darknet.shuffled(context, image.labels).mapped(matrix, context.flip_idx)
-    labels = labels.clipped((x, y, x + width, y + height))
+    labels = darknet.shuffled(context, context.labels(crop.image))
+    labels = labels.mapped(matrix, context.flip_idx).clipped((x, y, x + width, y + height))
     labels = darknet.limited(context, darknet.large_enough(context, labels, 1, 1), settings.boxes)
     patches = geometry.patches_of(
         crop.image, points.shift(0, 0), (0, 0, image.width, image.height), matrix

@@ -68,7 +68,7 @@ def warp(
     view = points.mirror(width, height, down=flips[0], across=flips[1]) @ matrix
     before = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
     after = before.mapped(view, context.flip_idx).clipped((0, 0, width, height))
-    labels = _filtered(settings, context, after, boxes.areas(before.boxes) * zoom**2)
+    labels = canvases.filtered(settings, context, after, boxes.areas(before.boxes) * zoom**2)
     return Scene(width, height, FILL, canvas.patches(view)), labels
 
 
@@ -91,25 +91,6 @@ def _draw_warp(
     return shear_and_move @ tilt_and_turn @ centre, zoom
 
 
-def _filtered(
-    settings: Yolov5Settings, context: SampleContext, labels: Labels, whole_areas: Floats
-) -> Labels:
-    """Applies the box filter. It spares ignore regions, whose remains still need ignoring."""
-    width, height = boxes.sides(labels.boxes)
-    area, short = width * height, np.minimum(width, height)
-    least: float | Floats = settings.min_box_area
-    if labels.polygons:
-        least = np.where(labels.has_polygon(), settings.min_polygon_area, least)
-    return context.keep(
-        labels,
-        # A box flattened onto the canvas's edge would gain area again from a turn.
-        outside=(short > 0) & (whole_areas > 0),
-        too_small=(short > settings.min_box_side) | labels.ignore,
-        too_thin=(np.maximum(width, height) < settings.max_box_aspect * short) | labels.ignore,
-        mostly_cut=(area > least * whole_areas) | labels.ignore,
-    )
-
-
 def cutmix(
     settings: Yolov5Settings,
     context: SampleContext,
@@ -117,24 +98,25 @@ def cutmix(
     draw_donor: Callable[[], tuple[Scene, Labels]],
 ) -> tuple[list[Operation], Labels]:
     """Pastes a rectangle of another sample where it hides no object, if it brings one."""
-    regions = [_draw_rectangle(context, settings.width) for _ in range(3)]
+    regions = [_draw_rectangle(context, settings.width, settings.height) for _ in range(3)]
     free = [r for r in regions if not boxes.areas(boxes.clipped(labels.boxes, r)).any()]
     if not free:
         return [], labels
     drawn_before = len(context.sources)
     donor, whole = draw_donor()
     inside = whole.clipped(free[0])
-    brought = _filtered(settings, context, inside, boxes.areas(whole.boxes))
+    brought = canvases.filtered(settings, context, inside, boxes.areas(whole.boxes))
     if brought.ignore.all():
         del context.sources[drawn_before:]
         return [], labels
     return [Inset(donor, free[0])], Labels.join([labels, brought])
 
 
-def _draw_rectangle(context: SampleContext, side: int) -> Region:
-    half = int(side * math.sqrt(context.uniform("cut area", 0, 1))) // 2
-    x, y = context.integer("cut x", 0, side - 1), context.integer("cut y", 0, side - 1)
-    return max(x - half, 0), max(y - half, 0), min(x + half, side), min(y + half, side)
+def _draw_rectangle(context: SampleContext, width: int, height: int) -> Region:
+    fraction = math.sqrt(context.uniform("cut area", 0, 1))
+    half_w, half_h = int(width * fraction) // 2, int(height * fraction) // 2
+    x, y = context.integer("cut x", 0, width - 1), context.integer("cut y", 0, height - 1)
+    return max(x - half_w, 0), max(y - half_h, 0), min(x + half_w, width), min(y + half_h, height)
 
 
 def pixel_operations(

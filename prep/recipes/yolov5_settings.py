@@ -44,7 +44,7 @@ EFFECTS: dict[str, Callable[[SampleContext], Effect]] = {
 @dataclass(frozen=True, kw_only=True)
 class Yolov5Settings(Settings):
     width: int = setting(640, "A sample's width in pixels.", 1, LARGEST_SIDE)
-    height: int = setting(640, "A sample's height, which must equal its width.", 1, LARGEST_SIDE)
+    height: int = setting(640, "A sample's height in pixels.", 1, LARGEST_SIDE)
     mosaic: float = setting(1.0, "Probability of a mosaic.")
     mosaic9: float = setting(0.0, "The share of mosaics that have nine images, not four.")
     close_mosaic: int = setting(0, "How many of the last epochs mix nothing.", 0, 1_000_000)
@@ -122,11 +122,6 @@ def reconciled(
     settings: S, given: Mapping[str, Any], warn: Warn, *, off_under_rect: Sequence[str]
 ) -> S:
     """Applies the rules between settings, of which `given` are the user's own."""
-    if settings.width != settings.height:
-        raise PrepError(
-            f"This recipe makes squares, not {settings.width}×{settings.height}.",
-            "Give --imgsz, and --set rect=true for samples of each image's own aspect.",
-        )
     if settings.class_weights is not None:
         if given.get("image_weights") is False:
             warn("image_weights is on, because class_weights is set. Set that to nothing as well.")
@@ -134,6 +129,12 @@ def reconciled(
     if settings.rect and settings.image_weights:
         warn("rect is off, because image_weights draws images out of aspect order.")
         settings = replace(settings, rect=False)
+    if settings.rect and settings.width != settings.height:
+        side = max(settings.width, settings.height)
+        warn(
+            f"rect gives each sample its image's own shape, so only the long side, {side}, counts."
+        )
+        settings = replace(settings, width=side, height=side)
     if settings.rect:
         off: dict[str, Any] = dict.fromkeys(off_under_rect, 0.0)
         if lost := [key for key in off if given.get(key)]:

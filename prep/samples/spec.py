@@ -19,6 +19,7 @@ from prep.recipes.recipe import Batching, Recipe, SourceFacts, Warn
 from prep.recipes.resolve import adapt_to_source
 from prep.recipes.samplers import Sampler
 from prep.recipes.settings import Settings
+from prep.recipes.unknown import unknown_regions
 from prep.scene import Scene
 from prep.shards.manifest import Manifest, Shrink, val_shrink
 
@@ -159,7 +160,10 @@ class SampleSpec:
             stage=bisect_right(self.stage_starts, epoch),
             partners=partners,
         )
-        return Composition(position, *self._recipe.compose(self._applied, context), context)
+        scene, labels = self._recipe.compose(self._applied, context)
+        if context.unknown:
+            labels = Labels.join([labels, unknown_regions(scene, context.unknown)])
+        return Composition(position, scene, labels, context)
 
     def compose_in_turn(
         self, pool: Sequence[SourceImage], epoch: int, position: int

@@ -35,12 +35,14 @@ def number(low, high):
     return st.floats(low, high).map(lambda value: round(value, 6))
 
 
+SIZES = st.sampled_from([256, 256, (160, 256), (256, 96)])
 UPRIGHT = st.fixed_dictionaries(
     {
         "mosaic": st.sampled_from([0, 1, 1]),
         "scale": number(0, 0.7),
         "translate": number(0, 0.3),
         "flipud": st.just(0.5),
+        "imgsz": SIZES,
     }
 )
 TURNED = st.fixed_dictionaries(
@@ -62,9 +64,8 @@ def render(recipe, values, block, colour, seed, quality, outlined=False):
     pool = [source_image(width, height, [block[2]], **more)]
     pool += [source_image(150 + 3 * n, 330 - 3 * n) for n in range(POOL)]
     values = values | NO_COLOUR_CHANGE[recipe] | (NO_FILTER if recipe == "yolov5" else {})
-    spec = spec_for(
-        catalog_of(pool), recipe, 256, plan={"seed": seed, "quality": quality}, **values
-    )
+    plan = {"seed": seed, "quality": quality}
+    spec = spec_for(catalog_of(pool), recipe, plan=plan, **{"imgsz": 256} | values)
     composition = spec.compose(pool, 0, 0, 0)
     assume(composition.context.sources.count(0) == 1)
     sources = {}
@@ -124,9 +125,9 @@ def test_yolov4_boxes_fit_their_pixels(jitter, mode, block, colour, seed, qualit
 
 
 @settings(max_examples=100)
-@given(jitter=number(0, 0.5), **COMMON)
-def test_darknet_boxes_fit_their_pixels(jitter, block, colour, seed, quality):
-    assert_fits(*render("darknet", {"jitter": jitter}, block, colour, seed, quality))
+@given(jitter=number(0, 0.5), size=SIZES, **COMMON)
+def test_darknet_boxes_fit_their_pixels(jitter, size, block, colour, seed, quality):
+    assert_fits(*render("darknet", {"jitter": jitter, "imgsz": size}, block, colour, seed, quality))
 
 
 @settings(max_examples=150)

@@ -25,7 +25,9 @@ class ImageDetector:
     checkpoint: Checkpoint
     device: torch.device
     suppression: dict[str, Any]  # the keywords of `non_max_suppression`, which hold for each tile
-    size: int | None = None  # to detect at, if not the training's
+    size: tuple[float, float] | None = (
+        None  # the width and height to detect at, if not the training's
+    )
 
     def __call__(self, rgb: Pixels) -> Detections:
         if not self.checkpoint.tiling:
@@ -60,10 +62,12 @@ class ImageDetector:
         return [each.in_source_pixels(scale, pad, size) for each in found]
 
 
-def _fitted(rgb: Pixels, checkpoint: Checkpoint, size: int | None) -> tuple[Pixels, Any, Any]:
+def _fitted(
+    rgb: Pixels, checkpoint: Checkpoint, size: tuple[float, float] | None
+) -> tuple[Pixels, Any, Any]:
     """The image as the loader would give a val sample, with its scale and padding as (x, y)."""
-    source, trained = np.array(rgb.shape[1::-1]), np.array([checkpoint.width, checkpoint.height])
-    frame = trained * (size or trained.max()) / trained.max()
+    source = np.array(rgb.shape[1::-1])
+    frame = np.array(size or (checkpoint.width, checkpoint.height))
     padded = checkpoint.fit == "pad"
     # Rounded up, as val's sizes are.
     shown = np.ceil((source * (frame / source).min() if padded else frame) - 1e-6).astype(int)

@@ -10,6 +10,7 @@ from prep import images
 from prep.cli.console import ConsoleListener
 from prep.errors import PrepError, StoreError
 from prep.merging import Detections
+from prep.recipes.settings import STRIDE, ImageSize, split_imgsz
 from prep.sources.limits import MAX_IMAGE_BYTES
 from prep.store import open_store
 from trainer.evaluate.inference import ImageDetector
@@ -29,7 +30,7 @@ def predict_files(
     confidence: float,
     iou: float,
     limit: int | None,
-    size: int | None,
+    size: ImageSize | None,
     device: str,
 ) -> None:
     files, listener = _image_files(paths, out), ConsoleListener()
@@ -39,7 +40,7 @@ def predict_files(
         checkpoint=checkpoint,
         device=choose_device(device),
         suppression={"confidence": confidence, "iou": iou, "limit": limit, "runners_up": False},
-        size=size,
+        size=_detection_size(size, checkpoint),
     )
     if checkpoint.tiling:
         listener.note(f"Detecting in tiles of {checkpoint.tiling['size']} px, as it was trained.")
@@ -129,3 +130,16 @@ def _rows(found: Detections, names: Sequence[str]) -> list[dict[str, Any]]:
             row["keypoints"] = found.keypoints[index].astype(float).round(2).tolist()
         rows.append(row)
     return rows
+
+
+def _detection_size(imgsz: ImageSize | None, checkpoint: Checkpoint) -> tuple[float, float] | None:
+    """Returns the width and height to detect at. A single side keeps the training's shape."""
+    if imgsz is None:
+        return None
+    width, height = split_imgsz(imgsz, "--imgsz").values()
+    if min(width, height) < STRIDE:
+        raise PrepError(f"--imgsz cannot be {imgsz}.", f"Give at least {STRIDE}.")
+    if "," in str(imgsz):
+        return width, height
+    scale = width / max(checkpoint.width, checkpoint.height)
+    return scale * checkpoint.width, scale * checkpoint.height

@@ -32,7 +32,7 @@ class TrainOptions:
     settings: Mapping[str, Any] = field(default_factory=dict)  # only those that the user gave
     hyp: str | None = None  # these three join `settings["augment"]`, and need a pack
     recipe: str | None = None
-    imgsz: int | None = None
+    imgsz: int | str | None = None
     resume: bool = False
     weights: str | None = None
     name: str | None = None

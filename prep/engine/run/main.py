@@ -25,6 +25,7 @@ from prep.engine.versions.like import EarlierVersion
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.recipes.samplers import describe_balance
+from prep.recipes.settings import ImageSize
 from prep.shards.layout import SCAN_MEMORY
 from prep.shards.manifest import Manifest, Shrink
 from prep.sources.options import takes_source_flags
@@ -45,7 +46,7 @@ def run(
     recipe: str | None = None,
     hyp: Location | None = None,
     settings: Mapping[str, Any] | None = None,
-    imgsz: int | None = None,
+    imgsz: ImageSize | None = None,
     seed: int | None = None,
     workers: int | None = None,
     ray_address: str | None = None,

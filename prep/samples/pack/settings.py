@@ -17,7 +17,7 @@ from prep.recipes.resolve import (
     read_hyp,
     require_recipe,
 )
-from prep.recipes.settings import Settings
+from prep.recipes.settings import ImageSize, Settings
 from prep.samples.spec import SampleSpec, working_side
 from prep.shards.manifest import Manifest
 
@@ -45,7 +45,7 @@ def augment_from_flags(
     recipe: str | None,
     hyp: str | None,
     values: Mapping[str, Any],
-    imgsz: int | None,
+    imgsz: ImageSize | None,
     warn: Warn,
 ) -> dict[str, Any]:
     """A loader's `augment` for a command's --recipe, --hyp, --set and --imgsz."""
@@ -113,10 +113,7 @@ def _enlarging_flags(manifest: Manifest, recipe: str, settings: Settings) -> lis
     """The flags that, beside `--like` this pack, make one with the pixels that `settings` need."""
     stored = SampleSpec.stored_in(manifest)
     flags = ["--recipe", recipe] if recipe != stored.recipe else []
-    if settings.width == settings.height:
-        flags += "--imgsz", str(settings.width)
-    else:
-        flags += "--set", f"width={settings.width}", "--set", f"height={settings.height}"
+    flags += "--imgsz", ",".join(map(str, dict.fromkeys((settings.height, settings.width))))
     inherited = asdict(type(settings)(**_pack_defaults(stored, recipe)))
     side = working_side(recipe, settings)
     for key, value in asdict(settings).items():
