@@ -15,8 +15,8 @@ _EXTRAS = {"train": _TRAIN, "export": (*_TRAIN, "onnx", "onnxscript")}
 
 Weights = Annotated[str, typer.Option(help="A checkpoint of `prep train`: a file or URL.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or a GPU's number.")]
-Confidence = Annotated[float, typer.Option(min=0, max=1, help="The lowest score to keep.")]
-Iou = Annotated[float, typer.Option(min=0, max=1, help="Boxes that overlap more are one object.")]
+Confidence = Annotated[float, typer.Option(min=0, max=1, help="Confidence threshold.")]
+Iou = Annotated[float, typer.Option(min=0, max=1, help="IoU threshold of non-maximum suppression.")]
 _MAX_DET_HELP = "Most detections to keep in an image or a tile."
 _ENOUGH = "enough for the densest val image"
 MaxDet = Annotated[int | None, typer.Option(min=1, help=_MAX_DET_HELP, show_default=_ENOUGH)]
@@ -39,10 +39,13 @@ def train(
     ] = False,
     weights: Annotated[str | None, typer.Option(help="A checkpoint to fine-tune.")] = None,
     model: Annotated[
-        Literal["n", "s", "m"] | None, _setting("Its size.", Hyperparameters.model)
+        Literal["n", "s", "m"] | None, _setting("Detector size: n, s or m.", Hyperparameters.model)
     ] = None,
     epochs: Annotated[
-        int | None, _setting("More than are stored are replayed.", "the dataset's", min=1)
+        int | None,
+        _setting(
+            "Epochs to train. Past those stored, epochs are replayed.", "the dataset's", min=1
+        ),
     ] = None,
     batch_size: Annotated[
         int | None,
@@ -55,7 +58,10 @@ def train(
         float | None, _setting("AdamW's weight decay.", Hyperparameters.weight_decay, min=0)
     ] = None,
     warmup_steps: Annotated[
-        int | None, _setting("Never over 8% of the training.", Hyperparameters.warmup_steps, min=0)
+        int | None,
+        _setting(
+            "Warm-up steps, capped at 8% of the training.", Hyperparameters.warmup_steps, min=0
+        ),
     ] = None,
     multi_scale: Annotated[
         bool | None, _setting("Resize each batch by up to 50%.", "no-multi-scale")
@@ -84,7 +90,7 @@ def train(
     seed: Annotated[
         int | None,
         _setting(
-            "For the first weights, and all that the loader draws.",
+            "Random seed of the initial weights and the loader.",
             Hyperparameters.seed,
             min=0,
             max=2**64 - 1,
@@ -98,7 +104,7 @@ def train(
     ] = TrainOptions.precision,
     compile: Annotated[bool, typer.Option("--compile", help="Use torch.compile.")] = False,
     accumulate: Annotated[
-        int, typer.Option(min=1, help="Take each step in this many passes, to save memory.")
+        int, typer.Option(min=1, help="Split each step into this many passes, to save memory.")
     ] = TrainOptions.accumulate,
     val_every: Annotated[
         int, typer.Option(min=1, help="Epochs between scores; the last is always scored.")
@@ -111,10 +117,12 @@ def train(
     ] = TrainOptions.timeout,
     workers: Annotated[
         int | None,
-        typer.Option(min=0, help="Processes for a pack's samples.", show_default="one a core"),
+        typer.Option(
+            min=0, help="Worker processes that make a pack's samples.", show_default="one a core"
+        ),
     ] = None,
     name: Annotated[
-        str | None, typer.Option(help="What the dataset's status calls this training.")
+        str | None, typer.Option(help="This training's name in the dataset's status.")
     ] = None,
 ) -> None:
     """Train a detector from a dataset's shards, even while they are being written."""
@@ -158,7 +166,7 @@ def train(
 def val(
     data: Annotated[str, typer.Option(help="The dataset: a folder or URL from `prep run`.")],
     weights: Weights,
-    batch_size: Annotated[int, typer.Option(min=1, help="Images in a pass.")] = 16,
+    batch_size: Annotated[int, typer.Option(min=1, help="Images in one forward pass.")] = 16,
     max_det: MaxDet = None,
     device: Device = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
@@ -205,7 +213,7 @@ def export(
         str | None, typer.Option(help="The .onnx file or URL.", show_default="beside the weights")
     ] = None,
     nms: Annotated[
-        bool, typer.Option(help="Give one image's detections, and not every cell's of a batch.")
+        bool, typer.Option(help="Include non-maximum suppression; the model then takes one image.")
     ] = True,
     conf: Confidence = _CONFIDENCE,
     iou: Iou = _IOU,

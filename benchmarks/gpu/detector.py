@@ -7,10 +7,10 @@ import torch
 from benchmarks.gpu.data import CLASSES
 from benchmarks.gpu.loader import shard_feed
 from benchmarks.gpu.timing import CEILING, Feed, Setup, timed_batches
+from trainer.device import choose_device, tune_for
 from trainer.model.network import Detector
-from trainer.train.hardware import tune_for
 from trainer.train.learner import Learner
-from trainer.train.ranks import Ranks, choose_device
+from trainer.train.ranks import Ranks
 
 _RATE = 1e-4
 _RESIDENT_BATCHES = 8  # several, since a step's cost depends on the number of objects

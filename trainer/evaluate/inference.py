@@ -1,4 +1,4 @@
-"""Runs a checkpoint on one whole image, tile by tile if that is how it was trained."""
+"""Runs the detector on a batch, or on one whole image, and reduces its output to detections."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,21 +6,63 @@ from typing import Any
 
 import numpy as np
 import torch
+from torchvision.ops import batched_nms
 
 from prep.images import Pixels, resize
+from prep.loader import Batch
 from prep.loader.layout import FILL, STRIDE
 from prep.merging import Detections, merge_tiles
 from prep.tiling import TileBounds, Tiling
 from trainer.model.checkpoint import Checkpoint
-from trainer.model.detections import non_max_suppression
-from trainer.model.network import Detector
+from trainer.model.network import Detector, Predictions
 
+LOWEST_SCORE = 0.001  # that a detection needs in order to be scored
+_CANDIDATES_PER_DETECTION = 30
 _TILES_AT_ONCE = 8
+
+
+def non_max_suppression(
+    predictions: Predictions,
+    *,
+    confidence: float,
+    iou: float = 0.65,
+    limit: int = 100,
+    runners_up: bool = True,
+) -> list[Detections]:
+    """Non-maximum suppression within each class. Keypoints stay with their box.
+
+    With `runners_up`, a cell offers its less likely classes too, which average precision rewards.
+    """
+    classes = predictions.logits.shape[2]
+    every_score = predictions.logits.sigmoid()
+    if not runners_up:
+        every_score = every_score.masked_fill(every_score < every_score.amax(2, keepdim=True), -1)
+    every_score = every_score.flatten(1)
+    best = every_score.topk(min(_CANDIDATES_PER_DETECTION * limit, every_score.shape[1]))
+    found = []
+    for image, (scores, places) in enumerate(zip(*best, strict=True)):
+        likely = scores >= confidence
+        scores, cell, kind = scores[likely], places[likely] // classes, places[likely] % classes
+        boxes = predictions.boxes[image, cell]
+        kept = batched_nms(boxes, scores, kind, iou)[:limit]
+        keypoints = predictions.keypoints[image, cell[kept]]
+        keypoints[..., 2].sigmoid_()
+        parts = boxes[kept], kind[kept], scores[kept], keypoints
+        found.append(Detections(*(part.cpu().numpy() for part in parts)))
+    return found
+
+
+@torch.inference_mode()
+def detect(model: Detector, batch: Batch, limit: int) -> list[Detections]:
+    """Detects each image's objects for scoring, in pixels of the batch."""
+    if not batch.keys:
+        return []
+    return non_max_suppression(model(batch.images), confidence=LOWEST_SCORE, limit=limit)
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageDetector:
-    """Finds the objects in an image, in its own pixels."""
+    """Detects the objects in an image, in its own pixels; tile by tile if it was trained so."""
 
     checkpoint: Checkpoint
     device: torch.device
@@ -40,7 +82,7 @@ class ImageDetector:
         return merge_tiles(dict(zip(windows, found, strict=True)))
 
     def windows(self, width: int, height: int) -> list[TileBounds]:
-        """The parts of an image that the model is run on."""
+        """Lists the parts of an image that the model is run on."""
         tiling = self.checkpoint.tiling
         return (
             Tiling.from_json(tiling).windows(width, height) if tiling else [(0, 0, width, height)]
@@ -51,7 +93,7 @@ class ImageDetector:
         return self.checkpoint.detector().to(self.device).eval()
 
     def _detect(self, pictures: list[Pixels]) -> list[Detections]:
-        """The pictures are all of one size."""
+        """Runs the model on pictures that are all of one size."""
         fitted = [_fitted(rgb, self.checkpoint, self.size) for rgb in pictures]
         batch = torch.from_numpy(np.stack([pixels for pixels, _, _ in fitted]))
         model = self._model
@@ -65,7 +107,7 @@ class ImageDetector:
 def _fitted(
     rgb: Pixels, checkpoint: Checkpoint, size: tuple[float, float] | None
 ) -> tuple[Pixels, Any, Any]:
-    """The image as the loader would give a val sample, with its scale and padding as (x, y)."""
+    """Resizes and pads an image like a val sample. Also returns its scale and padding as (x, y)."""
     source = np.array(rgb.shape[1::-1])
     frame = np.array(size or (checkpoint.width, checkpoint.height))
     padded = checkpoint.fit == "pad"

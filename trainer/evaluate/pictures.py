@@ -9,7 +9,7 @@ from prep.labels import Labels
 from prep.loader import Batch
 from prep.merging import Detections
 from prep.preview.draw import Panel, encoded, labelled, sheet
-from trainer.evaluate.evaluation import as_detections
+from trainer.evaluate.scoring import as_detections
 from trainer.model.targets import ignored_of, targets_of
 
 _PANELS = 16

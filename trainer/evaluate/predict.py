@@ -13,10 +13,10 @@ from prep.merging import Detections
 from prep.recipes.settings import STRIDE, ImageSize, split_imgsz
 from prep.sources.limits import MAX_IMAGE_BYTES
 from prep.store import open_store
+from trainer.device import choose_device
 from trainer.evaluate.inference import ImageDetector
 from trainer.evaluate.pictures import image_picture
 from trainer.model.checkpoint import Checkpoint, read_checkpoint
-from trainer.train.ranks import choose_device
 
 _JPEG_SUFFIXES = (".jpg", ".jpeg")
 _SUFFIXES = (*_JPEG_SUFFIXES, ".png", ".webp", ".bmp", ".tif", ".tiff", ".avif")

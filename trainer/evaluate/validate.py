@@ -14,24 +14,31 @@ from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store, open_store
 from trainer.augmentation import training_view
-from trainer.evaluate.evaluation import LOWEST_SCORE, detect, image_results
-from trainer.evaluate.frames import detect_in_frames, read_val_frames, score_frames
-from trainer.evaluate.inference import ImageDetector
-from trainer.evaluate.scoring import ImageResult, enough_detections, score
+from trainer.device import choose_device
+from trainer.evaluate.inference import LOWEST_SCORE, ImageDetector, detect
+from trainer.evaluate.scoring import (
+    SCORE_TITLES,
+    ImageResult,
+    enough_detections,
+    frame_result,
+    image_results,
+    score,
+    score_samples,
+    scored_unit,
+)
 from trainer.model.checkpoint import Checkpoint, read_checkpoint
-from trainer.train.display import SCORE_TITLES, scored_unit
-from trainer.train.ranks import choose_device
 
 
 def validate(
     weights: str, data: str, *, batch_size: int, limit: int | None, device: str
 ) -> dict[str, Any]:
-    """The scores, as a training's metrics.json holds them."""
+    """Scores a checkpoint, and returns the scores as a training's metrics.json holds them."""
     checkpoint, place, listener = read_checkpoint(weights), choose_device(device), ConsoleListener()
     manifest = read_manifest(store := open_store(data))
     augment = _as_trained(checkpoint, manifest)
-    _require_same_labels(checkpoint, training_view(data, manifest, augment, 1), data)
-    limit, sigmas = limit or enough_detections(store, manifest), manifest.kpt_oks_sigmas
+    view = training_view(data, manifest, augment, 1)
+    _require_same_labels(checkpoint, view, data)
+    limit = limit or enough_detections(store, manifest)
     if checkpoint.shrink != manifest.val_shrink:
         listener.warn(
             f"The weights expect {checkpoint.shrink} shrinking, which `prep predict` gives them, "
@@ -56,9 +63,7 @@ def validate(
             results += image_results(batch, detect(model, batch, limit))
             listener.advance(len(batch.keys))
         listener.end()
-    if frames := read_val_frames(store, manifest):
-        return score_frames(results, frames, checkpoint.names, sigmas) | {"split": "val"}
-    return score(results, checkpoint.names, sigmas) | {"split": "val"}
+    return score_samples(results, store, view) | {"split": "val"}
 
 
 def print_scores(scores: dict[str, Any], *, as_json: bool) -> None:
@@ -91,18 +96,30 @@ def _scores_from_source(
         return None
     mismatch = f"The weights learnt from tiles of {size} px, which {store.url} does not hold"
     listener.note(f"{mismatch}, so its val frames are read from the source.")
+    from prep.samples.image_cache import image_reader  # here, since it loads the compiler
+
+    results, tiles = [], 0
+    listener.begin("Scoring", len(frames), "frames")
     try:
-        results, tiles = detect_in_frames(detector, frames, catalog.roots, listener)
+        read = image_reader(catalog.roots)
+        for frame in frames:
+            rgb = frame.decode(read(frame))
+            if rgb.shape[:2] != (frame.height, frame.width):  # as in a pack
+                raise PrepError(f"it holds only a shrunk copy of {frame.path}.")
+            results.append(frame_result(frame, detector(rgb), names))
+            tiles += len(detector.windows(frame.width, frame.height))
+            listener.advance(1)
     except PrepError as error:
         raise PrepError(
             f"{mismatch}, and its source cannot give them: {error.cause}",
             f"Score them on a dataset made with `prep run --tile {size}`.",
         ) from error
+    listener.end()
     return score(results, names, manifest.kpt_oks_sigmas) | {"tiles": tiles}
 
 
 def _as_trained(checkpoint: Checkpoint, manifest: Manifest) -> dict[str, Any]:
-    """For a pack, the settings that give val the size, fit and classes of the training."""
+    """For a pack, returns the settings that give val the size, fit and classes of the training."""
     if not manifest.pack:
         return {}
     width, height = min(checkpoint.width, manifest.width), min(checkpoint.height, manifest.height)

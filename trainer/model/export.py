@@ -32,7 +32,7 @@ class Suppression:
 
 
 def export_onnx(weights: str, out: str | None, suppression: Suppression | None) -> None:
-    """Without `suppression`, the model takes a batch and gives every cell's prediction."""
+    """Writes the file. Without `suppression`, it takes a batch and gives every cell's output."""
     out = out or weights.removesuffix(".pt") + _SUFFIX
     if not out.lower().endswith(_SUFFIX):
         raise PrepError(
@@ -86,7 +86,7 @@ def _metadata(checkpoint: Checkpoint, suppression: Suppression | None) -> dict[s
 
 
 class _Deployed(nn.Module):
-    """The detector as runtimes expect one: floats in 0..1 in, and plain tensors out."""
+    """Wraps the detector for ONNX runtimes: floats in 0..1 in, and plain tensors out."""
 
     def __init__(self, detector: Detector, suppression: Suppression | None) -> None:
         super().__init__()
@@ -105,9 +105,9 @@ class _Deployed(nn.Module):
 
 
 def _survivors(boxes: Tensor, scores: Tensor, classes: Tensor, suppression: Suppression) -> Tensor:
-    """The cells that `non_max_suppression` keeps, best first, in steps that ONNX has."""
+    """Selects the cells that `non_max_suppression` keeps, best first, using only ONNX operators."""
     is_likely = scores >= suppression.confidence
-    likely, reach = is_likely.nonzero()[:, 0], (boxes * is_likely[:, None]).abs().max()
-    apart = boxes + (classes * (2 * reach + 1))[:, None]  # so that classes never overlap
+    likely, extent = is_likely.nonzero()[:, 0], (boxes * is_likely[:, None]).abs().max()
+    apart = boxes + (classes * (2 * extent + 1))[:, None]  # so that classes never overlap
     kept: Tensor = nms(apart[likely], scores[likely], suppression.iou)
     return likely[kept[: suppression.limit]]

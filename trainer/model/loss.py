@@ -4,19 +4,18 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainer.model.assignment import Assignment, assign, covers, overlaps
 from trainer.model.network import Predictions, cells
-from trainer.model.targets import Targets
+from trainer.model.targets import Assignment, Targets, assign, covers, overlaps
 
 PARTS = ("class", "box", "keypoint")
 _BOX_GAIN = 2.5
-_PLACE_GAIN, _PRESENCE_GAIN = 5.0, 0.5
+_POSITION_GAIN, _PRESENCE_GAIN = 5.0, 0.5
 
 
 def summed_loss(
     predictions: Predictions, objects: Targets, ignored: Targets, height: int, width: int
 ) -> tuple[Tensor, Tensor]:
-    """One sum for each of `PARTS`, and the total weight of the cells that answer for objects."""
+    """Computes one sum for each of `PARTS`, and the total weight of the assigned cells."""
     assignment = assign(predictions, objects, height, width)
     _, fit = overlaps(predictions.boxes.flatten(0, 1)[assignment.cells], objects.boxes[:, None])
     parts = [
@@ -54,7 +53,7 @@ def _class_loss(
 
 
 def _keypoint_loss(predictions: Predictions, objects: Targets, assignment: Assignment) -> Tensor:
-    """Distance as a share of the object's size, which unlike OKS still pulls from far away."""
+    """Measures distance relative to the object's size. Unlike OKS, it has a gradient far away."""
     keypoints = predictions.keypoints
     if not keypoints.shape[2]:
         return keypoints.new_zeros(())
@@ -62,12 +61,14 @@ def _keypoint_loss(predictions: Predictions, objects: Targets, assignment: Assig
     labelled = (wanted[..., 2] > 0).float()  # N×1×K
     count = labelled.sum(-1)
     size = (objects.boxes[:, 2:] - objects.boxes[:, :2]).clamp(min=1).prod(-1).sqrt()
-    stages = torch.stack([predictions.rough_places.flatten(0, 1)[assignment.cells], found[..., :2]])
+    stages = torch.stack(
+        [predictions.initial_keypoints.flatten(0, 1)[assignment.cells], found[..., :2]]
+    )
     distance = torch.linalg.vector_norm(stages - wanted[..., :2], dim=-1).sum(0)
     place = (distance * labelled).sum(-1) / (count.clamp(min=1) * size[:, None])
     presence = functional.binary_cross_entropy_with_logits(
         found[..., 2], labelled.expand_as(distance), reduction="none"
     ).mean(-1)
     # An object with no points at all was not annotated, which says nothing of their presence.
-    loss: Tensor = _PLACE_GAIN * place + _PRESENCE_GAIN * presence * (count > 0)
+    loss: Tensor = _POSITION_GAIN * place + _PRESENCE_GAIN * presence * (count > 0)
     return (loss * assignment.weights).sum()

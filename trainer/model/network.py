@@ -18,8 +18,8 @@ from torch.nn import functional
 
 STRIDES = (8, 16, 32)
 _FIRST_SCORE = 0.01
-_FIRST_REACH = 2.0  # in cells, from a cell's centre to each side of its box
-_MAX_LOG_REACH = 6.0
+_INITIAL_DISTANCE = 2.0  # in cells, from a cell's centre to each side of its box
+_MAX_LOG_DISTANCE = 6.0
 
 
 @dataclass(frozen=True)
@@ -37,12 +37,12 @@ SIZES = {
 
 
 class Predictions(NamedTuple):
-    """What each of the A cells of all three grids sees, in pixels of the batch."""
+    """The predictions of all A cells of the three grids, in pixels of the batch."""
 
     logits: Tensor  # B×A×classes
     boxes: Tensor  # B×A×4: x1, y1, x2, y2
     keypoints: Tensor  # B×A×K×3: x, y, and the logit that the point is there; K may be 0
-    rough_places: Tensor  # B×A×K×2: the keypoints before they were refined, for the loss
+    initial_keypoints: Tensor  # B×A×K×2: the keypoints before they were refined, for the loss
 
 
 def grid_shapes(height: int, width: int) -> list[tuple[int, int]]:
@@ -98,31 +98,31 @@ class Detector(nn.Module):
         )
 
         grid = cells(images.shape[2], images.shape[3], images.device)
-        reach = sides.clamp(max=_MAX_LOG_REACH).exp() * grid[:, 2:]
-        low, high = grid[:, :2] - reach[..., :2], grid[:, :2] + reach[..., 2:]
+        distances = sides.clamp(max=_MAX_LOG_DISTANCE).exp() * grid[:, 2:]
+        low, high = grid[:, :2] - distances[..., :2], grid[:, :2] + distances[..., 2:]
         # Points are placed within their box, so one shape serves objects of every size.
         points = points.unflatten(-1, (points.shape[-1] // 3, 3))
         centre, extent = ((low + high) / 2).detach(), (high - low).detach()
-        places = rough = centre[:, :, None] + points[..., :2] * extent[:, :, None]
+        positions = initial = centre[:, :, None] + points[..., :2] * extent[:, :, None]
         if self.pointers is not None:
-            places = _refined(rough.detach(), self.pointers(fine).float())
-        keypoints = torch.cat([places, points[..., 2:]], -1)
-        return Predictions(logits, torch.cat([low, high], -1), keypoints, rough)
+            positions = _refined(initial.detach(), self.pointers(fine).float())
+        keypoints = torch.cat([positions, points[..., 2:]], -1)
+        return Predictions(logits, torch.cat([low, high], -1), keypoints, initial)
 
 
-def _refined(places: Tensor, pointers: Tensor) -> Tensor:
-    """Moves B×A×K×2 places by what the finest grid sees where they lie.
+def _refined(positions: Tensor, pointers: Tensor) -> Tensor:
+    """Moves B×A×K×2 positions by the offsets that the finest grid predicts there.
 
-    `pointers` is B×2K×rows×columns: the way from each cell to each keypoint, in cells. From an
+    `pointers` is B×2K×rows×columns: the offset from each cell to each keypoint, in cells. From an
     object's centre alone, a short training learns little more than the mean shape.
     """
-    images, count, keypoints, _ = places.shape
+    images, count, keypoints, _ = positions.shape
     rows, columns = pointers.shape[2:]
-    x, y = places.transpose(1, 2).reshape(images * keypoints, count, 1, 2).unbind(-1)
+    x, y = positions.transpose(1, 2).reshape(images * keypoints, count, 1, 2).unbind(-1)
     where = torch.stack([x / columns, y / rows], -1) * (2 / STRIDES[0]) - 1
     fields = pointers.reshape(images * keypoints, 2, rows, columns)
-    ways = functional.grid_sample(fields, where, align_corners=False)
-    return places + STRIDES[0] * ways.reshape(images, keypoints, 2, count).permute(0, 3, 1, 2)
+    offsets = functional.grid_sample(fields, where, align_corners=False)
+    return positions + STRIDES[0] * offsets.reshape(images, keypoints, 2, count).permute(0, 3, 1, 2)
 
 
 def _conv(inputs: int, outputs: int, kernel: int, stride: int = 1) -> nn.Sequential:
@@ -188,7 +188,7 @@ class _Head(nn.Module):
         self.shared = _conv(inputs, width, 3)
         prior = math.log(_FIRST_SCORE / (1 - _FIRST_SCORE))
         self.classes = _branch(width, max(width, min(classes, 256)), 1, classes, prior)
-        self.sides = _branch(width, width, 1, 4, math.log(_FIRST_REACH))
+        self.sides = _branch(width, width, 1, 4, math.log(_INITIAL_DISTANCE))
         self.points = _branch(width, width, 3, 3 * keypoints, 0.0) if keypoints else None
 
     def forward(self, features: Tensor) -> list[Tensor]:

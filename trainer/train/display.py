@@ -5,17 +5,11 @@ from typing import Any
 
 from prep.cli.console import ConsoleListener
 from prep.units import counted, duration
+from trainer.evaluate.scoring import SCORE_TITLES, scored_unit
 from trainer.train.learner import Learner
 from trainer.train.progress import EpochProgress
 from trainer.train.ranks import Ranks
 from trainer.train.setup import TrainingSetup
-
-SCORE_TITLES = {
-    "map50": "mAP50",
-    "map50_95": "mAP50-95",
-    "oks_map50": "OKS mAP50",
-    "oks_map50_95": "OKS mAP50-95",
-}
 
 
 class ProgressDisplay(ConsoleListener):
@@ -61,11 +55,6 @@ class ProgressDisplay(ConsoleListener):
         pace = f"loss {loss}, {_pace(entry['samples_per_second'], entry['waiting_share'])}"
         scores = _described(entry["scores"] or {})
         self.note(f"Epoch {entry['epoch'] + 1}/{epochs}: {pace}" + (scores and f"; {scores}"))
-
-
-def scored_unit(scores: dict[str, Any]) -> str:
-    """What the scores' `images` counts."""
-    return f"frames, merged from {scores['tiles']:,} tiles" if "tiles" in scores else "images"
 
 
 def _described(scores: dict[str, Any]) -> str:

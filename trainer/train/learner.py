@@ -93,7 +93,7 @@ class Learner:
         return losses
 
     def compute_gradients(self, batch: Batch) -> Tensor:
-        """Leaves the gradient of the global batch's loss, however it is split, in the model."""
+        """Backpropagates the global batch's loss, however it is split among ranks and passes."""
         self._optimizer.zero_grad()
         device, dtype = self._ranks.device, _DTYPES[self.precision]
         totals = torch.zeros(len(PARTS) + 1, device=device)
@@ -130,7 +130,7 @@ class Learner:
         return math.isfinite(nn.utils.get_total_norm(_floats(self.ema), math.inf).item())
 
     def state_dict(self) -> dict[str, Any]:
-        """What a resume needs, but for the EMA, which a checkpoint keeps as its weights."""
+        """Returns the state for a resume, without the EMA, which is a checkpoint's `weights`."""
         return {
             "model": self.model.state_dict(),
             "optimizer": self._optimizer.state_dict()["state"],

@@ -6,25 +6,23 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
 
-from prep.catalog import ImageTable
 from prep.errors import PrepError
 from prep.integrations.reporting import ReportingLoader
 from prep.loader import Batch, ShardLoader
 from prep.shards.layout import Split
 from prep.store import open_store
-from trainer.evaluate.evaluation import detect, image_results
-from trainer.evaluate.frames import read_val_frames, score_frames
-from trainer.evaluate.scoring import ImageResult, score
+from trainer.device import tune_for
+from trainer.evaluate.inference import detect
+from trainer.evaluate.scoring import ImageResult, image_results, score_samples
 from trainer.model.checkpoint import LAST
 from trainer.model.loss import PARTS
 from trainer.train.artifacts import RunArtifacts
 from trainer.train.display import ProgressDisplay
-from trainer.train.hardware import tune_for
 from trainer.train.learner import DIVERGED, Learner, learning_rate
 from trainer.train.options import TrainOptions
 from trainer.train.progress import EpochProgress, key_sum
@@ -209,17 +207,8 @@ class _Training:
         if any(self.ranks.all_gather([problem is not None])[0]):
             self._stop_together(problem)
         everyone = list(itertools.chain(*self.ranks.gather(results)))
-        return self.ranks.run_on_first(partial(self._score, everyone)) | {"split": split}
-
-    def _score(self, results: list[ImageResult]) -> dict[str, Any]:
-        names, sigmas = self.setup.manifest.names, self.setup.manifest.kpt_oks_sigmas
-        if self._val_frames:
-            return score_frames(results, self._val_frames, names, sigmas)
-        return score(results, names, sigmas)
-
-    @cached_property
-    def _val_frames(self) -> ImageTable | None:
-        return read_val_frames(open_store(self.options.data), self.setup.manifest)
+        score = partial(score_samples, everyone, open_store(self.options.data), manifest)
+        return self.ranks.run_on_first(score) | {"split": split}
 
     def _own_results(self, split: Split) -> list[ImageResult]:
         settings, results = self.setup.settings, list[ImageResult]()

@@ -1,8 +1,7 @@
-"""The processes of one training, and the few things that they tell each other."""
+"""The process group of a distributed training, and its collective operations."""
 
 import contextlib
 import os
-import re
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,7 @@ from torch.distributed import PrefixStore, Store  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous as meet
 
 from prep.errors import PrepError
+from trainer.device import choose_device
 from trainer.train.stopping import LostRankError
 
 T = TypeVar("T")
@@ -52,7 +52,7 @@ class Ranks:
         return table.tolist()
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, on the first; nothing on the others."""
+        """Collects every rank's value on the first rank. The others get an empty list."""
         if self.size == 1:
             return [value]
         values: list[Any] = [None] * self.size if self.first else []
@@ -60,7 +60,7 @@ class Ranks:
         return values
 
     def run_on_first(self, work: Callable[[], T]) -> T:
-        """Does the work on the first rank, and gives all its result or its `PrepError`."""
+        """Runs `work` on the first rank, and broadcasts its result or its `PrepError`."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None]
@@ -131,7 +131,7 @@ def _process_group(device: torch.device, size: int, seconds: float, url: str) ->
 
 
 def _fresh_prefix(store: Store, rank: int, size: int, seconds: float) -> str:
-    """A name on which the ranks agree, and that no earlier start of theirs has used.
+    """Agrees on a key prefix for the store that no earlier start of these ranks has used.
 
     torchrun keeps its store when it restarts the ranks, with their old addresses in it, and its
     count of restarts differs between nodes. So each rank asks the first, under a random name.
@@ -150,36 +150,3 @@ def _fresh_prefix(store: Store, rank: int, size: int, seconds: float) -> str:
             store.set(f"prep/answer/{store.get(f'prep/asks/{other}').decode()}", own)
             time.sleep(0.01)
     return own
-
-
-def choose_device(name: str, local_rank: int | None = None) -> torch.device:
-    # The count comes from the driver, so it includes a GPU that this torch cannot use.
-    if name == "cpu" or (name == "auto" and not torch.cuda.device_count()):
-        return torch.device("cpu")
-    match = re.fullmatch(r"auto|cuda|(?:cuda:)?([0-9]+)", name)
-    if not match or (match[1] and local_rank is not None):
-        raise PrepError(
-            f"--device {name} cannot be used" + (" with several ranks." if match else "."),
-            "Give auto, cpu, cuda or one GPU's number. For several GPUs, give --nproc and "
-            "choose them with CUDA_VISIBLE_DEVICES.",
-        )
-    index, count = int(match[1] or local_rank or 0), torch.cuda.device_count()
-    if index >= count:
-        raise PrepError(
-            f"GPU {index} is needed, and torch finds {count} GPUs here.",
-            "Start one rank for each GPU, or give --device cpu.",
-        )
-    return _working(torch.device("cuda", index))
-
-
-def _working(gpu: torch.device) -> torch.device:
-    """Runs one kernel, which fails where the driver or the GPU is too old for this torch."""
-    try:
-        torch.ones(1, device=gpu).add_(1).item()
-    except (RuntimeError, AssertionError) as error:
-        raise PrepError(
-            f"torch {torch.__version__} cannot use GPU {gpu.index}: {str(error).splitlines()[0]}",
-            "Update the driver, or install a torch that is built for this driver and GPU. "
-            "To do without the GPU, give --device cpu.",
-        ) from error
-    return gpu

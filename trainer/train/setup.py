@@ -66,7 +66,7 @@ def resolve_setup(options: TrainOptions, listener: Listener) -> TrainingSetup:
 
 
 def claim_out(options: TrainOptions, setup: TrainingSetup) -> tuple[str, str]:
-    """The training's folder and name. Of two that chose one default folder, the later moves on."""
+    """Claims the results folder, or the next default one. Returns its URL and the run's name."""
     out, name = open_store(setup.out), setup.name
     if options.out or setup.learner or (options.resume and _earlier_name(out) == name):
         return out.url, name
@@ -77,7 +77,7 @@ def claim_out(options: TrainOptions, setup: TrainingSetup) -> tuple[str, str]:
 
 
 def initial_model(setup: TrainingSetup, listener: Listener) -> Detector:
-    """A seeded detector, with those tensors of the starting weights that fit it."""
+    """Builds a seeded detector, and loads those tensors of the starting weights that fit it."""
     torch.manual_seed(setup.settings.seed)
     model = Detector(setup.settings.model, len(setup.manifest.names), setup.keypoints)
     if setup.start:
@@ -93,7 +93,7 @@ def initial_model(setup: TrainingSetup, listener: Listener) -> Detector:
 
 
 def _default_out(data: Store, resume: bool) -> Store:
-    """The first of runs/NAME, runs/NAME-2... that is free; on a resume, the last that is not."""
+    """Finds the first free one of runs/NAME, runs/NAME-2...; on a resume, the last one used."""
     stem = f"runs/{_last_part(data)}"
     latest = None
     for number in itertools.count(1):

@@ -7,9 +7,8 @@ import torch
 from prep.loader import ShardLoader
 from prep.merging import Detections
 from tests.loader.datasets import LABELLED, build, marked_sample
-from trainer.evaluate.evaluation import image_results
-from trainer.evaluate.scoring import ImageResult, score
-from trainer.model.detections import non_max_suppression
+from trainer.evaluate.inference import non_max_suppression
+from trainer.evaluate.scoring import ImageResult, image_results, score
 from trainer.model.network import Predictions
 
 BOX, ELSEWHERE = [0, 0, 100, 100], [200, 200, 300, 300]
