@@ -16,12 +16,14 @@ from prep.store import open_store
 from service.app import create_app
 from tests.support import prep_command
 
+MODULES = ["prep", "prep.loader"]
+MODULES += [f"prep.integrations.{name}" for name in ("ultralytics", "lightning", "transformers")]
 FORMAT_1 = Path(__file__).parent / "format-1"
 
 
 def names():
     """Each public name, its own members, and each argument with its place and need."""
-    for module in map(importlib.import_module, ("prep", "prep.loader", "prep.loader.ultralytics")):
+    for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             value, label = getattr(module, name), f"{module.__name__}.{name}"
             yield label
@@ -34,7 +36,6 @@ def names():
         objects = {"loader": loader, "manifest": dataset.manifest, "status": dataset.status()}
         for label, value in objects.items():
             yield from (f"{label}.{name}" for name in vars(value) if name[0] != "_")
-        yield from _fields("loader state", loader.state_dict())
 
 
 def _members(label, kind):

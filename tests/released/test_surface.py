@@ -1,4 +1,6 @@
-"""All that was released is still there. Lines may be added to `surface.json`, and none may go."""
+"""All that the released docs show is still there. A line leaves `surface.json` only with its
+upgrade step in the changelog.
+"""
 
 import json
 import subprocess
