@@ -60,7 +60,7 @@ def labels_alone(source: Path) -> Case:
     catalog = sources.scan_sources(
         sources.discover_sources(options, Listener()), Listener()
     ).catalog
-    return lambda _: len(cut_catalog(catalog, Tiling(size=TILE, keep_empty=1))[0].train)
+    return lambda _: len(cut_catalog(catalog, [Tiling(size=TILE, keep_empty=1)])[0].train)
 
 
 def timed(cases: list[Case], rounds: int) -> list[tuple[float, int]]:

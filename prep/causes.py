@@ -57,6 +57,7 @@ CAUSES = {
     "unread-file": ("file or group of files that was not read", NOTED),
     "pixel-range": ("images of more than 8 bits", NOTED),
     "only-ignored": ("class with only ignore regions", NOTED),
+    "partial-labels": ("source that does not label every class", NOTED),
     "dropped-class": ("class dropped by --drop-class", NOTED),
     "split-group": ("val image with a sibling in train", NOTED),
     "train-val-overlap": ("image in both train and val", NOTED),

@@ -28,7 +28,7 @@ def check(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="SRC...", help="demo, coco128, a folder, a zip or an annotation file."
+            metavar="SRC...", help="demo, coco128, a folder, a zip, an annotation file or a mix."
         ),
     ],
     imgsz: Annotated[
@@ -113,4 +113,10 @@ def _class_table(report: dict[str, Any]) -> list[str]:
     if shares["before"] != shares["after"]:
         columns["of epoch"] = [f"{share:.1%}" for share in shares["before"]]
         columns[f"balance={shares['balance']:g}"] = [f"{share:.1%}" for share in shares["after"]]
+    unlabelled = {source["name"]: {*source.get("unlabelled", ())} for source in report["sources"]}
+    if any(unlabelled.values()):
+        columns["labelled by"] = [
+            ", ".join(source for source, lacking in unlabelled.items() if name not in lacking)
+            for name in report["names"]
+        ]
     return table([list(columns), *zip(*columns.values(), strict=True)], figures=True)

@@ -26,6 +26,7 @@ _OPTIONAL = (
     "kpt_oks_sigmas",
     "kpt_names",
     "weighted_samples",
+    "partial_labels",
 )
 _MEND = "Run the `prep run` command that made it again, which keeps the shards."
 
@@ -75,6 +76,7 @@ class Manifest:
     pixel_range: list[float] | None = None  # black and white in the source's high-bit-depth images
     kpt_oks_sigmas: list[float] | None = None  # each keypoint's tolerance in scoring
     kpt_names: dict[str, list[str]] | None = None  # the keypoints' names, by class name
+    partial_labels: list[str] | None = None  # classes that some source of a mix does not label
     weighted_samples: int | None = None  # an epoch's length, in a pack whose images have weights
 
     @property

@@ -5,6 +5,7 @@
 """
 
 from prep.sources.discover.discovery import Discovery, discover_sources
+from prep.sources.mix import is_mix
 from prep.sources.options import SOURCE_FLAGS, SourceOptions, source_name
 from prep.sources.scan.report import summary
 from prep.sources.scan.scanner import ScanResult, read_sources, scan_sources
@@ -15,6 +16,7 @@ __all__ = [
     "ScanResult",
     "SourceOptions",
     "discover_sources",
+    "is_mix",
     "read_sources",
     "scan_sources",
     "source_name",

@@ -103,6 +103,19 @@ def merge_classes(
     return tuple(name for name, _ in classes), maps
 
 
+def align_classes(
+    lists: Sequence[Sequence[str]], order: Sequence[Sequence[str]]
+) -> tuple[tuple[str, ...], list[list[int]]]:
+    """Merges the lists of names in `order` into one, and renumbers each of `lists` to match it.
+
+    >>> align_classes([["b"], ["a", "b"]], [["b"], ["a", "b"]])
+    (('b', 'a'), [[0], [1, 0]])
+    """
+    classes = {key: number for number, key in enumerate(_merged(order))}
+    numbers = [[classes[key] for key in _numbered(names)] for names in lists]
+    return tuple(name for name, _ in classes), numbers
+
+
 def lookalikes(names: Sequence[str]) -> Iterator[Problem]:
     """Notes names that differ in case, spacing or a final full stop, as typing them leaves."""
     firsts: dict[str, str] = {}

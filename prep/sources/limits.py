@@ -13,3 +13,5 @@ MAX_LISTED_PROBLEMS = 100_000  # of one cause in one source; any more are only c
 MAX_AUDITED_FOLDERS = 2_000  # listed only to report their files as unused
 MAX_AUDITED_PREFIXES = 200  # the same in a bucket, where each takes a request
 MIN_SIDE = 10  # of an image, in pixels
+MAX_MIX_SOURCES = 1_000
+MAX_WEIGHT = 1_000  # of a source in a mix

@@ -86,7 +86,8 @@ def _floats(given: Any) -> tuple[float, ...]:
     return () if isinstance(given, str) else tuple(map(float, given))
 
 
-def _class_names(given: Any) -> tuple[str, ...]:
+def class_names(given: Any) -> tuple[str, ...]:
+    """Normalises one class name, or several."""
     return tuple(class_name(str(name)) for name in ([given] if isinstance(given, str) else given))
 
 
@@ -95,7 +96,7 @@ def _renames(given: Any) -> tuple[tuple[str, str], ...]:
     given = [given] if isinstance(given, str) else given
     renames: dict[str, str] = {}
     for pair in given.items() if isinstance(given, Mapping) else given:
-        old, new = _class_names(pair.rpartition("=")[::2] if isinstance(pair, str) else pair)
+        old, new = class_names(pair.rpartition("=")[::2] if isinstance(pair, str) else pair)
         if not (old and new):
             raise ValueError(pair)
         if renames.setdefault(old, new) != new:
@@ -172,7 +173,7 @@ class SourceOptions:
         default=(),
     )
     drop_class: tuple[str, ...] = _flag(
-        list, "NAME", "Remove a class's objects. May be repeated.", _class_names, "Give names.", ()
+        list, "NAME", "Remove a class's objects. May be repeated.", class_names, "Give names.", ()
     )
     oriented: bool | None = _switch(
         "Whether boxes have an angle. By default the labels decide.", default=None
@@ -242,12 +243,17 @@ class SourceOptions:
         return self.kpt_shape
 
     @property
+    def val_choice(self) -> str | None:
+        """The option that chooses the val split, in place of the source's own."""
+        return next((name for name in _VAL_CHOICES if getattr(self, name) is not None), None)
+
+    @property
     def replaces_val(self) -> bool:
-        return any(getattr(self, name) is not None for name in _VAL_CHOICES)
+        return self.val_choice is not None
 
     def under_recipe(self, settings: Mapping[str, Any]) -> "SourceOptions":
-        """The options with the box filter of a recipe's settings, if there are tiles to use it."""
-        return replace(self, box_filter=BoxFilter.among(settings)) if self.tile else self
+        """Returns the options with a recipe's box filter, which judges objects that tiles cut."""
+        return replace(self, box_filter=BoxFilter.among(settings))
 
 
 SOURCE_FLAGS: dict[str, Flag] = {

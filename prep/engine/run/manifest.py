@@ -19,7 +19,11 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
     catalog, settings = loaded.catalog, spec.description()
     both = catalog.train.labels, catalog.val.labels
     identity = json.dumps([loaded.catalog_id, settings], sort_keys=True)
+    partial = {name for one in loaded.report["sources"] for name in one.get("unlabelled", ())}
     manifest = Manifest(
+        # An older trainer would teach the unlabelled classes as background.
+        format_version=3 if partial else 2 if spec.is_pack else 1,
+        partial_labels=[name for name in catalog.names if name in partial] or None,
         dataset_id=content_digest(identity.encode()),
         catalog_id=loaded.catalog_id,
         prep_version=__version__,
@@ -47,7 +51,7 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
         side, rows = working_side(spec.recipe, spec.settings), catalog.train.rows
         shrunk = bool(max(rows["width"].max(), rows["height"].max()) > side)
         pack = PackInfo(epochs=epochs, side=side, shrunk=shrunk)
-        manifest = replace(manifest, format_version=2, epochs=1, pack=pack)
+        manifest = replace(manifest, epochs=1, pack=pack)
         if catalog.train.weights is None:
             return manifest
         # An older loader would pass over the weights.

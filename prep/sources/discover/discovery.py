@@ -1,7 +1,9 @@
 """Lists the sources and chooses their formats: the quick step before any image is read."""
 
 import dataclasses
+import itertools
 import posixpath
+from collections.abc import Container
 from dataclasses import dataclass
 
 import xxhash
@@ -10,12 +12,13 @@ from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.annotations import ImageEntry, Subset, UnreadableLabels
 from prep.sources.classes import agreed_keypoints, inherit_names
-from prep.sources.discover.audit import FileAudit, audit_files, unused_files
+from prep.sources.discover.audit import FileAudit, audit_files, is_harmless, unused_files
 from prep.sources.discover.packed import PackedEntries, pack_entries
 from prep.sources.discover.source import Source
 from prep.sources.formats import read_source
 from prep.sources.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
-from prep.sources.options import SourceOptions, name_of
+from prep.sources.mix import Mix, read_mix
+from prep.sources.options import SourceOptions, flag_name, name_of
 from prep.sources.paths import IMAGE_FOLDERS, is_image, is_within, portable
 from prep.sources.problems import Problem
 from prep.store import ReadableStore
@@ -29,6 +32,8 @@ class DiscoveredSource:
 
     name: str
     format: str
+    options: SourceOptions  # its member's
+    member: int  # which of the mix's members it is, or is the separate val source of
     store: ReadableStore  # the whole disk or bucket
     folder: str  # the root's path in the store: it holds every image
     prefix: str = ""  # tells this source's images from those of the others
@@ -36,7 +41,7 @@ class DiscoveredSource:
     subsets: list[Subset]
     problems: list[Problem]
     searched: list[str]
-    checksum: int  # changes with its files, and with the readers' version
+    checksum: int  # changes with its files, its entry in a mix, and the readers' version
     refused_images: dict[int, str]  # by version: why a file is not even opened
 
     def show(self, path: str | None = None) -> str:
@@ -50,6 +55,7 @@ class Discovery:
     """All that is known of the sources before their images are read."""
 
     options: SourceOptions
+    mix: Mix
     roots: tuple[str, ...]  # the catalog's roots
     fingerprint: str  # while this stays the same, so does the catalog
     folders: tuple[str, ...]  # those that are searched for, or hold, images and labels
@@ -58,26 +64,24 @@ class Discovery:
     kpt_shape: tuple[int, int] | None
     flip_idx: tuple[int, ...] | None
 
+    @property
+    def subsets(self) -> list[Subset]:
+        return [subset for found in self.sources for subset in found.subsets]
+
 
 def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
     """Lists the sources and reads their annotation files, but no image or per-image labels."""
-    audits: list[FileAudit] = []
-    sources = [_discover(location, options, listener, audits) for location in options.sources]
-    if len(sources) > 1:
-        sources = _with_prefixes(sources)
-    if options.replaces_val:
-        if any(subset.split == "val" for found in sources for subset in found.subsets):
-            flag = "--val" if options.val else "--val-fraction"
-            listener.note(f"{flag} takes the place of the source's own val split.")
-        sources = [_only(found, "train", "train") for found in sources]
-    train_subsets = [subset for found in sources for subset in found.subsets]
-    if options.val is not None:
-        found = _discover(options.val, dataclasses.replace(options, val=None), listener, audits)
-        has_val = any(subset.split == "val" for subset in found.subsets)
-        found = _only(found, "val" if has_val else "train", "val")
-        sources.append(
-            dataclasses.replace(found, subsets=inherit_names(train_subsets, found.subsets))
-        )
+    mix, audits = read_mix(options), list[FileAudit]()
+    numbers = [number for number, member in enumerate(mix.members) if not member.is_val]
+    sources = [_discover(mix, number, listener, audits) for number in numbers]
+    sources = _with_prefixes(sources) if len(sources) > 1 else sources
+    for found in sources:
+        if found.options.replaces_val and any(subset.split == "val" for subset in found.subsets):
+            flag = flag_name(options.val_choice or found.options.val_choice or "")
+            whose = found.name if found.prefix else "the source"
+            listener.note(f"{flag} takes the place of {whose}'s own val split.")
+    sources = [_only(one, "train", "train") if one.options.replaces_val else one for one in sources]
+    sources += _val_sources(mix, sources, listener, audits)
     for found, audit in zip(sources, audits, strict=True):
         found.problems.extend(
             unused_files(audit, [other for other in audits if other is not audit])
@@ -85,13 +89,13 @@ def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
     audits.clear()
     if len(sources) > 1:
         sources = _with_labels(sources)
-    _check_names(sources[: len(options.sources)])
     kpt_shape, flip_idx = agreed_keypoints([p for found in sources for p in found.subsets], options)
     roots = tuple(found.store.locate(found.folder[1:]) for found in sources)
     settings = dataclasses.replace(options, sources=roots, val=options.val and roots[-1])
     facts = [(found.format, found.prefix, found.checksum, found.problems) for found in sources]
     return Discovery(
         options=options,
+        mix=mix,
         roots=roots,
         fingerprint=xxhash.xxh3_128_hexdigest(ascii((__version__, settings, facts)).encode()),
         folders=tuple(
@@ -104,10 +108,39 @@ def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
     )
 
 
+def _val_sources(
+    mix: Mix, train: list[DiscoveredSource], listener: Listener, audits: list[FileAudit]
+) -> list[DiscoveredSource]:
+    """Discovers the separate val sources: each member's own, and then those of the whole mix."""
+    everything = [subset for found in train for subset in found.subsets]
+    # Where classes are edited, what a number means is known only after the scan.
+    if mix.names or any(member.edits_classes for member in mix.members):
+        everything = [dataclasses.replace(s, named_in_labels=True) for s in everything]
+    sources = []
+    for number, member in enumerate(mix.members):
+        if member.is_val:
+            found, followed = _discover(mix, number, listener, audits), everything
+        elif member.options.val:
+            found = _discover(mix, number, listener, audits, member.options.val)
+            found = dataclasses.replace(found, prefix=train[number].prefix)
+            followed = train[number].subsets
+        else:
+            continue
+        has_val = any(subset.split == "val" for subset in found.subsets)
+        found = _only(found, "val" if has_val else "train", "val")
+        sources.append(dataclasses.replace(found, subsets=inherit_names(followed, found.subsets)))
+    count = sum(member.is_val for member in mix.members)
+    return sources[:-count] + _with_prefixes(sources[-count:]) if count > 1 else sources
+
+
 def _discover(
-    location: str, options: SourceOptions, listener: Listener, audits: list[FileAudit]
+    mix: Mix, number: int, listener: Listener, audits: list[FileAudit], val: str | None = None
 ) -> DiscoveredSource:
-    """Reads one source's annotation files, and adds the audit of its files to `audits`."""
+    """Reads the annotation files of a member, or of its `val`. Adds their audit to `audits`."""
+    member = mix.members[number]
+    location, options = val or member.options.sources[0], member.options
+    if val or member.is_val:
+        options = dataclasses.replace(options, val=None, val_fraction=None)
     name = name_of(location)
     if location == "demo":
         from prep.sources.builtin.demo import demo_folder
@@ -118,6 +151,8 @@ def _discover(
 
         location = coco128_folder(listener)
     source = Source(location, options)
+    if sum(not other.is_val for other in mix.members) > 1 and _holds_only_images(source):
+        source.options = dataclasses.replace(options, allow_empty=True)  # they are backgrounds
     try:
         format_name, subsets = _read(source, name, listener)
     except PrepError as error:
@@ -142,16 +177,30 @@ def _discover(
     image_folders = {
         entry.image.rpartition("/")[0] or "/" for subset in subsets for entry in subset.entries
     }
+    if options.flip_idx:
+        subsets = [dataclasses.replace(subset, flip_idx=options.flip_idx) for subset in subsets]
+    entry = options.flags, member.weight, member.complete, sorted(member.kept or ()), mix.names
     return DiscoveredSource(
         name=name,
         format=format_name,
+        options=options,
+        member=number,
         store=source.tree.store,
         folder=_root(source.home, sorted(image_folders)),
         subsets=subsets,
         problems=source.problems + audits[-1].problems,
         searched=sorted(source.searched | image_folders),
-        checksum=source.tree.checksum + READER_VERSION,
+        checksum=source.tree.checksum
+        + xxhash.xxh3_64_intdigest(ascii(entry).encode(), READER_VERSION),
         refused_images=refused_images,
+    )
+
+
+def _holds_only_images(source: Source) -> bool:
+    listings = (listing for _, listing in source.tree.walk(source.home, lenient=True))
+    return not source.is_file and all(
+        not listing.broken_links and all(is_image(n) or is_harmless(n) for n in listing.files)
+        for listing in listings
     )
 
 
@@ -210,8 +259,7 @@ def _with_prefixes(sources: list[DiscoveredSource]) -> list[DiscoveredSource]:
     for found in sources:
         if any(found.checksum == other.checksum for other in named.values()):
             raise PrepError(f"The source {found.name} is given twice.", "Give each source once.")
-        names = (found.name, *(f"{found.name}-{n}" for n in range(2, len(sources) + 2)))
-        name = next(name for name in names if name not in named)
+        name = _free_name(found.name, named)
         named[name] = dataclasses.replace(found, name=name, prefix=f"{name}/")
     return list(named.values())
 
@@ -220,18 +268,13 @@ def _with_labels(sources: list[DiscoveredSource]) -> list[DiscoveredSource]:
     """Makes the report's paths say which source they are in, unless all start from one folder."""
     if not sources[0].prefix and len({(s.store.url, s.folder) for s in sources}) == 1:
         return sources
-    *others, last = sources
-    if last.name in (other.name for other in others):  # only a val source's name may be taken
-        last = dataclasses.replace(last, name=f"{last.name}-val")
-    return [dataclasses.replace(found, label=f"{found.name}/") for found in (*others, last)]
+    named: dict[str, DiscoveredSource] = {}
+    for found in sources:
+        name = _free_name(found.name if found.name not in named else f"{found.name}-val", named)
+        named[name] = dataclasses.replace(found, name=name, label=f"{name}/")
+    return list(named.values())
 
 
-def _check_names(sources: list[DiscoveredSource]) -> None:
-    nameless = [
-        found.name for found in sources if all(subset.is_nameless for subset in found.subsets)
-    ]
-    if 0 < len(nameless) < len(sources):
-        raise PrepError(
-            f"Sources are merged by class name, and {nameless[0]} has no class names.",
-            "Put a classes.txt in its folder, with one name on each line.",
-        )
+def _free_name(name: str, taken: Container[str]) -> str:
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(name for name in names if name not in taken)

@@ -3,95 +3,136 @@
 import dataclasses
 from collections import Counter, defaultdict
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
 from prep.catalog import Catalog, ImageTable
 from prep.errors import PrepError
-from prep.images import PixelRange, ValueSpan
 from prep.sources.annotations import Category
 from prep.sources.classes import category_ids, lookalikes, merge_classes
 from prep.sources.discover.discovery import Discovery
 from prep.sources.problems import Problem
 from prep.sources.scan import oriented
-from prep.sources.scan.class_edits import edit_classes
+from prep.sources.scan.class_edits import edit_classes, select_classes
+from prep.sources.scan.mixing import MemberCatalog, merge_members, unlabelled_classes
 from prep.sources.scan.pixel_range import choose_range, describe_range
 from prep.sources.scan.report import missing_objects, name_doubts
 from prep.sources.scan.splits import hold_out, leaks
 from prep.sources.scan.task import ScanTaskResult
 
 
-def assemble_catalog(
-    discovery: Discovery, results: list[ScanTaskResult]
-) -> tuple[Catalog, list[Problem]]:
-    """The catalog, and the problems that show only in all of it. Empties `results`."""
-    options = discovery.options
-    subsets = [subset for source in discovery.sources for subset in source.subsets]
-    owners = [discovery.packed[result.number].subset for result in results]
+class Assembled(NamedTuple):
+    catalog: Catalog  # of whole frames, and as yet without regions for unlabelled classes
+    unlabelled: list[list[int]]  # for each root, the classes that it does not label
+    problems: list[Problem]  # those that show only in the whole
+
+
+def assemble_catalog(discovery: Discovery, results: list[ScanTaskResult]) -> Assembled:
+    """Joins the results of the scan's tasks. Empties `results`, so that the pieces are freed."""
+    options, sources = discovery.options, discovery.sources
     problems = _set_pixel_ranges(discovery, results)
     is_oriented = _judge_shapes(discovery, results, problems)
-    found: list[set[Category]] = [set() for _ in subsets]
-    for owner, result in zip(owners, results, strict=True):
-        found[owner].update(result.categories)
-    names, maps = merge_classes(subsets, found)
-    tables: dict[str, list[ImageTable]] = {"train": [], "val": []}
-    for owner, result in zip(owners, results, strict=True):
-        tables[subsets[owner].split].append(_renumbered(result, maps[owner]))
-    results.clear()  # so that the pieces are freed once they are joined
-    train, val = (_in_order(ImageTable.join(tables.pop(split))) for split in ("train", "val"))
-    train, val = (oriented.with_corners(table, is_oriented) for table in (train, val))
-    if options.val_fraction:
-        train, val = hold_out(train, options.val_fraction, options.val_group, discovery.sources)
-    catalog = Catalog(
-        names=names,
-        roots=discovery.roots,
+    by_member: list[list[ScanTaskResult]] = [[] for _ in discovery.mix.members]
+    for result in results:
+        by_member[sources[result.root].member].append(result)
+    results.clear()
+    parts = [_member_catalog(discovery, n, own, problems) for n, own in enumerate(by_member)]
+    catalog = merge_members(parts, discovery.mix.names)
+    train, val = (
+        oriented.with_corners(_in_order(table), is_oriented)
+        for table in (catalog.train, catalog.val)
+    )
+    train, val = hold_out(train, val, sources)
+    subsets = [s for one in sources if not one.options.rename_class for s in one.subsets]
+    catalog = dataclasses.replace(
+        catalog,
         train=train,
-        val=dataclasses.replace(val, weights=None),
-        kpt_shape=discovery.kpt_shape,
-        flip_idx=discovery.flip_idx,
-        category_ids=category_ids(subsets, names),
+        val=dataclasses.replace(_in_order(val), weights=None),
+        category_ids=category_ids(subsets, catalog.names),
     )
     catalog, drops = edit_classes(catalog, options)
     problems += lookalikes(catalog.names)
-    problems += [*drops, *name_doubts(catalog), *missing_objects(catalog)]
-    return catalog, [*problems, *leaks(catalog, options.val_group, discovery.sources)]
+    problems += [*drops, *name_doubts(catalog), *missing_objects(catalog), *leaks(catalog, sources)]
+    unlabelled = [unlabelled_classes(parts[one.member], catalog.names, options) for one in sources]
+    return Assembled(catalog, unlabelled, problems)
+
+
+def _member_catalog(
+    discovery: Discovery, number: int, results: list[ScanTaskResult], problems: list[Problem]
+) -> MemberCatalog:
+    """Joins one member's results, and applies its weight and its own class edits."""
+    member, subsets = discovery.mix.members[number], discovery.subsets
+    found: dict[int, set[Category]] = defaultdict(set)  # by subset
+    for result in results:
+        found[discovery.packed[result.number].subset].update(result.categories)
+    own = [subsets[subset] for subset in found]
+    names, maps = merge_classes(own, list(found.values()))
+    classes = dict(zip(found, maps, strict=True))
+    tables: dict[str, list[ImageTable]] = {"train": [], "val": []}
+    for result in results:
+        subset = discovery.packed[result.number].subset
+        tables[subsets[subset].split].append(_renumbered(result, classes[subset], member.weight))
+    results.clear()
+    catalog = Catalog(
+        names=names,
+        roots=discovery.roots,
+        train=ImageTable.join(tables.pop("train")),
+        val=ImageTable.join(tables.pop("val")),
+        kpt_shape=discovery.kpt_shape,
+        flip_idx=discovery.flip_idx,
+    )
+    source = next(source for source in discovery.sources if source.member == number)
+    try:
+        catalog, drops = edit_classes(catalog, member.options)
+    except PrepError as error:
+        raise PrepError(f"For {source.name}, {error.cause}", error.fix) from None
+    problems += (drop._replace(file=source.show()) for drop in drops)
+    is_nameless = all(subset.is_nameless for subset in own) and not member.options.rename_class
+    if member.kept is not None and not is_nameless:
+        catalog = select_classes(catalog, [name for name in catalog.names if name in member.kept])
+    return MemberCatalog(
+        name=source.name,
+        member=member,
+        catalog=catalog,
+        has_objects=any(found.values()),
+        is_nameless=is_nameless,
+        unlisted=() if is_nameless else set(names).difference(*(s.names or () for s in own)),
+    )
 
 
 def _set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> list[Problem]:
-    """Gives every deep image its source's range, and says which that is."""
-    options = discovery.options
-    groups: dict[int, list[ScanTaskResult]] = defaultdict(list)
+    """Gives every high-bit-depth image its source's range, and returns notes that state it."""
+    sources, groups = discovery.sources, defaultdict[int, list[ScanTaskResult]](list)
     for result in results:
-        if result.spans:  # a separate val source follows the first, or scores would mean little
-            groups[int(result.table.rows["root"][0]) % len(options.sources)].append(result)
+        if result.spans:  # a separate val source follows its train, or scores would mean little
+            member = sources[result.root].member
+            groups[0 if discovery.mix.members[member].is_val else member].append(result)
     problems = []
     for root, group in groups.items():
-        spans: list[ValueSpan] = [span for result in group for span in result.spans.values()]
-        chosen: PixelRange | None = options.pixel_range or choose_range(spans)
+        spans = [span for result in group for span in result.spans.values()]
+        chosen = sources[root].options.pixel_range or choose_range(spans)
         for result in group:
             for row in result.spans:
                 result.table.pixel_ranges[row] = chosen
         if message := describe_range(spans, chosen):
-            problems.append(Problem("pixel-range", message, discovery.sources[root].show()))
-    if options.pixel_range and not groups:
-        problems.append(
-            Problem("pixel-range", "there are none, so --pixel-range does nothing", ".")
-        )
+            problems.append(Problem("pixel-range", message, sources[root].show()))
+    if not groups and any(source.options.pixel_range for source in sources):
+        message = "there are none, so --pixel-range does nothing"
+        problems.append(Problem("pixel-range", message, "."))
     return problems
 
 
 def _judge_shapes(
     discovery: Discovery, results: list[ScanTaskResult], problems: list[Problem]
 ) -> bool:
-    """Whether the catalog has oriented boxes: it does if any of its sources has."""
-    options = discovery.options
-    if options.oriented is not None:
-        return options.oriented
+    """Decides whether the catalog has oriented boxes: it does if any of its sources has."""
+    choices = [source.options.oriented for source in discovery.sources]
     by_source: dict[int, Counter[str]] = defaultdict(Counter)
     for result in results:
-        if len(result.table):
-            by_source[int(result.table.rows["root"][0])] += result.shapes
-    if any(map(oriented.are_oriented, by_source.values())):
+        if choices[result.root] is None:
+            by_source[result.root] += result.shapes
+    if any(choices) or any(map(oriented.are_oriented, by_source.values())):
         return True
     for root, shapes in by_source.items():
         if message := oriented.doubt(shapes):
@@ -99,11 +140,11 @@ def _judge_shapes(
     return False
 
 
-def _renumbered(result: ScanTaskResult, classes: dict[Category, int]) -> ImageTable:
+def _renumbered(result: ScanTaskResult, classes: dict[Category, int], weight: float) -> ImageTable:
     table = result.table
     numbers = np.array([classes[category] for category in result.categories], np.int32)
     labels = dataclasses.replace(table.labels, classes=numbers[table.labels.classes])
-    return dataclasses.replace(table, labels=labels)
+    return dataclasses.replace(table, labels=labels, weights=table.each_weight * weight)
 
 
 def _in_order(table: ImageTable) -> ImageTable:

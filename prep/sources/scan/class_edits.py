@@ -1,8 +1,9 @@
-"""Applies `--rename-class` and `--drop-class` to a catalog."""
+"""Renames, drops and selects a catalog's classes."""
 
 import dataclasses
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from operator import itemgetter
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,8 +25,8 @@ def edit_classes(catalog: Catalog, options: SourceOptions) -> tuple[Catalog, lis
     renames, drops = dict(options.rename_class), options.drop_class
     if not renames and not drops:
         return catalog, []
-    _require_known("--rename-class", renames, catalog.names)
-    _require_known("--drop-class", drops, [*catalog.names, *renames.values()])
+    require_known("--rename-class", renames, catalog.names)
+    require_known("--drop-class", drops, [*catalog.names, *renames.values()])
     names: list[str] = []
     numbers, new_names = [], set(renames.values())
     for old in catalog.names:
@@ -39,15 +40,7 @@ def edit_classes(catalog: Catalog, options: SourceOptions) -> tuple[Catalog, lis
             names.append(new)
     if not names:
         raise PrepError("--drop-class leaves no class.", "Keep at least one.")
-    kept = [old for old, number in enumerate(numbers) if number != _DROPPED]
-    ids = catalog.category_ids if len(kept) == len(names) else None  # a merged class has no one id
-    edited = dataclasses.replace(
-        catalog,
-        names=tuple(names),
-        train=_renumbered(catalog.train, np.array(numbers, np.int32)),
-        val=_renumbered(catalog.val, np.array(numbers, np.int32)),
-        category_ids=ids and tuple(ids[old] for old in kept),
-    )
+    edited = renumbered(catalog, names, numbers)
     classes = np.concatenate([catalog.train.labels.classes, catalog.val.labels.classes])
     counts = np.bincount(classes, minlength=len(numbers)).tolist()
     notes = [
@@ -58,7 +51,26 @@ def edit_classes(catalog: Catalog, options: SourceOptions) -> tuple[Catalog, lis
     return edited, notes
 
 
-def _require_known(flag: str, given: Iterable[str], names: Sequence[str]) -> None:
+def select_classes(catalog: Catalog, names: Sequence[str]) -> Catalog:
+    """Keeps only the named classes, in the order given."""
+    wanted = {name: number for number, name in enumerate(names)}
+    return renumbered(catalog, names, [wanted.get(name, _DROPPED) for name in catalog.names])
+
+
+def renumbered(catalog: Catalog, names: Sequence[str], numbers: Sequence[int]) -> Catalog:
+    """Gives the catalog new class names. `numbers` holds each old class's new number, or -1."""
+    ids = sorted(zip(numbers, catalog.category_ids or (), strict=False), key=itemgetter(0))
+    kept = tuple(id_ for number, id_ in ids if number != _DROPPED)
+    return dataclasses.replace(
+        catalog,
+        names=tuple(names),
+        train=_renumbered(catalog.train, np.array(numbers, np.int32)),
+        val=_renumbered(catalog.val, np.array(numbers, np.int32)),
+        category_ids=kept if kept and len(kept) == len(names) else None,  # a merged class has none
+    )
+
+
+def require_known(flag: str, given: Iterable[str], names: Sequence[str]) -> None:
     for name in given:
         if name not in names:
             raise PrepError(
@@ -72,14 +84,15 @@ def _hint(name: str, names: Sequence[str]) -> str:
     if all(part.strip() in names for part in name.split(",")):
         return "Repeat the flag for each class."
     spellings = {known.casefold(): known for known in names}
-    [nearest] = get_close_matches(name.casefold(), spellings, 1, cutoff=0)
-    return f"The nearest is {spellings[nearest]!r}; `prep check` lists them all."
+    for nearest in get_close_matches(name.casefold(), spellings, 1, cutoff=0):
+        return f"The nearest is {spellings[nearest]!r}; `prep check` lists them all."
+    return "It has no class at all."
 
 
 def _renumbered(table: ImageTable, numbers: NDArray[np.int32]) -> ImageTable:
     labels = dataclasses.replace(table.labels, classes=numbers[table.labels.classes])
-    kept = labels.classes != _DROPPED
+    if (kept := labels.classes != _DROPPED).all():
+        return dataclasses.replace(table, labels=labels)
     rows = table.rows.copy()
-    owners = np.repeat(np.arange(len(table)), rows["objects"])
-    rows["objects"] = np.bincount(owners[kept], minlength=len(table))
+    rows["objects"] = np.bincount(table.owners[kept], minlength=len(table))
     return dataclasses.replace(table, rows=rows, labels=labels.take(kept))

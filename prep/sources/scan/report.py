@@ -18,14 +18,18 @@ _IMAGES_AT_ONCE = 256  # keeps the temporary arrays small
 
 def build_report(
     catalog: Catalog,
+    frames: Catalog,
     problems: list[Problem],
     unlisted: Counter[str],
     *,
-    sources: list[dict[str, str]],
+    sources: list[dict[str, Any]],
     exif_ignored: int,
 ) -> dict[str, Any]:
-    """The report, as `prep check --json` prints it. `unlisted` counts problems past the limit."""
-    tables = _tables(catalog)
+    """Builds the report that `prep check --json` prints.
+
+    `frames` is the catalog before any tiles were cut. `unlisted` counts problems past the limit.
+    """
+    tables = _tables(frames)
     counts = Counter(problem.cause for problem in problems) + unlisted
     return {
         "reader_version": READER_VERSION,
@@ -35,8 +39,8 @@ def build_report(
         "kpt_shape": catalog.kpt_shape and list(catalog.kpt_shape),
         "flip_idx": catalog.flip_idx and list(catalog.flip_idx),
         "oriented": catalog.train.labels.corners is not None,
-        "splits": split_counts(catalog),
-        "pixel_range": next((list(ends) for ends in catalog.train.pixel_ranges if ends), None),
+        "splits": {split: _counts(t, len(catalog.names)) for split, t in _tables(catalog).items()},
+        "pixel_range": next((list(ends) for ends in frames.train.pixel_ranges if ends), None),
         "exif": {
             "applied": sum(int((t.rows["orientation"] > 1).sum()) for t in tables.values()),
             "ignored": exif_ignored,
@@ -44,11 +48,6 @@ def build_report(
         "problem_counts": dict(sorted(counts.items())),
         "problems": [problem._asdict() | {"action": problem.action} for problem in problems],
     }
-
-
-def split_counts(catalog: Catalog) -> dict[str, dict[str, Any]]:
-    """The report's `splits`."""
-    return {split: _counts(table, len(catalog.names)) for split, table in _tables(catalog).items()}
 
 
 def missing_objects(catalog: Catalog) -> Iterator[Problem]:
@@ -125,6 +124,10 @@ def count_lines(report: dict[str, Any]) -> list[str]:
             if counts[f"{word}s".replace(" ", "_")]
         ]
         lines.append(f"{split}: {', '.join(figures)}")
+    for source in report["sources"]:
+        if "weight" in source:
+            images = (f"{count:,} {split}" for split, count in source["images"].items() if count)
+            lines.append(f"  {source['name']}: {', '.join(images)}, weight {source['weight']:g}")
     lines += _tile_lines(report["tiles"]) if report.get("tiles") else []
     names = report["names"]
     shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")

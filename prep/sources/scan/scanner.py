@@ -20,7 +20,8 @@ from prep.sources.options import SourceOptions
 from prep.sources.problems import Problem, ProblemLog
 from prep.sources.scan.assembly import assemble_catalog
 from prep.sources.scan.cache import ScanCache
-from prep.sources.scan.report import build_report, split_counts
+from prep.sources.scan.mixing import describe_sources, unlabelled_notes, with_unknown_regions
+from prep.sources.scan.report import build_report
 from prep.sources.scan.task import ScanTask, ScanTaskResult, run_scan_task
 from prep.sources.scan.tiles import cut_catalog
 
@@ -68,7 +69,6 @@ def scan_sources(
     `map_tasks` may run its tasks anywhere, and return their results in any order. `cache` is
     that of an earlier result.
     """
-    options = discovery.options
     known = ScanCache.from_bytes(cache)
     gathered = _run_tasks(
         discovery, listener, map_tasks, known, [Counter()] * len(discovery.sources)
@@ -79,43 +79,35 @@ def scan_sources(
     if has_extras:  # only the labels are read again
         gathered = _run_tasks(discovery, listener, map_tasks, known, gathered.traits)
 
-    problems, unlisted = list[Problem](), Counter[str]()
-    for source, logs, traits in zip(discovery.sources, gathered.logs, gathered.traits, strict=True):
-        # A list or a names file may have been read once for each split.
-        log = ProblemLog(dict.fromkeys(source.problems))
-        log.add(Problem(cause, message, source.folder) for cause, message in doubts(traits))
-        log.add_splits(logs.values())
-        kept, dropped = log.result()
-        problems += (problem._replace(file=source.show(problem.file)) for problem in kept)
-        unlisted += dropped
-    if options.strict:
-        _refuse_repairs(problems, unlisted)
+    problems, unlisted = _source_problems(discovery, gathered)
     exif_ignored = sum(result.exif_ignored for result in gathered.results)
     if not any(len(result.table) for result in gathered.results):
         _refuse_all_left_out(problems)
-    catalog, notes = assemble_catalog(discovery, gathered.results)
-    if not len(catalog.train) and len(catalog.val) and options.val_fraction:
+    frames, unlabelled, notes = assemble_catalog(discovery, gathered.results)
+    holds_out = any(source.options.val_fraction for source in discovery.sources)
+    if not len(frames.train) and len(frames.val) and holds_out:
         raise PrepError("--val-fraction leaves no image to train on.", "Give a smaller share.")
-    if not len(catalog.train):
+    if not len(frames.train):
         _refuse_all_left_out(problems)
-    if options.val_fraction and not len(catalog.val):
+    if holds_out and not len(frames.val):
         listener.warn(
             "--val-fraction picked no image, so there is no val split; give a larger share."
         )
-    notes, dropped = ProblemLog(notes).result()
+    sources = list(describe_sources(discovery, frames, unlabelled))
+    notes, dropped = ProblemLog([*notes, *unlabelled_notes(sources)]).result()
+    tilings = [source.options.tiling for source in discovery.sources]
+    catalog, tiles = cut_catalog(frames, tilings) if any(tilings) else (frames, None)
+    catalog = with_unknown_regions(catalog, unlabelled)
     report = build_report(
         catalog,
+        frames,
         sorted(problems + notes, key=_SORT_KEY),
         unlisted + dropped,
-        sources=[{"name": source.name, "format": source.format} for source in discovery.sources],
+        sources=sources,
         exif_ignored=exif_ignored,
     )
-    subsets = [subset for source in discovery.sources for subset in source.subsets]
-    report |= keypoint_scoring(subsets, dict(options.rename_class))
-    if options.tiling:
-        catalog, tiles = cut_catalog(catalog, options.tiling)
-        report |= {"splits": split_counts(catalog), "tiles": tiles}
-    return ScanResult(catalog, report, known.to_bytes())
+    report |= keypoint_scoring(discovery.subsets, dict(discovery.options.rename_class))
+    return ScanResult(catalog, report | ({"tiles": tiles} if tiles else {}), known.to_bytes())
 
 
 class _TaskResults(NamedTuple):
@@ -153,7 +145,7 @@ def _run_tasks(
             schema=schema,
             points=discovery.kpt_shape[0] if discovery.kpt_shape else 0,
             exif=subset.exif,
-            forced_exif=discovery.options.exif,
+            forced_exif=sources[root].options.exif,
         )
 
     logs: list[dict[str, ProblemLog]] = [defaultdict(ProblemLog) for _ in sources]
@@ -171,6 +163,24 @@ def _run_tasks(
         listener.end()
     gathered.results.sort(key=attrgetter("number"))
     return gathered
+
+
+def _source_problems(
+    discovery: Discovery, gathered: _TaskResults
+) -> tuple[list[Problem], Counter[str]]:
+    """Returns the problems in the sources' files, and the count of those too many to list."""
+    problems, unlisted = list[Problem](), Counter[str]()
+    for source, logs, traits in zip(discovery.sources, gathered.logs, gathered.traits, strict=True):
+        # A list or a names file may have been read once for each split.
+        log = ProblemLog(dict.fromkeys(source.problems))
+        log.add(Problem(cause, message, source.folder) for cause, message in doubts(traits))
+        log.add_splits(logs.values())
+        kept, dropped = log.result()
+        problems += (problem._replace(file=source.show(problem.file)) for problem in kept)
+        unlisted += dropped
+        if source.options.strict:
+            _refuse_repairs(problems[len(problems) - len(kept) :], dropped)
+    return problems, unlisted
 
 
 def _refuse_repairs(problems: list[Problem], unlisted: Counter[str]) -> None:

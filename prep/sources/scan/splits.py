@@ -21,44 +21,32 @@ _PATTERN_SECONDS = 1.0  # of CPU: for one name, and for every thousand names
 
 
 def hold_out(
-    train: ImageTable, fraction: float, pattern: str | None, sources: Sequence[DiscoveredSource]
+    train: ImageTable, val: ImageTable, sources: Sequence[DiscoveredSource]
 ) -> tuple[ImageTable, ImageTable]:
-    """Divides the images into train and val by a hash of their names, so adding images moves none.
+    """Moves each source's `val_fraction` of train to val. Siblings and equal files go together.
 
-    Siblings and equal files go together.
+    Images are picked by a hash of their names, so adding images moves none.
     """
+    roots = train.rows["root"]
+    fractions = np.array([source.options.val_fraction or 0 for source in sources])[roots]
+    if not fractions.any():
+        return train, val
     paths = _own_paths(train, sources)
-    groups = sibling_groups(paths, pattern)
+    groups = _sibling_groups(paths, roots, sources)
     keys = [group or path for group, path in zip(groups, paths, strict=True)]
     keys = _merged(keys, _equal_pairs(train.rows["digest"]))
-    held_out = np.array([xxhash.xxh3_64_intdigest(key.encode()) / 2**64 for key in keys]) < fraction
-    return train.take(np.flatnonzero(~held_out)), train.take(np.flatnonzero(held_out))
+    hashes = np.array([xxhash.xxh3_64_intdigest(key.encode()) / 2**64 for key in keys])
+    kept, moved = (
+        train.take(np.flatnonzero(rows)) for rows in (hashes >= fractions, hashes < fractions)
+    )
+    return kept, ImageTable.join([val, moved]) if len(val) else moved
 
 
-def sibling_groups(paths: Sequence[str], pattern: str | None) -> list[str | None]:
-    """For each image, the text that it shares with its siblings; None if it has no group.
-
-    Siblings are Roboflow's copies of one photo, and images in whose names `pattern` captures
-    the same text.
-    """
-    groups = _captured(paths, pattern) if pattern else [None] * len(paths)
-    if pattern and paths and not any(groups):  # it would leave the leak in silence
-        raise PrepError(
-            f"--val-group {pattern!r} matches no image; the first is {paths[0]}.",
-            "Give a regular expression whose group is what siblings' names share.",
-        )
-    copies = (".rf." in path and _ROBOFLOW_COPY.match(path.rpartition("/")[2]) for path in paths)
-    return [
-        group or (copy[1] if copy else None) for group, copy in zip(groups, copies, strict=True)
-    ]
-
-
-def leaks(
-    catalog: Catalog, pattern: str | None, sources: Sequence[DiscoveredSource]
-) -> Iterator[Problem]:
+def leaks(catalog: Catalog, sources: Sequence[DiscoveredSource]) -> Iterator[Problem]:
     """Yields a problem for each val image that is also in train, or has a sibling there."""
     train, val = catalog.train, catalog.val
-    groups = sibling_groups(_own_paths(train, sources) + _own_paths(val, sources), pattern)
+    roots = np.concatenate([train.rows["root"], val.rows["root"]])
+    groups = _sibling_groups(_own_paths(train, sources) + _own_paths(val, sources), roots, sources)
     if not len(val):
         return
 
@@ -90,6 +78,30 @@ def _own_paths(table: ImageTable, sources: Sequence[DiscoveredSource]) -> list[s
         return table.paths
     roots = table.rows["root"].tolist()
     return [p.removeprefix(sources[r].prefix) for p, r in zip(table.paths, roots, strict=True)]
+
+
+def _sibling_groups(
+    paths: Sequence[str], roots: NDArray[Any], sources: Sequence[DiscoveredSource]
+) -> list[str | None]:
+    """For each image, the text that it shares with its siblings; None if it has no group.
+
+    Siblings are Roboflow's copies of one photo, and images in whose names their source's
+    `val_group` captures the same text.
+    """
+    copies = (".rf." in path and _ROBOFLOW_COPY.match(path.rpartition("/")[2]) for path in paths)
+    groups = [copy[1] if copy else None for copy in copies]
+    patterns = [source.options.val_group for source in sources]
+    for pattern in filter(None, dict.fromkeys(patterns)):
+        rows = np.flatnonzero(np.array([own == pattern for own in patterns])[roots]).tolist()
+        captured = _captured([paths[row] for row in rows], pattern)
+        if rows and not any(captured):  # it would leave the leak in silence
+            raise PrepError(
+                f"--val-group {pattern!r} matches no image; the first is {paths[rows[0]]}.",
+                "Give a regular expression whose group is what siblings' names share.",
+            )
+        for row, group in zip(rows, captured, strict=True):
+            groups[row] = group or groups[row]
+    return groups
 
 
 def _captured(paths: Sequence[str], pattern: str) -> list[str | None]:

@@ -50,6 +50,7 @@ class ScanTaskResult:
     """A task's usable images, and the problems that it met."""
 
     number: int
+    root: int
     table: ImageTable = field(init=False)  # its classes index `categories`
     cache: ScanCache = field(init=False)
     categories: dict[Category, int] = field(default_factory=dict)
@@ -72,7 +73,7 @@ def run_scan_task(task: ScanTask) -> ScanTaskResult:
         (_probe(task, root, entry, data), annotation)
         for entry, (data, annotation) in zip(entries, read, strict=True)
     ]
-    result = ScanTaskResult(number=task.number)
+    result = ScanTaskResult(number=task.number, root=task.root)
     images: list[SourceImage] = []
     probes = {}
     for entry, (probed, annotation) in zip(entries, fetched, strict=True):

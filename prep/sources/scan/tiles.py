@@ -1,7 +1,7 @@
 """Turns a catalog of frames into one of their tiles. Only labels are cut here, and no pixels."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -22,10 +22,20 @@ _LEAST_SHRINKING = 1.5  # below which tiles gain too little for their cost
 _LEAST_LOST = 0.2  # the fraction of lost boxes from which tiles are suggested
 
 
-def cut_catalog(frames: Catalog, tiling: Tiling) -> tuple[Catalog, dict[str, Any]]:
-    """Cuts every frame into tiles. Returns their catalog, and the report's `tiles`."""
-    train, train_counts = _cut_table(frames.train, tiling, tiling.keep_empty)
-    val, val_counts = _cut_table(frames.val, tiling, 1)
+def cut_catalog(
+    frames: Catalog, tilings: Sequence[Tiling | None]
+) -> tuple[Catalog, dict[str, Any]]:
+    """Cuts frames by their root's tiling. Returns the tiles' catalog, and the report's `tiles`."""
+    tiling, *others = filter(None, tilings)
+    if any((other.size, other.overlap) != (tiling.size, tiling.overlap) for other in others):
+        raise PrepError(
+            "The sources are cut into different tiles, and a model predicts on only one kind.",
+            "Give them the same tile and tile_overlap.",
+        )
+    train, train_counts = _cut_table(frames.train, tilings)
+    val, val_counts = _cut_table(
+        frames.val, [one and replace(one, keep_empty=1) for one in tilings]
+    )
     if len(frames.train) and not len(train):
         raise PrepError(
             f"No training tile holds an object, and --keep-empty {tiling.keep_empty:g} keeps none.",
@@ -46,8 +56,8 @@ def tile_advice(catalog: Catalog, imgsz: int) -> dict[str, Any] | None:
         return None
     tiling = Tiling(size=min(max(imgsz, SMALLEST_TILE), LARGEST_TILE))
     train, val = (
-        sum(1 for frame in table for _ in _tiles(frame, tiling, keep_empty, Counter()))
-        for table, keep_empty in ((catalog.train, tiling.keep_empty), (catalog.val, 1))
+        sum(1 for frame in table for _ in _tiles(frame, own, Counter()))
+        for table, own in ((catalog.train, tiling), (catalog.val, replace(tiling, keep_empty=1)))
     )
     message = (
         f"{is_lost.mean():.0%} of the train boxes would be under {_FINEST_STRIDE} px once their "
@@ -71,13 +81,13 @@ def cut_labels(
 
 
 def _cut_table(
-    frames: ImageTable, tiling: Tiling, keep_empty: float
+    frames: ImageTable, tilings: Sequence[Tiling | None]
 ) -> tuple[ImageTable, dict[str, int]]:
     counts = Counter(frames=len(frames), frame_boxes=int((~frames.labels.ignore).sum()))
     pieces = [frames.take([])]  # so that an empty split keeps its kinds of label
     for first in range(0, len(frames), _FRAMES_AT_ONCE):
-        rows = range(first, min(first + _FRAMES_AT_ONCE, len(frames)))
-        tiles = (_tiles(frames[row], tiling, keep_empty, counts) for row in rows)
+        group = (frames[row] for row in range(first, min(first + _FRAMES_AT_ONCE, len(frames))))
+        tiles = (_tiles(frame, tilings[frame.location.root], counts) for frame in group)
         pieces.append(ImageTable.of(tile for of_frame in tiles for tile in of_frame))
     table = ImageTable.join(pieces).sorted()
     counts["tiles"] = len(table)
@@ -85,16 +95,16 @@ def _cut_table(
 
 
 def _tiles(
-    frame: SourceImage, tiling: Tiling, keep_empty: float, counts: Counter[str]
+    frame: SourceImage, tiling: Tiling | None, counts: Counter[str]
 ) -> Iterator[SourceImage]:
-    if max(frame.width, frame.height) <= tiling.size:
+    if not tiling or max(frame.width, frame.height) <= tiling.size:
         yield frame
         return
     counts["never_whole"] += _never_whole(frame, tiling)
     for window, labels in cut_labels(frame.labels, tiling, frame.width, frame.height):
         if labels.ignore.all():
             name = tile_path(frame.path, window).encode()  # so adding frames changes no choice
-            is_kept = xxhash.xxh3_64_intdigest(name) < keep_empty * 2**64
+            is_kept = xxhash.xxh3_64_intdigest(name) < tiling.keep_empty * 2**64
             counts["empty" if is_kept else "empty_left_out"] += 1
             if not is_kept:
                 continue

@@ -13,7 +13,8 @@ def test_sources_are_merged_by_class_name_and_their_paths_stay_apart(tmp_path):
     twin = write(tmp_path / "old/home", {"images/a.jpg": None, "set.json": coco([{}])})
     found = read(farm, home, twin)
     assert found.catalog.names == ("cow", "dog", "fish", "cat")
-    assert dict(zip(found.catalog.train.paths, found.classes, strict=True)) == {
+    names = found.catalog.names
+    assert {image.path: names[image.labels.classes[0]] for image in found.catalog.train} == {
         "farm/images/a.jpg": "dog",
         "home/images/a.jpg": "dog",
         "home-2/images/a.jpg": "cat",
