@@ -67,10 +67,11 @@ def preview(
             )
         if makes_samples:
             from prep.preview.pack import from_pack
-            from prep.samples.pack.settings import augment_from_flags
+            from prep.samples.pack.settings import Flags, augment_from_flags
 
             warn = ConsoleListener().warn
-            augment = augment_from_flags(manifest, recipe, hyp, job.parse_pairs(pairs), imgsz, warn)
+            flags = Flags(recipe, hyp, job.parse_pairs(pairs), imgsz)
+            augment = augment_from_flags(manifest, {}, flags, warn)
             page = from_pack(
                 store,
                 manifest,

@@ -18,7 +18,12 @@ Yolov5Batch = tuple[Tensor, Tensor, list[str], list[Yolov5Shape | None]]
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Batch:
-    """B images and their N objects. A batch is the caller's to keep: it is never overwritten."""
+    """B images and their N objects. A batch is the caller's to keep: it is never overwritten.
+
+    Example:
+        >>> for image, rows in zip(batch.images, batch.targets.split(batch.counts)):
+        ...     classes, boxes = rows[:, 1], rows[:, 2:]
+    """
 
     images: Tensor  # B×3×H×W uint8 RGB, in the loader's `memory_format`
     targets: Tensor  # N×6 float32: image (ascending), class, centre x, centre y, w, h in 0..1

@@ -10,9 +10,10 @@ from torch.nn import functional
 from torch.utils import deterministic
 
 from prep.events import log
-from prep.loader.hsv import recoloured_tensor
-from prep.loader.layout import FILL
-from prep.loader.painter import DecodingPainter, Finish, StoredStep
+from prep.loader.decode import DecodingPainter
+from prep.loader.deferred import recoloured_tensor
+from prep.loader.layout import FILL, Size
+from prep.loader.prefetch import Resources
 from prep.loader.transfer import SideStream, empty_images
 from prep.samples.collate import BatchLayout, Placement
 from prep.shards.sample import Sample
@@ -25,25 +26,28 @@ _BLOCK, _MOST_MEAN_DIFFERENCE = 8, 3.0
 
 
 class GpuPainter(DecodingPainter):
-    """Decodes JPEGs on a GPU, if its first images agree with the CPU's; or else `fallback` does."""
+    """Decodes JPEGs on a GPU, if its first images agree with the CPU's."""
 
-    def __init__(self, device: torch.device, fallback: DecodingPainter) -> None:
-        self._stream, self._fallback = SideStream(device), fallback
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(resources)
+        self._stream = SideStream(resources.device)
         self._works: bool | None = None
 
-    def decode(self, stored: StoredStep) -> Finish:
-        if self._works is None and stored.samples:
-            if fault := self._fault([sample.image for sample in stored.samples]):
+    def decode(
+        self, samples: Sequence[Sample], sizes: Sequence[Size], layout: BatchLayout
+    ) -> Callable[[], Tensor]:
+        if self._works is None and samples:
+            if fault := self._fault([sample.image for sample in samples]):
                 log.warning("The CPU decodes in place of %s: %s", self._stream.device, fault)
             self._works = not fault
         if not self._works:
-            return self._fallback.decode(stored)
+            return super().decode(samples, sizes, layout)
         with self._stream.alone():
-            images = paint(stored.samples, stored.layout, self._stream.device)
-        return lambda: stored.labelled(images)
+            images = paint(samples, layout, self._stream.device)
+        return lambda: images
 
     def close(self) -> None:
-        self._fallback.close()
+        super().close()
         self._stream.close()
 
     def _fault(self, jpegs: Sequence[Data]) -> str | None:

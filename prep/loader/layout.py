@@ -7,11 +7,11 @@ resampled at most once, and its labels go through the placement that was painted
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from prep.loader.deferred import Strengths
+from prep.loader.deferred import with_draws
 from prep.loader.steps import Step
+from prep.recipes.training import TrainingSettings
 from prep.samples.collate import BatchLayout, Collator, Placement
-from prep.samples.draws import fractions
-from prep.samples.order import Order, order_of
+from prep.samples.order import fractions
 from prep.shards.layout import Split
 from prep.shards.manifest import Manifest
 
@@ -28,65 +28,58 @@ Size = tuple[int, int]  # width, height
 
 @dataclass(frozen=True, kw_only=True)
 class BatchPlanner:
-    """The loader's options that decide each epoch's order and each batch's layout."""
+    """All that decides what a loader's batches hold, and how they are laid out."""
 
     manifest: Manifest
+    settings: TrainingSettings
     split: Split
     global_batch: int
-    epochs: int  # in the whole training
-    seed: int = 0
-    strengths: Strengths | None = None  # of the deferred steps
-    multi_scale: bool = False
-    quad: bool = False
-    random_size: bool = False
-    channels_last: bool = True
+    rank_batch: int  # the most samples that this rank has in a whole step
+    seed: int
+    channels_last: bool
     collator: Collator
 
-    def order(self, epoch: int) -> Order:
-        if self.split == "val":
-            return Order(0)
-        return order_of(self.manifest, epoch, self.epochs, self.seed, self.global_batch)
-
     def largest_sample_bytes(self) -> int:
-        """The most that a train sample can take in a batch."""
-        side = max(self.manifest.width, self.manifest.height)
-        if self.multi_scale:
+        """Returns the most memory that a train sample can take in a batch."""
+        side = max(self.settings.width, self.settings.height)
+        if self.settings.multi_scale:
             side = 3 * side // 2 + STRIDE
-        return 3 * _round_up(_SIZES[-1] if self.random_size else side) ** 2
+        return 3 * _round_up(_SIZES[-1] if self.settings.batching.random_size else side) ** 2
 
     def lay_out(
         self, step: Step, sizes: Sequence[Size], others: Sequence[Size] = ()
     ) -> BatchLayout:
-        """The layout of this rank's samples of a step. Padding leaves room for `others` too."""
+        """Lays out this rank's samples of a step. Padding leaves room for `others` too."""
         layout = self._place(step, sizes, others)
         placements = layout.placements
-        if strengths := self.strengths:
+        if self.split == "train" and any((strengths := self.settings.strengths).values()):
             placements = [
-                strengths.drawn(to, self.seed, step.epoch, step.own[to.sample]) for to in placements
+                with_draws(to, strengths, self.seed, step.epoch, step.own[to.sample])
+                for to in placements
             ]
         return replace(layout, placements=placements, channels_last=self.channels_last)
 
     def _place(self, step: Step, sizes: Sequence[Size], others: Sequence[Size]) -> BatchLayout:
         layout = self._fit(sizes, others)
-        if self.quad:
+        if self.settings.quad:
             enlarged = [self._draw("quad", step.epoch, first) < 0.5 for first in step.own[::4]]
             layout = _in_fours(layout, enlarged)
-        if self.multi_scale:
+        if self.settings.multi_scale:
             return _resized(layout, *self._multi_scale_size(step, layout))
-        if self.random_size:
+        if self.settings.batching.random_size:
             return _resized(layout, *_scaled_to(layout, self._darknet_side(step)))
         return layout
 
     def _fit(self, sizes: Sequence[Size], others: Sequence[Size]) -> BatchLayout:
-        manifest = self.manifest
-        padded = manifest.fit == "pad" if self.split == "val" else manifest.rect
+        settings = self.settings
+        padded = not settings.batching.stretch if self.split == "val" else settings.batching.rect
         if not padded or not sizes:
-            width, height = manifest.width, manifest.height
+            width, height = settings.width, settings.height
             whole = [Placement(number, number, 0, 0, width, height) for number in range(len(sizes))]
             return BatchLayout(len(sizes), width, height, whole)
         margin = STRIDE // 2 if self.split == "val" else 0
-        if manifest.pack:  # its val samples may be stored for a larger size than the training's
-            sizes = [_within(size, manifest.width, manifest.height) for size in sizes]
+        # A pack's val samples may be stored for a larger size than the training's.
+        sizes = [_within(size, settings.width, settings.height) for size in sizes]
         width, height = (
             _round_up(max(sides) + margin) for sides in zip(*sizes, *others, strict=True)
         )
@@ -97,7 +90,7 @@ class BatchPlanner:
         return BatchLayout(len(sizes), width, height, centred)
 
     def _multi_scale_size(self, step: Step, layout: BatchLayout) -> Size:
-        base = max(self.manifest.width, self.manifest.height)
+        base = max(self.settings.width, self.settings.height)
         choices = range(base // 2, 3 * base // 2 + STRIDE)
         drawn = choices[int(self._draw("scale", step.epoch, step.positions.start) * len(choices))]
         return _scaled_to(layout, max(STRIDE, drawn // STRIDE * STRIDE))
@@ -106,7 +99,7 @@ class BatchPlanner:
         per_epoch = -(-self.manifest.epoch_samples // self.global_batch)
         number = step.epoch * per_epoch + step.positions.start // self.global_batch
         drawn_at = number - number % _STEPS_PER_SIZE
-        if self.epochs * per_epoch - drawn_at < _CLOSING_STEPS:
+        if self.settings.epochs * per_epoch - drawn_at < _CLOSING_STEPS:
             return _SIZES[-1]
         return _SIZES[int(self._draw("size", drawn_at) * len(_SIZES))]
 

@@ -6,7 +6,7 @@ import sys
 import time
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
 from typing import Any, NoReturn, Self
@@ -16,12 +16,9 @@ import torch
 from prep.errors import NotFoundError, PrepError
 from prep.events import log
 from prep.loader.batch import Batch, as_yolov5
-from prep.loader.deferred import Strengths, strengths_for
-from prep.loader.frameworks import NOT_INDEXABLE, refuse_lightning
+from prep.loader.datasets import TrainingData, training_data
 from prep.loader.layout import BatchPlanner
-from prep.loader.pack import PackOptions
-from prep.loader.pipeline import Pipeline
-from prep.loader.prefetch import Limits, Prefetcher, Steps
+from prep.loader.prefetch import Prefetcher, Resources, Steps
 from prep.loader.ranks import (
     default_threads,
     find_rank,
@@ -32,17 +29,17 @@ from prep.loader.ranks import (
 )
 from prep.loader.state import State, decode_state, encode_state
 from prep.loader.steps import Schedule, Step
+from prep.loader.transfer import gpu_in_use
 from prep.loader.waiting import ShardWait, await_manifest
 from prep.loader.workers import WorkerLostError
+from prep.recipes.training import TrainingSettings
 from prep.samples.collate import BatchLabels, Collator
 from prep.samples.order import Order
-from prep.samples.pack.plan import sampler_table
-from prep.samples.pack.settings import training_manifest, training_spec
 from prep.shards.layout import Split
-from prep.shards.manifest import read_manifest
 from prep.shards.reader import require_planned
 from prep.store import open_store
 
+_LIGHTNING = "lightning.pytorch.", "pytorch_lightning."
 _MOST_DEFAULT_WORKERS = 8
 _OUTAGE_SECONDS = 90.0
 _TAR_GRACE_SECONDS = 10.0
@@ -62,6 +59,12 @@ class _Position:
 
 class ShardLoader:
     """Streams a dataset's batches: every sample once an epoch, in equal steps on every rank.
+
+    Example:
+        >>> loader = ShardLoader("shards/coco", batch_size=64, device="cuda", epochs=100)
+        >>> for epoch in range(loader.epochs):
+        ...     for batch in loader:
+        ...         train_step(batch.images, batch.targets)
 
     Args:
         url: A folder, or an s3://, gs://, az:// or http(s):// URL.
@@ -128,87 +131,57 @@ class ShardLoader:
         self.wait_seconds = 0.0
         if multi_scale and random_size:
             raise PrepError("multi_scale and random_size both set the size.", "Choose one.")
+        self._timeout = math.inf if timeout is None else timeout
         threads = default_threads() if threads is None else whole_number("threads", threads)
-        workers = (
-            min(threads, _MOST_DEFAULT_WORKERS)
-            if workers is None
-            else whole_number("workers", workers, 0)
-        )
-        cache_bytes = whole_number("cache_bytes", cache_bytes, 0)
-        limits = Limits(
+        workers = min(threads, _MOST_DEFAULT_WORKERS) if workers is None else workers
+        self._resources = Resources(
+            device=self.device,
+            threads=threads,
+            workers=whole_number("workers", workers, 0),
+            cache_bytes=whole_number("cache_bytes", cache_bytes, 0),
             read_concurrency=whole_number("read_concurrency", read_concurrency),
             prefetch=whole_number("prefetch", prefetch),
-            read_ahead=read_concurrency,
+            tar_grace=min(self._timeout, _TAR_GRACE_SECONDS),
         )
         self._epochs = None if epochs is None else whole_number("epochs", epochs)
         seed = whole_number("seed", seed, 0)
-        self._timeout = math.inf if timeout is None else timeout
+        self._augment, self._sizing = dict(augment or {}), (multi_scale, quad, random_size)
         self._yolov5_tuples, self._on_wait = yolov5_tuples, on_wait
+        self._warnings: set[str] = set()
 
-        self._store = open_store(url, patience=min(self._timeout, _OUTAGE_SECONDS))
-        self.manifest = await_manifest(self._store, self._timeout)
-        require_planned(self._store, self.manifest, split, 0)
-        training = split == "train"
+        store = open_store(url, patience=min(self._timeout, _OUTAGE_SECONDS))
+        manifest = await_manifest(store, self._timeout)
+        require_planned(store, manifest, split, 0)
+        self._data = training_data(store, manifest)
         self._schedule = Schedule(
-            samples=self.manifest.epoch_length(split),
+            samples=manifest.epoch_length(split),
             global_batch=self.global_batch_size,
             rank=self.rank,
             world_size=self.world_size,
-            whole_batches_only=training and quad,
+            whole_batches_only=split == "train" and quad,
         )
-        if training:
+        if split == "train":
             require_trainable(self._schedule, quad=quad)
-        epochs, strengths, pack = self._epochs or self.manifest.training_epochs, None, None
-        if self.manifest.pack:
-            warn = log.warning if training and self.rank == 0 else log.debug
-            spec = training_spec(self._store.url, self.manifest, augment or {}, epochs, warn)
-            if training:
-                pack = PackOptions(
-                    spec=spec,
-                    table=sampler_table(self._store, self.manifest, spec),
-                    share=-(-self.global_batch_size // self.world_size),
-                    workers=workers,
-                    cache_bytes=cache_bytes,
-                    prefetch=prefetch,
-                )
-            self.manifest = training_manifest(self.manifest, spec)
-        else:
-            strengths = strengths_for(self.manifest, augment or {})
-        self._pipeline = Pipeline(
-            store=self._store,
-            device=self.device,
-            limits=limits,
-            threads=threads,
-            tar_grace=min(self._timeout, _TAR_GRACE_SECONDS),
-            pack=pack,
-        )
+        settings = self._resolve(self._augment, self._epochs)
+        self.manifest = self._data.as_trained(settings)
         self._planner = BatchPlanner(
-            manifest=self.manifest,
+            manifest=manifest,
+            settings=settings,
             split=split,
             global_batch=self.global_batch_size,
-            epochs=epochs,
+            rank_batch=-(-self.global_batch_size // self.world_size),
             seed=seed,
-            strengths=strengths if training else None,
-            multi_scale=training and multi_scale,
-            quad=training and quad,
-            random_size=training
-            and (random_size or (random_size is None and self.manifest.random_size)),
             channels_last=memory_format == torch.channels_last,
             collator=Collator(
-                keypoints=self.manifest.kpt_shape[0] if self.manifest.kpt_shape else 0,
-                flip_idx=self.manifest.flip_idx,
-                has_polygons=self.manifest.has_polygons,
-                has_corners=self.manifest.has_corners,
-                has_ignore=self.manifest.has_ignore,
-                is_val=not training,
-                single_cls=len(self.manifest.names) == 1,  # a pack keeps the true classes
-                sends_polygons=polygons,
-                convert=convert,
+                self.manifest, is_val=split == "val", sends_polygons=polygons, convert=convert
             ),
         )
         self._prefetcher: Prefetcher | None = None
         self._position = _Position(0)
-        self._is_announced = not training or self.rank > 0
+
+    @property
+    def settings(self) -> TrainingSettings:
+        return self._planner.settings
 
     @property
     def epoch(self) -> int:
@@ -217,7 +190,7 @@ class ShardLoader:
     @property
     def epochs(self) -> int:
         """The training's length."""
-        return self._planner.epochs
+        return self.settings.epochs
 
     def set_epoch(self, epoch: int) -> None:
         """Starts an epoch: from its beginning, or from where a state just loaded left it."""
@@ -226,18 +199,19 @@ class ShardLoader:
         self._position = _Position(epoch, resumed_at, at.order if resumed_at else None, resumed_at)
 
     def state_dict(self) -> dict[str, Any]:
-        """The position after the batches handed out so far. It is the same on every rank."""
-        at, seed = self._position, self._planner.seed
+        """Returns the position after the batches handed out so far, the same on every rank."""
+        at = self._position
         order = at.order if at.samples else None
-        state = State(epoch=at.epoch, samples=at.samples, seed=seed, order=order)
-        return encode_state(state, self.manifest, self.split, self._recorded_settings())
+        state = State(epoch=at.epoch, samples=at.samples, seed=self._planner.seed, order=order)
+        return encode_state(state, self._planner)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes on from a state, with its seed, at any world size and batch size."""
-        settings = self._recorded_settings()
-        saved = decode_state(state, self.manifest, self.split, settings, self._planner.seed)
+        saved = decode_state(state, self._planner)
         if saved.order and self.split == "train":
-            require_planned(self._store, self.manifest, "train", saved.order.stored_epoch)
+            require_planned(
+                self._data.store, self._data.manifest, "train", saved.order.stored_epoch
+            )
         self._planner = replace(self._planner, seed=saved.seed)
         self._position = _Position(saved.epoch, saved.samples, saved.order, saved.samples)
 
@@ -255,17 +229,24 @@ class ShardLoader:
 
     def __iter__(self) -> Iterator[Batch | Any]:
         """The rest of the epoch. Without `set_epoch`, a finished epoch is followed by the next."""
-        refuse_lightning(sys._getframe(1))
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(_LIGHTNING):
+            raise PrepError(
+                "Lightning's Trainer would lose its place in a bare ShardLoader.",
+                "Give it prep.integrations.lightning.ShardDataModule(url, batch_size=...) instead.",
+            )
         at = self._next_start()
-        if not self._is_announced:
-            self._announce()
-            self._is_announced = True
+        for warning in self._data.warnings(self.settings):
+            self._warn(warning)
         loop = _Loop(self, self._schedule.count(at.samples))
         self._position = replace(at, loop=weakref.ref(loop))
         return loop
 
     def __getitem__(self, _: object) -> NoReturn:
-        raise PrepError(*NOT_INDEXABLE)
+        raise PrepError(
+            "A ShardLoader yields whole batches, so it cannot be indexed like a dataset.",
+            "Iterate over it in place of a DataLoader. For transformers, use "
+            "prep.integrations.transformers.DetrTrainer in place of Trainer.",
+        )
 
     def close(self) -> None:
         """Ends the threads and workers. Iterating again starts new ones."""
@@ -280,28 +261,20 @@ class ShardLoader:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _recorded_settings(self) -> dict[str, Any]:
-        planner = self._planner
-        own = self.manifest.settings if self.manifest.pack else {}
-        strengths = asdict(planner.strengths or Strengths()) if self.manifest.deferred else {}
-        sizes = {key: getattr(planner, key) for key in ("multi_scale", "quad", "random_size")}
-        return own | strengths | sizes
+    def _resolve(self, augment: Mapping[str, Any], epochs: int | None) -> TrainingSettings:
+        epochs = epochs or self._data.manifest.training_epochs
+        settings = self._data.resolve(augment, epochs, self._warn)
+        multi_scale, quad, random_size = self._sizing if self.split == "train" else (False,) * 3
+        batching = settings.batching
+        if random_size is not None:
+            batching = replace(batching, random_size=random_size)
+        return replace(settings, multi_scale=multi_scale, quad=quad, batching=batching)
 
-    def _announce(self) -> None:
-        manifest, epochs = self.manifest, self.epochs
-        if manifest.pack:
-            return
-        if epochs > manifest.epochs:
-            pixels = "fresh deferred steps" if manifest.deferred else "the same pixels"
-            log.warning(
-                f"{self._store.url} stores {manifest.epochs} of the {epochs} epochs. The rest are "
-                f"replays, in fresh orders and with {pixels}."
-            )
-        if epochs <= (closing := manifest.epochs - (manifest.mosaic_until or manifest.epochs)):
-            log.warning(
-                f"A training ends on the dataset's {closing} epochs without mosaic, so one of "
-                f"{epochs} will see no mosaic."
-            )
+    def _warn(self, message: str) -> None:
+        """Says a thing once in a training: on the first rank, by the train loader."""
+        if self.split == "train" and self.rank == 0 and message not in self._warnings:
+            self._warnings.add(message)
+            log.warning(message)
 
     def _next_offset(self) -> tuple[int, int]:
         at = self._position
@@ -313,37 +286,23 @@ class ShardLoader:
         (epoch, offset), at = self._next_offset(), self._position
         if self.split == "train":
             self._require_epoch(epoch)
-        order = at.order if offset and at.order else self._planner.order(epoch)
-        return _Position(epoch, offset, order, at.resumed_at)
+        order = self._data.order(self._planner, epoch) if self.split == "train" else Order(0)
+        return _Position(epoch, offset, at.order if offset and at.order else order, at.resumed_at)
 
     def _require_epoch(self, epoch: int) -> None:
         if epoch >= self.epochs and self._epochs is None:
-            self._lengthen(epoch)
+            settings = self._data.lengthened(self.settings, epoch)
+            self.manifest = self._data.as_trained(settings)
+            self._planner = replace(self._planner, settings=settings)
         if epoch >= self.epochs:
-            owner = "The training" if self._epochs or self.manifest.pack else self._store.url
-            fix = "Give the loader the whole training's length as `epochs`"
-            fix += (
-                ", so that its schedule ends with it."
-                if self.manifest.pack
-                else ", and it replays what is stored; or store more, with a larger "
-                "`prep run --epochs`."
-            )
             raise NotFoundError(
-                f"{owner} has epochs 0 to {self.epochs - 1}, and no epoch {epoch}.", fix
+                f"The training has epochs 0 to {self.epochs - 1}, and no epoch {epoch}.",
+                "Give the loader the whole training's length as `epochs`. It then replays stored "
+                "epochs as needed, and closes mosaic at the end.",
             )
-
-    def _lengthen(self, epoch: int) -> None:
-        """Lets a training of no stated length go on, as far as the dataset can serve it."""
-        if not self.manifest.pack:
-            latest = read_manifest(self._store)  # a later run may have added epochs
-            if latest.dataset_id == self.manifest.dataset_id:
-                self.manifest = latest
-                self._planner = replace(self._planner, manifest=latest, epochs=latest.epochs)
-        elif self.manifest.mosaic_until is None and not self._planner.random_size:
-            self._planner = replace(self._planner, epochs=epoch + self.manifest.pack.epochs)
 
     def _steps_from(self, at: _Position) -> Steps:
-        return partial(_steps_from, self._schedule, self._planner, at)
+        return partial(_steps_from, self._data, self._schedule, self._planner, at)
 
     def _fetch(self, at: _Position) -> Batch:
         require_same_rank((self.rank, self.world_size), *self._given_rank)
@@ -358,13 +317,14 @@ class ShardLoader:
             self.wait_seconds += time.perf_counter() - started
 
     def _take(self, at: _Position) -> Batch:
-        wait = ShardWait(self._store, self.manifest, self._timeout, self._on_wait)
+        wait = ShardWait(self._data.store, self.manifest, self._timeout, self._on_wait)
         prefetcher = self._running_prefetcher()
         return prefetcher.take(self._planner, self._steps_from(at), wait.still_missing)
 
     def _running_prefetcher(self) -> Prefetcher:
         if self._prefetcher is None or self._prefetcher.process_id != os.getpid():
-            prefetcher = self._pipeline.prefetcher(self._planner)
+            resources = replace(self._resources, pin_for=gpu_in_use(self.device))
+            prefetcher = self._data.prefetcher(self._planner, resources)
             self._finalizer = weakref.finalize(self, prefetcher.close)
             prefetcher.start()
             self._prefetcher = prefetcher
@@ -407,13 +367,13 @@ class _Loop:
 
 
 def _steps_from(
-    schedule: Schedule, planner: BatchPlanner, at: _Position
+    data: TrainingData, schedule: Schedule, planner: BatchPlanner, at: _Position
 ) -> Iterator[tuple[Step, Order]]:
     """The steps to the training's end. It holds no loader, so a dropped one ends its threads."""
     assert at.order
     yield from zip(schedule.steps(at.epoch, at.samples), repeat(at.order))
-    for epoch in range(at.epoch + 1, planner.epochs if planner.split == "train" else 0):
-        yield from zip(schedule.steps(epoch, 0), repeat(planner.order(epoch)))
+    for epoch in range(at.epoch + 1, planner.settings.epochs if planner.split == "train" else 0):
+        yield from zip(schedule.steps(epoch, 0), repeat(data.order(planner, epoch)))
 
 
 def _usable(device: torch.device) -> torch.device:

@@ -7,14 +7,13 @@ from functools import partial
 from itertools import groupby
 
 import cloudpickle
-import torch
 
 from prep.catalog import ImageTable
 from prep.errors import PrepError
 from prep.loader.batch import Batch, assemble
 from prep.loader.batch_memory import BatchSlots
 from prep.loader.layout import FILL, BatchPlanner
-from prep.loader.painter import Finish, StepWork
+from prep.loader.prefetch import Finish, Painter, Resources, StepWork
 from prep.loader.steps import Step
 from prep.loader.workers import InProcessWorker, Worker, WorkerLostError, WorkerProcess
 from prep.samples.collate import BatchLayout, Placement
@@ -27,23 +26,10 @@ from prep.samples.pack.requests import (
     WorkerSetup,
     decoded_bytes,
 )
-from prep.samples.pack.settings import seeded
+from prep.samples.pack.settings import sample_spec
 from prep.samples.pack.system import SharedMemory
-from prep.samples.spec import SampleSpec
 from prep.shards.layout import sample_key
 from prep.shards.sample import Sample
-
-
-@dataclass(frozen=True, kw_only=True)
-class PackOptions:
-    """How one rank makes samples from a pack."""
-
-    spec: SampleSpec
-    table: ImageTable | None  # for the spec's sampler
-    share: int  # the most samples that this rank has in a whole step
-    workers: int
-    cache_bytes: int
-    prefetch: int
 
 
 @dataclass
@@ -56,20 +42,20 @@ class _Share:
     new: list[int] = field(default_factory=list)
 
 
-class PackPainter:
+class PackPainter(Painter):
     """Gives each worker the same columns of every step, and tracks the images that it holds."""
 
     def __init__(
-        self, options: PackOptions, planner: BatchPlanner, pin_for: torch.device | None
+        self, planner: BatchPlanner, table: ImageTable | None, resources: Resources
     ) -> None:
-        manifest, spec = planner.manifest, options.spec
-        self._options, self._share = options, options.share
+        manifest, spec = planner.manifest, sample_spec(planner.manifest, planner.settings)
+        self._table = table
         # A short last batch may join the one before it.
-        batch_bytes = (options.share + 1) * planner.largest_sample_bytes()
-        self._memory = BatchSlots(batch_bytes, options.prefetch, pin_for)
-        processes = min(options.workers, options.share) if os.name == "posix" else 0
+        batch_bytes = (planner.rank_batch + 1) * planner.largest_sample_bytes()
+        self._memory = BatchSlots(batch_bytes, resources.prefetch, resources.pin_for)
+        processes = min(resources.workers, planner.rank_batch) if os.name == "posix" else 0
         all_decoded = manifest.train_samples * decoded_bytes(spec)
-        self._keeps_all = all_decoded <= options.cache_bytes
+        self._keeps_all = all_decoded <= resources.cache_bytes
         self._images = (
             SharedMemory.create(all_decoded) if self._keeps_all and processes > 1 else None
         )
@@ -79,13 +65,10 @@ class PackPainter:
         self._workers = self._workers or [InProcessWorker()]
 
     def restart(self, planner: BatchPlanner) -> None:
-        spec = seeded(self._options.spec, planner.seed)
+        self._planner, manifest, seed = planner, planner.manifest, planner.seed
+        spec = sample_spec(manifest, planner.settings, seed)
         self._plan = PackPlan(
-            spec,
-            planner.manifest,
-            self._options.table,
-            global_batch=planner.global_batch,
-            seed=planner.seed,
+            spec, manifest, self._table, global_batch=planner.global_batch, seed=seed
         )
         setup = WorkerSetup(
             spec=spec, collator=planner.collator, batches=self._memory.shared, images=self._images
@@ -94,11 +77,11 @@ class PackPainter:
         # For each worker, the images that it will hold, each with the last row that needs it.
         self._held: list[dict[int, int]] = [{} for _ in self._workers]
 
-    def plan(self, planner: BatchPlanner, step: Step, order: Order) -> StepWork:
-        layout = self._lay_out(planner, step, order)
+    def plan(self, step: Step, order: Order) -> StepWork:
+        layout = self._lay_out(step, order)
         count = len(self._workers)
         shares = [self._begin_share(worker, step) for worker in range(count)]
-        most_images = self._share // 4 if planner.quad else self._share
+        most_images = self._planner.rank_batch // (4 if self._planner.settings.quad else 1)
         for to in layout.placements:
             worker, position = min(to.image * count // most_images, count - 1), step.own[to.sample]
             share, held = shares[worker], self._held[worker]
@@ -120,14 +103,11 @@ class PackPainter:
         for memory in filter(None, (self._memory.shared, self._images)):
             memory.close()
 
-    def _lay_out(self, planner: BatchPlanner, step: Step, order: Order) -> BatchLayout:
-        sizes = [self._plan.size(step.epoch, order, position) for position in step.own]
-        if not planner.manifest.rect:
-            return planner.lay_out(step, sizes)
+    def _lay_out(self, step: Step, order: Order) -> BatchLayout:
+        size = partial(self._plan.size, step.epoch, order)
         # Padded for the whole step, a sample is the same on any number of ranks.
-        return planner.lay_out(
-            step, sizes, [self._plan.size(step.epoch, order, p) for p in step.positions]
-        )
+        others = step.positions if self._planner.settings.batching.rect else ()
+        return self._planner.lay_out(step, list(map(size, step.own)), list(map(size, others)))
 
     def _begin_share(self, worker: int, step: Step) -> _Share:
         """Lets a worker forget the images that no step from this one on can need."""

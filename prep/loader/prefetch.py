@@ -8,35 +8,66 @@ import contextlib
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
+
+import torch
 
 from prep.loader.batch import Batch
 from prep.loader.layout import BatchPlanner
-from prep.loader.painter import Finish, Painter
 from prep.loader.reader import Reader, Request
 from prep.loader.steps import Step
 from prep.loader.threads import ThreadPool
-from prep.loader.transfer import Transfer
+from prep.loader.transfer import transfer_to
 from prep.samples.order import Order
 from prep.shards.layout import ShardId
 from prep.shards.sample import Sample
 
 _SECONDS_BETWEEN_CHECKS = 0.2
 
+Finish = Callable[[], Batch]  # waits until a batch is whole, and returns it
 Steps = Callable[[], Iterator[tuple[Step, Order]]]  # lists those from one position onward
 
 
 @dataclass(frozen=True, kw_only=True)
-class Limits:
+class Resources:
+    """What a loader may use to make its batches. None of it changes a sample."""
+
+    device: torch.device
+    pin_for: torch.device | None = None  # the GPU that batches are bound for
+    threads: int
+    workers: int
+    cache_bytes: int
     read_concurrency: int
     prefetch: int  # steps that are painted ahead
-    read_ahead: int  # steps beyond those that are only read
+    tar_grace: float
+
+
+class StepWork(NamedTuple):
+    """What a painter needs for one step."""
+
+    runs: Sequence[range]  # the stored positions to read
+    start: Callable[[list[Sample]], Finish]  # begins painting, given those samples in order
+
+
+class Painter(Protocol):
+    """Turns stored bytes into batches. One thread plans and starts steps, and another finishes."""
+
+    def restart(self, planner: BatchPlanner) -> None:
+        """Begins a new run of steps. Some of those planned so far will never be started."""
+
+    def plan(self, step: Step, order: Order) -> StepWork: ...
+
+    def interrupt(self) -> None:
+        """Ends any long wait in a finish, since the loader is closing."""
+
+    def close(self) -> None:
+        """Frees what it holds. No start or finish is running."""
 
 
 class _Stream:
@@ -61,11 +92,13 @@ class Prefetcher:
     """Runs each step through reading, painting and the transfer to its device."""
 
     def __init__(
-        self, reader: Reader, painter: Callable[[], Painter], transfer: Transfer, limits: Limits
+        self, reader: Reader, painter: Callable[[], Painter], resources: Resources, read_ahead: int
     ) -> None:
+        """`read_ahead` is how many steps are read beyond those that are painted."""
         self.process_id = os.getpid()
-        self._reader, self._new_painter, self._transfer = reader, painter, transfer
-        self._limits = limits
+        self._reader, self._new_painter = reader, painter
+        self._resources, self._read_ahead = resources, read_ahead
+        self._transfer = transfer_to(resources.device)
         self._painter: Painter | None = None
         self._wanted: _Stream | None = None
         self._in_step: _Stream | None = None  # the same, unless a `take` was cut short
@@ -124,7 +157,7 @@ class Prefetcher:
             self._feeder.join()
 
     def _feed(self) -> None:
-        self._readers = ThreadPool("read", self._limits.read_concurrency)
+        self._readers = ThreadPool("read", self._resources.read_concurrency)
         self._finisher = ThreadPool("finish", 1)
         while not self._is_closed:
             if stream := self._wanted:
@@ -148,10 +181,10 @@ class Prefetcher:
             painter.restart(stream.planner)
             self._await(stream, [self._finisher.submit(lambda: None)])  # the dropped steps' memory
             while self._wanted is stream and stream.failed_at is None:
-                room = stream.taken + self._limits.prefetch - started
-                count = room + self._limits.read_ahead - len(pending)
+                room = stream.taken + self._resources.prefetch - started
+                count = room + self._read_ahead - len(pending)
                 for step, order in islice(stream.to_make, count):
-                    work = painter.plan(stream.planner, step, order)
+                    work = painter.plan(step, order)
                     requests = list(self._reader.requests(order.stored_epoch, work.runs, abandoned))
                     reads = [self._readers.submit(partial(self._reader.read, r)) for r in requests]
                     pending.append(_Reading(step, requests, reads, work.start))

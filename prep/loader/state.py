@@ -1,18 +1,16 @@
 """A loader's position, as users store it. Every later release must read every version."""
 
-import copy
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
 
 from prep.errors import PrepError
 from prep.events import log
+from prep.loader.layout import BatchPlanner
+from prep.recipes.training import TrainingSettings, changed_settings
 from prep.samples.order import Order
-from prep.shards.layout import Split
-from prep.shards.manifest import Manifest
 
 STATE_VERSION = 1
-_LONGEST_SHOWN = 60
 _FIX = "Pass what `ShardLoader.state_dict()` returned."
 
 
@@ -26,23 +24,17 @@ class State:
     order: Order | None
 
 
-def encode_state(
-    state: State, manifest: Manifest, split: Split, settings: Mapping[str, Any]
-) -> dict[str, Any]:
-    """A state as JSON values."""
-    head = {"version": STATE_VERSION, "dataset_id": manifest.dataset_id, "split": split}
-    training = {"settings": copy.deepcopy(settings), "mosaic_until": manifest.mosaic_until}
+def encode_state(state: State, planner: BatchPlanner) -> dict[str, Any]:
+    """Returns a state as JSON values, with the dataset and the settings that it belongs to."""
+    manifest, settings = planner.manifest, planner.settings
+    head = {"version": STATE_VERSION, "dataset_id": manifest.dataset_id, "split": planner.split}
+    training = {"settings": settings.recorded(), "mosaic_until": settings.mosaic_until}
     return head | asdict(state) | training
 
 
-def decode_state(
-    state: Mapping[str, Any],
-    manifest: Manifest,
-    split: Split,
-    settings: Mapping[str, Any],
-    seed: int,
-) -> State:
-    """Checks a saved state against this loader, and reads it. `seed` is for one that has none."""
+def decode_state(state: Mapping[str, Any], planner: BatchPlanner) -> State:
+    """Checks a saved state against a loader's dataset and settings, and reads it."""
+    manifest, split = planner.manifest, planner.split
     if not isinstance(state, Mapping) or type(state.get("version")) is not int:
         raise PrepError("This is not a loader's state: it has no version.", _FIX)
     if state["version"] > STATE_VERSION:
@@ -62,17 +54,15 @@ def decode_state(
             f"The loader's state is for the {state.get('split')} split, not for {split}.",
             "Load it into a loader of that split.",
         )
-    _require_same_settings(state.get("settings", {}), settings)
-    if manifest.pack:
-        was, now = state.get("mosaic_until"), manifest.mosaic_until
-        if split == "train" and None not in (was, now) and was != now:
-            log.warning(
-                "Mosaic now closes at epoch %s. When the state was saved, that was epoch %s. "
-                "If that is not meant, give the loader the same `epochs` and `close_mosaic`.",
-                now,
-                was,
-            )
-    epoch, samples, seed = state.get("epoch", -1), state.get("samples", -1), state.get("seed", seed)
+    _require_same_settings(state.get("settings", {}), planner.settings)
+    was, now = state.get("mosaic_until"), planner.settings.mosaic_until
+    if split == "train" and None not in (was, now) and was != now:
+        log.warning(
+            f"Mosaic now closes at epoch {now}. When the state was saved, that was epoch {was}. "
+            "If that is not meant, give the loader the same `epochs` and `close_mosaic`."
+        )
+    epoch, samples = state.get("epoch", -1), state.get("samples", -1)
+    seed = state.get("seed", planner.seed)
     if not all(map(_is_count, (epoch, samples, seed))) or samples > manifest.epoch_length(split):
         raise PrepError(
             f"The loader's state is damaged: epoch {epoch}, samples {samples}, seed {seed}.", _FIX
@@ -80,16 +70,12 @@ def decode_state(
     return State(epoch=epoch, samples=samples, seed=seed, order=_order(state.get("order")))
 
 
-def _require_same_settings(saved: Any, current: Mapping[str, Any]) -> None:
+def _require_same_settings(saved: Any, current: TrainingSettings) -> None:
     if not isinstance(saved, Mapping):
         raise PrepError(f"The loader's state is damaged: settings {saved}.", _FIX)
-    changed = [key for key in saved if key in current and saved[key] != current[key]]
-    if changes := [
-        f"{key} was {saved[key]} and is now {current[key]}"
-        if max(len(str(saved[key])), len(str(current[key]))) <= _LONGEST_SHOWN
-        else f"{key} changed"
-        for key in changed
-    ]:
+    if saved and current.settings:  # a setting that is newer than the state had its default then
+        saved = {**asdict(type(current.settings)()), **saved}
+    if changes := changed_settings(saved, current.recorded()):
         raise PrepError(
             f"The loader's state was saved with other settings: {'; '.join(changes)}.",
             'Give the same ones. To go on with the new ones, remove "settings" from the state.',

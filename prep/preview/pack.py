@@ -13,7 +13,7 @@ from prep.samples.pack.images import PackImage
 from prep.samples.pack.plan import PackPlan, sampler_table
 from prep.samples.pack.renderer import painted
 from prep.samples.pack.requests import StoredImage
-from prep.samples.pack.settings import seeded, training_manifest, training_spec
+from prep.samples.pack.settings import sample_spec, training_settings
 from prep.shards.layout import sample_key
 from prep.shards.manifest import Manifest
 from prep.shards.reader import read_samples
@@ -31,10 +31,11 @@ def from_pack(
     count: int = 16,
 ) -> Image.Image:
     """Draws an epoch's first batch, as a loader with a batch size of `count` gives it."""
-    spec = training_spec(store.url, manifest, augment or {}, manifest.training_epochs, warn)
-    table, view = sampler_table(store, manifest, spec), training_manifest(manifest, spec)
-    spec = seeded(spec, seed)
-    plan = PackPlan(spec, view, table, global_batch=count, seed=seed)
+    epochs = manifest.training_epochs
+    training = training_settings(store.url, manifest, augment or {}, epochs, warn)
+    spec = sample_spec(manifest, training, seed)
+    table = sampler_table(store, manifest, spec)
+    plan = PackPlan(spec, manifest, table, global_batch=count, seed=seed)
 
     @functools.cache
     def image(number: int) -> PackImage:
@@ -47,4 +48,4 @@ def from_pack(
         composition = spec.compose_in_turn([each.source for each in pool], epoch, position)
         planes, labels = painted(spec, composition, pool)
         panels.append(Panel(to_rgb(planes), labels, sample_key("train", epoch, position)))
-    return sheet(panels, view.names)
+    return sheet(panels, (manifest.as_one_class() if training.single_cls else manifest).names)

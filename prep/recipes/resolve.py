@@ -50,15 +50,13 @@ def carried_over(recipe: str, values: Mapping[str, Any], other: str) -> dict[str
     return {key: value for key, value in values.items() if key in known}
 
 
-def overridden(
-    recipe: str, base: Mapping[str, Any], values: Mapping[str, Any], origin: str, warn: Warn
-) -> Settings:
-    """Builds settings from `base`, which was resolved before, with a user's `values` on top."""
+def completed_values(
+    recipe: str, values: Mapping[str, Any], origin: str, warn: Warn
+) -> dict[str, Any]:
+    """Checks a user's values, and returns them by their settings' names, with files read."""
     for key in values:
         _require_known(recipe, key)
-    given = _completed(_typed(recipe, values, origin), warn)
-    settings: Settings = RECIPES[recipe].build_settings({**base, **given}, warn)
-    return settings
+    return _completed(_typed(recipe, values, origin), warn)
 
 
 def require_recipe(name: str) -> str:

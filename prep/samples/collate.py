@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from prep.images import Pixels
 from prep.labels import Floats, Labels, corners
+from prep.shards.manifest import Manifest
 
 Columns = dict[str, NDArray[Any] | list[Any]]  # each is joined with others along its first axis
 # In 8-bit HSV: hue's gain and shift, saturation's gain and value's gain.
@@ -129,17 +130,12 @@ class Collated(NamedTuple):
     converted: Columns
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Collator:
     """Turns samples' labels into a batch's arrays, and runs the caller's `convert` on them."""
 
-    keypoints: int  # of each object
-    flip_idx: list[int] | None
-    has_polygons: bool
-    has_corners: bool
-    has_ignore: bool
+    manifest: Manifest  # with the classes that the training has
     is_val: bool
-    single_cls: bool
     sends_polygons: bool
     convert: Callable[[BatchLabels], Mapping[str, Any]] | None
 
@@ -157,14 +153,14 @@ class Collator:
         labels = Labels.join([sample.labels for sample in samples])
         mapping = _mapping(layout, samples).repeat([len(sample.labels) for sample in samples])
         more: dict[str, Any] = _source_geometry(layout, samples) if self.is_val else {}
-        if self.has_ignore:
+        if self.manifest.has_ignore:
             more["ignore"] = self._rows(labels.take(labels.ignore), mapping.take(labels.ignore))
             labels, mapping = labels.take(~labels.ignore), mapping.take(~labels.ignore)
-        if self.keypoints:
-            more["keypoints"] = self._keypoints(labels, mapping)
-        if self.has_polygons:
+        if self.manifest.kpt_shape:
+            more["keypoints"] = self._keypoints(labels, mapping, self.manifest.kpt_shape[0])
+        if self.manifest.has_polygons:
             more["outlines"] = functools.cache(lambda: _outlines(labels, mapping))
-        if self.has_corners:
+        if self.manifest.has_corners:
             more["corners"] = _corners(labels, mapping, layout)
         paths: dict[int, str] = {}
         for to, sample in zip(layout.placements, samples, strict=True):
@@ -182,19 +178,19 @@ class Collator:
         ends = mapping.apply(labels.boxes.reshape(-1, 2, 2))
         rows = np.empty((len(ends), 6), np.float32)
         rows[:, 0] = mapping.images
-        rows[:, 1] = 0 if self.single_cls else labels.classes
+        rows[:, 1] = labels.classes if len(self.manifest.names) > 1 else 0  # as under `single_cls`
         rows[:, 2:4] = (ends[:, 0] + ends[:, 1]) / 2
         rows[:, 4:] = np.abs(ends[:, 1] - ends[:, 0])
         return rows
 
-    def _keypoints(self, labels: Labels, mapping: "_Mapping") -> Floats:
+    def _keypoints(self, labels: Labels, mapping: "_Mapping", count: int) -> Floats:
         if labels.keypoints is None:
-            return np.zeros((len(labels), self.keypoints, 3), np.float32)
+            return np.zeros((len(labels), count, 3), np.float32)
         points = labels.keypoints.astype(np.float32)
         points[..., :2] = mapping.apply(labels.keypoints[..., :2]) * (points[..., 2:] > 0)
-        if self.flip_idx:
+        if self.manifest.flip_idx:
             mirrored = mapping.scales.prod(axis=1) < 0  # two flips make a half turn
-            points[mirrored] = points[mirrored][:, self.flip_idx]
+            points[mirrored] = points[mirrored][:, self.manifest.flip_idx]
         return points
 
 

@@ -6,14 +6,16 @@ A block is one read, and only those few shards' indexes are needed at once.
 """
 
 import functools
+import hashlib
 from bisect import bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
-from prep.samples.draws import fractions, shuffled
+import numpy as np
+from numpy.typing import NDArray
+
 from prep.shards.layout import Partition
-from prep.shards.manifest import Manifest
 
 SHARDS_MIXED = 8
 MEAN_BLOCK = 8  # samples: near a megabyte at 640 px
@@ -42,13 +44,19 @@ class Order:
         return runs
 
 
-def order_of(manifest: Manifest, epoch: int, epochs: int, seed: int, global_batch: int) -> Order:
-    """The order for `epoch` of a training of `epochs`."""
-    stored = 0 if manifest.pack else manifest.stored_epoch(epoch, epochs)
-    if not manifest.pack and not stored < (manifest.mosaic_until or manifest.epochs) <= epoch:
-        return Order(stored)
-    shuffle = int(fractions(1, seed, "order", epoch)[0] * 2**53)
-    return Order(stored, shuffle, global_batch if manifest.rect else None)
+def shuffled_order(stored_epoch: int, seed: int, epoch: int, batch: int | None) -> Order:
+    """Returns the fresh order in which a training's `epoch` reads a stored one."""
+    return Order(stored_epoch, int(fractions(1, seed, "order", epoch)[0] * 2**53), batch)
+
+
+def fractions(count: int, *purpose: str | int) -> NDArray[np.float64]:
+    """Draws numbers in [0, 1) without state, so that every rank, resume and release agrees."""
+    stream = hashlib.shake_128(" ".join(map(str, purpose)).encode()).digest(8 * count)
+    return np.asarray((np.frombuffer(stream, "<u8") >> 11) * 2.0**-53, np.float64)
+
+
+def _shuffled(items: list[range], *purpose: str | int) -> list[range]:
+    return [items[at] for at in np.argsort(fractions(len(items), *purpose), kind="stable")]
 
 
 @functools.lru_cache(maxsize=4)
@@ -62,7 +70,7 @@ def _groups(order: Order, partition: Partition) -> tuple[list[list[range]], list
         whole = max(0, samples - samples % batch - batch) if samples % batch else samples
         stretches = _cut(range(whole), max(1, partition.shard_size // batch) * batch)
         tail = range(whole, samples)
-    stretches = shuffled(stretches, f"{order.shuffle} shards")
+    stretches = _shuffled(stretches, f"{order.shuffle} shards")
     count = -(-len(stretches) // SHARDS_MIXED)
     groups = [stretches[first::count] for first in range(count)] + [[tail]]
     return groups, [0, *accumulate(sum(map(len, group)) for group in groups)]
@@ -83,7 +91,7 @@ def _blocks(
             blocks += _cut(stretch, order.batch)
         else:
             blocks += _cut_unevenly(stretch, mean, f"{order.shuffle} cuts {stretch.start}")
-    blocks = shuffled(blocks, f"{order.shuffle} blocks {number}")
+    blocks = _shuffled(blocks, f"{order.shuffle} blocks {number}")
     return blocks, [0, *accumulate(map(len, blocks))]
 
 

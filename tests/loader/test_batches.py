@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from prep.loader import ShardLoader
-from prep.loader.layout import BatchPlanner
 from prep.loader.steps import Step
 from tests.loader.datasets import (
     LABELLED,
@@ -194,10 +193,8 @@ def test_sizes_agree_across_ranks_and_resumes(tmp_path, option):
     assert [batch.images.shape[2:] for batch in resumed] == first[13:]
 
 
-def sizes_over(epochs, manifest, **options):
-    planner = BatchPlanner(
-        manifest=manifest, split="train", global_batch=1, epochs=epochs, collator=None, **options
-    )
+def sizes_over(epochs, url, manifest, **options):
+    planner = ShardLoader(url, 1, epochs=epochs, **options)._planner
     layouts = (
         planner.lay_out(Step(epoch, range(n, n + 1), range(n, n + 1)), [(640, 480)])
         for epoch in range(epochs)
@@ -207,13 +204,15 @@ def sizes_over(epochs, manifest, **options):
 
 
 def test_multi_scale_draws_evenly_from_half_to_one_and_a_half(tmp_path):
-    sizes = Counter(sizes_over(200, plan(tmp_path, width=640, height=480), multi_scale=True))
+    sizes = Counter(
+        sizes_over(200, tmp_path, plan(tmp_path, width=640, height=480), multi_scale=True)
+    )
     assert set(sizes) == {(side, 32 * -(-side * 3 // 128)) for side in range(320, 961, 32)}
     assert max(sizes.values()) < 2 * min(sizes.values())
 
 
 def test_darknets_size_changes_every_tenth_step_and_ends_at_608(tmp_path):
-    sizes = sizes_over(150, plan(tmp_path, train_samples=13), random_size=True)
+    sizes = sizes_over(150, tmp_path, plan(tmp_path, train_samples=13), random_size=True)
     assert set(sizes) == {(side, side) for side in range(320, 609, 32)}
     assert all(len(list(run)) % 10 == 0 for _, run in groupby(sizes))
     assert len(list(groupby(sizes))) > 140

@@ -10,7 +10,7 @@ import torch
 import prep
 from prep import PrepError
 from prep.loader import ShardLoader
-from prep.loader.hsv import recolour_array, recoloured_tensor
+from prep.loader.deferred import recolour_array, recoloured_tensor
 from tests.loader.datasets import ALL_DEFERRED, LABELLED, build, marked_sample
 from tests.loader.worlds import run, world
 
@@ -162,8 +162,8 @@ def test_a_deferred_flip_gives_the_samples_of_a_run_that_flips(tmp_path):
         ({"deferred": {"hsv_h": 0.1}}, {"fliplr": 0}, "--defer flip"),
         ({"deferred": ALL_DEFERRED}, {"mosaic": 0}, "cannot set 'mosaic'"),
         ({"deferred": ALL_DEFERRED}, {"hsv_s": 70}, "hsv_s cannot be 70"),
-        ({"deferred": ALL_DEFERRED}, {"hsv_s": "0.1"}, "a number from 0 to 1"),
-        ({"deferred": ALL_DEFERRED}, {"hue_shift": 0.1}, "True or False"),
+        ({"deferred": ALL_DEFERRED}, {"hsv_s": "some"}, "a number from 0 to 1"),
+        ({"deferred": ALL_DEFERRED}, {"hue_shift": 0.1}, "true or false"),
         ({"deferred": NOTHING, "kpt_shape": [2, 3]}, {"flipud": 0.5}, "no flip_idx"),
         ({"deferred": {"solarise": 1}}, {}, "leaves solarise to the loader.*Upgrade"),
     ],

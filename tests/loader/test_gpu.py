@@ -11,8 +11,6 @@ import pytest
 import torch
 
 from prep.loader import ShardLoader, gpu, transfer
-from prep.loader.cpu import CpuPainter
-from prep.loader.pipeline import Pipeline
 from tests.loader.datasets import ALL_DEFERRED, LABELLED, build, marked_sample, shade
 from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
 
@@ -57,12 +55,9 @@ def stream_calls(monkeypatch):
         calls.append("decode")
         return decode(*arguments)
 
-    def painter(pipeline, *_):
-        return gpu.GpuPainter(pipeline.device, CpuPainter(1, 1, None))
-
     def use_gpu_path():
-        monkeypatch.setattr(Pipeline, "_painter", painter)
-        monkeypatch.setattr("prep.loader.pipeline.transfer_to", transfer.CudaTransfer)
+        monkeypatch.setattr("prep.loader.datasets.DecodingPainter", gpu.GpuPainter)
+        monkeypatch.setattr("prep.loader.prefetch.transfer_to", transfer.CudaTransfer)
         monkeypatch.setattr(transfer, "_idle_streams", defaultdict(list))
         monkeypatch.setattr(gpu, "_decode", recorded_decode)
         monkeypatch.setattr(torch.cuda, "Stream", lambda *_, **__: next(streams))
@@ -110,7 +105,7 @@ def test_a_packs_batches_for_a_gpu_are_in_pinned_memory(tmp_path, monkeypatch):
         return pinned[-1]
 
     monkeypatch.setattr("prep.loader.batch_memory.pinned_bytes", pinned_bytes)
-    monkeypatch.setattr("prep.loader.pipeline.gpu_in_use", lambda device: device)
+    monkeypatch.setattr("prep.loader.loader.gpu_in_use", lambda device: device)
     batches = epochs_of(loader_for(pack, 4, epochs=1), 1)
     assert [batch.images.data_ptr() for batch in batches] == [each.data_ptr() for each in pinned]
     assert samples_of(batches) == expected

@@ -8,7 +8,7 @@ import torch
 
 import prep
 from prep.cli import main
-from prep.samples.pack.settings import augment_from_flags
+from prep.samples.pack.settings import Flags, augment_from_flags
 from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
 
 
@@ -146,6 +146,8 @@ def test_a_packs_class_weights_can_be_turned_off(tmp_path, caplog):
 def test_a_darknet_file_chooses_its_recipe(pack, tmp_path):
     cfg = tmp_path / "yolov4.cfg"
     cfg.write_text("[net]\nwidth=32\nheight=32\n[yolo]\njitter=.1\n")
-    augment = augment_from_flags(prep.open(pack).manifest, None, str(cfg), {}, None, print)
+    augment = augment_from_flags(
+        prep.open(pack).manifest, {}, Flags(None, str(cfg), {}, None), print
+    )
     settings = loader_for(pack, 1, augment=augment).manifest.settings
     assert (settings["recipe"], settings["jitter"]) == ("yolov4", 0.1)

@@ -10,10 +10,10 @@ from prep.cli.tables import table
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.loader import ShardLoader
+from prep.loader.datasets import training_data
 from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store, open_store
-from trainer.augmentation import training_view
 from trainer.device import choose_device
 from trainer.evaluate.inference import LOWEST_SCORE, ImageDetector, detect
 from trainer.evaluate.scoring import (
@@ -36,7 +36,8 @@ def validate(
     checkpoint, place, listener = read_checkpoint(weights), choose_device(device), ConsoleListener()
     manifest = read_manifest(store := open_store(data))
     augment = _as_trained(checkpoint, manifest)
-    view = training_view(data, manifest, augment, 1)
+    dataset = training_data(store, manifest)
+    view = dataset.as_trained(dataset.resolve(augment, 1, lambda _: None))
     _require_same_labels(checkpoint, view, data)
     limit = limit or enough_detections(store, manifest)
     if checkpoint.shrink != manifest.val_shrink:

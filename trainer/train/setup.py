@@ -10,11 +10,13 @@ import torch
 
 from prep.errors import PrepError
 from prep.events import Listener
+from prep.loader.datasets import training_data
 from prep.loader.waiting import await_manifest
+from prep.recipes.training import changed_settings
+from prep.samples.pack.settings import Flags
 from prep.shards.manifest import Manifest, Shrink
 from prep.shards.stored_catalog import read_pixel_range
 from prep.store import Store, open_store
-from trainer.augmentation import chosen_augment, training_view
 from trainer.evaluate.scoring import enough_detections
 from trainer.model.checkpoint import LAST, METRICS, Checkpoint, parse_checkpoint, read_checkpoint
 from trainer.model.network import STRIDES, Detector
@@ -57,10 +59,8 @@ def resolve_setup(options: TrainOptions, listener: Listener) -> TrainingSetup:
         raise PrepError(
             f"{out.url} already holds a training.", "Go on with --resume, or give another --out."
         )
-    settings = setup.settings
-    view = training_view(options.data, manifest, settings.augment, settings.epochs)
     pixel_range = read_pixel_range(data, manifest)
-    setup = replace(setup, manifest=view, shrink=manifest.val_shrink, pixel_range=pixel_range)
+    setup = replace(setup, shrink=manifest.val_shrink, pixel_range=pixel_range)
     _check(setup, data, listener)
     return setup
 
@@ -119,8 +119,23 @@ def _fresh_setup(
     )
     name = options.name or _earlier_name(out) or _new_name(out)
     settings = replace(settings, **options.settings)
-    settings = replace(settings, augment=chosen_augment(options, manifest, {}, listener.warn))
+    settings, manifest = _resolved(options, manifest, settings, {}, listener)
     return TrainingSetup(manifest=manifest, settings=settings, out=out.url, name=name, start=start)
+
+
+def _resolved(
+    options: TrainOptions,
+    manifest: Manifest,
+    settings: Hyperparameters,
+    before: dict[str, Any],
+    listener: Listener,
+) -> tuple[Hyperparameters, Manifest]:
+    """Adds the flags' augmentation to the settings, and its size and classes to the manifest."""
+    data = training_data(open_store(options.data), manifest)
+    flags = Flags(options.recipe, options.hyp, options.settings.get("augment", {}), options.imgsz)
+    augment = data.augment_from_flags(before, flags, listener.warn)
+    training = data.resolve(augment, settings.epochs, lambda _: None)  # the loader will warn
+    return replace(settings, augment=dict(training.augment)), data.as_trained(training)
 
 
 def _new_name(out: Store) -> str:
@@ -152,18 +167,15 @@ def _resumed_setup(
         EpochProgress(**training["position"]),
     )
     settings = replace(before, **options.settings)
-    augment = chosen_augment(options, manifest, before.augment, listener.warn)
-    settings = replace(settings, augment=augment)
-    _check_changes(before, settings, progress, manifest, place)
-    for key, value in asdict(settings).items():
-        if key != "augment" and value != getattr(before, key):
-            listener.note(
-                f"--{key.replace('_', '-')} was {getattr(before, key)}, and is now {value}."
-            )
     earlier = manifest.settings | before.augment
-    for key, value in augment.items():
-        if value != earlier.get(key):
-            listener.note(f"{key} was {earlier.get(key)}, and is now {value}.")
+    settings, manifest = _resolved(options, manifest, settings, before.augment, listener)
+    _check_changes(before, settings, progress, manifest, place)
+    was, now = (
+        {f"--{key.replace('_', '-')}": value for key, value in asdict(each).items()}
+        for each in (replace(before, augment={}), replace(settings, augment={}))
+    )
+    for change in changed_settings(was | earlier, now | settings.augment):
+        listener.note(f"{change}.")
     if progress.loader:  # the changes are now named, so the loader need not refuse them
         progress.loader.pop("settings", None)
     if options.name not in (None, training["name"]):
@@ -228,10 +240,9 @@ def _check(setup: TrainingSetup, data: Store, listener: Listener) -> None:
     # Batch norm needs two cells on the coarsest grid, and --multi-scale halves the size.
     least = (4 if settings.multi_scale else 2) * STRIDES[-1]
     if max(manifest.width, manifest.height) < least:
-        verb = "Train" if manifest.pack else "Make the dataset"
         raise PrepError(
             f"Samples of {manifest.width}×{manifest.height} are too small for the detector.",
-            f"{verb} with an --imgsz of {least} or more.",
+            f"Give an --imgsz of {least} or more, here for a pack, or else to `prep run`.",
         )
     if not manifest.val_samples:
         listener.warn(

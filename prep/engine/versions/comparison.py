@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from prep.catalog import Catalog, ImageTable
+from prep.recipes.training import changed_settings
 from prep.samples.spec import SampleSpec
 from prep.shards.manifest import Manifest
 
@@ -127,7 +128,9 @@ def _relabelled(old: ImageTable, new: ImageTable) -> Iterator[int]:
 
 def in_settings(stored: SampleSpec, wanted: SampleSpec) -> list[str]:
     """Describes each setting that differs."""
-    old, new = ({"shrink": spec.shrink} | spec.description() for spec in (stored, wanted))
+    old, new = (
+        {"shrink": spec.shrink, "balance": 0.0} | spec.description() for spec in (stored, wanted)
+    )
     if old["recipe"] != new["recipe"]:
         return [f"recipe was {old['recipe']} and is now {new['recipe']}"]
     if stored.is_pack != wanted.is_pack:
@@ -139,27 +142,22 @@ def in_settings(stored: SampleSpec, wanted: SampleSpec) -> list[str]:
         values["quality"] = values["quality"] or "lossless"
         until = values.pop("mosaic_until")
         values.setdefault("close_mosaic", "off" if until is None else f"from epoch {until}")
-    return [_change(key, old[key], new[key]) for key in new if old[key] != new[key]]
+    return changed_settings(old, new)
 
 
 def in_tiling(stored: Manifest, wanted: Manifest) -> list[str]:
     """Describes each flag of tiles that differs."""
     old, new = stored.tiling or {}, wanted.tiling or {}
     if old.get("size") != new.get("size"):
-        return [_change("--tile", old.get("size", "off"), new.get("size", "off"))]
+        return changed_settings(*({"--tile": each.get("size", "off")} for each in (old, new)))
     flags = {"overlap": "--tile-overlap", "keep_empty": "--keep-empty"}
-    return [
-        _change(flags[key], old[key], new[key]) for key in flags if old.get(key) != new.get(key)
-    ]
+    return changed_settings(*({flags[k]: each.get(k) for k in flags} for each in (old, new)))
 
 
 def in_source(stored: Catalog, scanned: Catalog) -> list[str]:
     """Describes how the images and labels differ, with a few examples of each kind."""
-    found = [
-        _change(name, getattr(stored, name), getattr(scanned, name))
-        for name in ("names", "kpt_shape", "flip_idx", "category_ids")
-        if getattr(stored, name) != getattr(scanned, name)
-    ]
+    keys = "names", "kpt_shape", "flip_idx", "category_ids"
+    found = changed_settings(*({k: getattr(each, k) for k in keys} for each in (stored, scanned)))
     was, now = (catalog.train.labels.corners is not None for catalog in (stored, scanned))
     if was != now:
         found.append("boxes " + ("were oriented, and are not" if was else "are now oriented"))
@@ -179,9 +177,3 @@ def in_source(stored: Catalog, scanned: Catalog) -> list[str]:
                 more = f" and {len(paths) - _EXAMPLES:,} more" if len(paths) > _EXAMPLES else ""
                 found.append(f"{split} {what}: {', '.join(paths[:_EXAMPLES])}{more}")
     return found
-
-
-def _change(name: str, old: Any, new: Any) -> str:
-    if max(len(str(old)), len(str(new))) > 60:
-        return f"{name} changed"
-    return f"{name} was {old} and is now {new}"

@@ -15,8 +15,7 @@ from prep.catalog import ImageTable
 from prep.events import log
 from prep.labels import Labels
 from prep.recipes.samplers import Indices, Sampler, describe_balance
-from prep.samples.draws import fractions
-from prep.samples.order import Order, order_of
+from prep.samples.order import Order, fractions, shuffled_order
 from prep.samples.plan import SamplePlan
 from prep.samples.spec import SampleSpec, packed_size
 from prep.shards.layout import Partition
@@ -33,7 +32,6 @@ class PackPlan:
     """Images are named by their position in the pack.
 
     Args:
-        manifest: As the training sees it.
         table: The pack's images in order, if the spec's sampler needs them: see `sampler_table`.
     """
 
@@ -57,7 +55,9 @@ class PackPlan:
 
     def order(self, epoch: int) -> Order:
         """An epoch's order. Those before the first exist too, to give the first its partners."""
-        return order_of(self._manifest, epoch, 1, self._seed, self._batch)
+        return shuffled_order(
+            0, self._seed, epoch, self._batch if self._spec.batching.rect else None
+        )
 
     def row_of(self, epoch: int, position: int) -> int:
         return epoch * self._rows_in_epoch + position // self._batch

@@ -1,9 +1,10 @@
 """The settings of one training from a pack: the pack's own, with the user's on top."""
 
+import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from prep.errors import PrepError
 from prep.recipes import RECIPES
@@ -13,22 +14,33 @@ from prep.recipes.resolve import (
     adapt_to_source,
     carried_over,
     chosen_settings,
-    overridden,
+    completed_values,
     read_hyp,
     require_recipe,
 )
 from prep.recipes.settings import ImageSize, Settings
+from prep.recipes.training import TrainingSettings
 from prep.samples.spec import SampleSpec, working_side
 from prep.shards.manifest import Manifest
 
 
-def training_spec(
+class Flags(NamedTuple):
+    """A command's --recipe, --hyp, --set and --imgsz."""
+
+    recipe: str | None
+    hyp: str | None
+    values: Mapping[str, Any]
+    imgsz: ImageSize | None
+
+
+def training_settings(
     url: str, manifest: Manifest, augment: Mapping[str, Any], epochs: int, warn: Warn
-) -> SampleSpec:
-    """The spec of a training of `epochs`. `augment` may also name another `recipe`."""
+) -> TrainingSettings:
+    """Resolves a training's `augment`, which may also name another `recipe`."""
     stored, values = SampleSpec.stored_in(manifest), dict(augment)
     recipe = require_recipe(values.pop("recipe", None) or stored.recipe)
-    settings = overridden(recipe, _pack_defaults(stored, recipe), values, "augment", warn)
+    given = completed_values(recipe, values, "augment", warn)
+    settings = RECIPES[recipe].build_settings(_pack_defaults(stored, recipe) | given, warn)
     require_pixels(url, manifest, recipe, settings)
     source = SourceFacts(
         names=tuple(manifest.names),
@@ -36,49 +48,57 @@ def training_spec(
         can_mirror=not manifest.kpt_shape or manifest.flip_idx is not None,
     )
     settings = adapt_to_source(recipe, settings, source, warn)
-    stage_starts = RECIPES[recipe].schedule(settings, epochs, warn)
-    return replace(stored, recipe=recipe, settings=settings, stage_starts=stage_starts, defer=())
+    if pipeline := given.get("albumentations"):  # as text, it would be read as a file's name
+        given["albumentations"] = json.loads(pipeline)
+    return TrainingSettings(
+        epochs=epochs,
+        width=settings.width,
+        height=settings.height,
+        batching=RECIPES[recipe].batching(settings),
+        mosaic_until=min(RECIPES[recipe].schedule(settings, epochs, warn), default=None),
+        augment=given | ({"recipe": recipe} if augment.get("recipe") else {}),
+        recipe=recipe,
+        settings=settings,
+    )
+
+
+training_spec = training_settings
+
+
+def sample_spec(manifest: Manifest, training: TrainingSettings, seed: int = 0) -> SampleSpec:
+    """Returns what a training's samples are made by. Its draws follow both seeds."""
+    stored, closing = SampleSpec.stored_in(manifest), training.mosaic_until
+    assert training.recipe
+    assert training.settings
+    return replace(
+        stored,
+        recipe=training.recipe,
+        settings=training.settings,
+        seed=hashed_seed(stored.seed, "training", seed),
+        stage_starts=() if closing is None else (closing,),
+        defer=(),
+    )
 
 
 def augment_from_flags(
-    manifest: Manifest,
-    recipe: str | None,
-    hyp: str | None,
-    values: Mapping[str, Any],
-    imgsz: ImageSize | None,
-    warn: Warn,
+    manifest: Manifest, before: Mapping[str, Any], flags: Flags, warn: Warn
 ) -> dict[str, Any]:
-    """A loader's `augment` for a command's --recipe, --hyp, --set and --imgsz."""
+    """Returns a loader's `augment`: a command's flags on top of an earlier one."""
+    recipe, hyp = flags.recipe or before.get("recipe"), flags.hyp
     augment: dict[str, Any] = {"recipe": require_recipe(recipe)} if recipe else {}
     if hyp:
         own = manifest.settings["recipe"]
         names_its_recipe = hyp.lower().endswith(".cfg")  # as for `prep run`
         chosen, from_file = read_hyp(recipe or (None if names_its_recipe else own), hyp, warn)
         augment |= ({"recipe": chosen} if chosen != own else {}) | dict(from_file)
-    augment |= values
-    if imgsz is not None:
-        augment = {key: augment[key] for key in augment.keys() - {"width", "height"}} | {
-            "imgsz": imgsz
-        }
-    return augment
+    augment = overlaid(before, augment | dict(flags.values))
+    return augment if flags.imgsz is None else overlaid(augment, {"imgsz": flags.imgsz})
 
 
-def seeded(spec: SampleSpec, seed: int) -> SampleSpec:
-    """The spec whose draws follow a training's seed as well as the pack's."""
-    return replace(spec, seed=hashed_seed(spec.seed, "training", seed))
-
-
-def training_manifest(manifest: Manifest, spec: SampleSpec) -> Manifest:
-    """A pack's manifest as a training sees it: with that training's size, classes and settings."""
-    own = "seed", "quality", "shard_size", "mosaic_until", "defer", "shrink"
-    settings = {key: manifest.settings[key] for key in own if key in manifest.settings}
-    view = replace(manifest, settings=settings | recorded_settings(spec), **spec.shape_fields())
-    return view.as_one_class() if spec.settings.single_cls else view
-
-
-def recorded_settings(spec: SampleSpec) -> dict[str, Any]:
-    """A training's settings as plain JSON values, for a loader's state."""
-    return {"recipe": spec.recipe} | spec.settings.recorded()
+def overlaid(augment: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, Any]:
+    """Puts `more` on top of `augment`. A new `imgsz` replaces an earlier `width` and `height`."""
+    replaced = ("width", "height") if "imgsz" in more else ()
+    return {key: value for key, value in augment.items() if key not in replaced} | dict(more)
 
 
 def _pack_defaults(stored: SampleSpec, recipe: str) -> dict[str, Any]:

@@ -12,9 +12,7 @@ from prep.loader import ShardLoader
 from tests.shapes import write_source
 from tests.trainer.builders import before_step, metrics_of
 from tests.trainer.train.test_options import batches_of
-from trainer.augmentation import chosen_augment
 from trainer.cli import val
-from trainer.train.options import TrainOptions
 
 _GREY = {"__class_fullname__": "ToGray", "p": 1.0}
 
@@ -43,9 +41,9 @@ def test_the_flags_reach_the_samples_the_checkpoint_and_val(pack, tmp_path, caps
 
 
 def test_a_setting_that_resolves_into_another_is_kept(pack):
-    options = TrainOptions(data=pack, recipe="yolov4", settings={"augment": {"mixup": "3"}})
-    augment = chosen_augment(options, prep.open(pack).manifest, {}, print)
-    assert ShardLoader(pack, 2, augment=augment).manifest.settings["mosaic"]
+    chosen = ShardLoader(pack, 2, augment={"recipe": "yolov4", "mixup": "3"}).settings
+    assert chosen.recorded()["mosaic"]
+    assert ShardLoader(pack, 2, augment=chosen.augment).settings == chosen
 
 
 def test_a_resume_keeps_the_settings_without_their_files_and_names_changes(run, tmp_path, capsys):
@@ -65,6 +63,6 @@ def test_a_resume_keeps_the_settings_without_their_files_and_names_changes(run, 
     with pytest.raises(PrepError, match="cannot change single_cls"):
         batches_of(tmp_path, "changed", "--resume", "--set=single_cls=1")
     rest = batches_of(tmp_path, "changed", "--resume", "--set=shear=1", "--imgsz=64", "--workers=0")
-    assert "shear was 5.0, and is now 1.0" in capsys.readouterr().err
+    assert "shear was 5.0 and is now 1.0" in capsys.readouterr().err
     assert [batch.images.shape[2] for batch in rest] == [64] * 4
     assert all(torch.equal(batch.images[:, 0], batch.images[:, 2]) for batch in rest)
