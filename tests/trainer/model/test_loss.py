@@ -72,14 +72,14 @@ def test_a_missing_keypoint_has_no_place_to_learn_and_is_learnt_to_be_absent():
     assert (present < 0).all()
     assert not missing[:2].any()
     assert missing[2] > 0
-    assert pulls.coarse_keypoints.sum(0).sign().tolist() == [[-1, -1], [0, 0]]
+    assert pulls.initial_keypoints.sum(0).sign().tolist() == [[-1, -1], [0, 0]]
 
 
 def test_an_object_with_no_keypoints_teaches_only_its_box():
     pulls = gradients(objects([11, 11, 30, 30], keypoints=[[0, 0, 0], [0, 0, 0]]))
     assert pulls.boxes.any()
     assert not pulls.keypoints.any()
-    assert not pulls.coarse_keypoints.any()
+    assert not pulls.initial_keypoints.any()
 
 
 @pytest.mark.parametrize("box", [[15, 15, 17, 17], [0, 0, 2, 2], [62, 0, 64, 64], [0, 0, 64, 64]])
