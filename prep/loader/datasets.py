@@ -20,6 +20,7 @@ from prep.recipes.settings import split_imgsz
 from prep.recipes.training import TrainingSettings
 from prep.samples.order import MEAN_BLOCK, Order, shuffled_order
 from prep.samples.pack import settings as pack_settings
+from prep.samples.pack.cache import decoding_key
 from prep.samples.pack.plan import sampler_table
 from prep.samples.pack.settings import Flags
 from prep.shards.manifest import Manifest, read_manifest
@@ -53,6 +54,10 @@ class TrainingData(ABC):
     def warnings(self, settings: TrainingSettings) -> Iterator[str]:
         """Says what a user would not expect of a training of this length."""
         return iter(())
+
+    def footprint(self, settings: TrainingSettings) -> object:
+        """Returns the part of the settings that a running prefetcher cannot follow a change of."""
+        return None
 
     def as_trained(self, settings: TrainingSettings) -> Manifest:
         """Returns the manifest with the size and the classes that a training's batches have."""
@@ -147,6 +152,10 @@ class Pack(TrainingData):
             return settings  # its schedule has ended
         return replace(settings, epochs=epoch + self.manifest.training_epochs)
 
+    def footprint(self, settings: TrainingSettings) -> object:
+        spec = pack_settings.sample_spec(self.manifest, settings)
+        return decoding_key(spec), spec.sampler, settings.batching
+
     def as_trained(self, settings: TrainingSettings) -> Manifest:
         shape = pack_settings.sample_spec(self.manifest, settings).shape_fields()
         view = replace(
@@ -167,7 +176,7 @@ class Pack(TrainingData):
         )
         # A pack's step is many reads, so fewer steps keep them all in flight, in less memory.
         steps = -(-resources.read_concurrency * MEAN_BLOCK // max(planner.rank_batch, MEAN_BLOCK))
-        painter = partial(PackPainter, planner, table, resources)
+        painter = partial(PackPainter, self.store.url, planner, table, resources)
         return Prefetcher(reader, painter, resources, read_ahead=steps)
 
 

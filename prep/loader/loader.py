@@ -35,6 +35,8 @@ from prep.loader.workers import WorkerLostError
 from prep.recipes.training import TrainingSettings
 from prep.samples.collate import BatchLabels, Collator
 from prep.samples.order import Order
+from prep.samples.pack.cache import DamagedRecordError
+from prep.samples.pack.settings import overlaid
 from prep.shards.layout import Split
 from prep.shards.reader import require_planned
 from prep.store import open_store
@@ -75,7 +77,9 @@ class ShardLoader:
         threads: Decoding threads. By default, this rank's share of the cores.
         workers: Processes that make a pack's samples. By default, this rank's share of the
             cores; 0 makes them on a thread of this process.
-        cache_bytes: A pack whose decoded images fit in this much memory is kept decoded.
+        cache_bytes: How much of a pack is kept decoded, for all the ranks on this machine. By
+            default, up to half of the free memory; 0 keeps nothing.
+        cache_dir: A folder in which all of it is kept, for later trainings too.
         read_concurrency: Reads in flight.
         prefetch: Batches decoded ahead.
         timeout: Seconds to wait for a shard that is not written yet; None for no limit.
@@ -107,7 +111,8 @@ class ShardLoader:
         world_size: int | None = None,
         threads: int | None = None,
         workers: int | None = None,
-        cache_bytes: int = 600_000_000,
+        cache_bytes: int | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
         read_concurrency: int = 16,
         prefetch: int = 3,
         timeout: float | None = 600.0,
@@ -138,7 +143,8 @@ class ShardLoader:
             device=self.device,
             threads=threads,
             workers=whole_number("workers", workers, 0),
-            cache_bytes=whole_number("cache_bytes", cache_bytes, 0),
+            cache_bytes=cache_bytes and whole_number("cache_bytes", cache_bytes, 0),
+            cache_dir=None if cache_dir is None else os.path.abspath(cache_dir),
             read_concurrency=whole_number("read_concurrency", read_concurrency),
             prefetch=whole_number("prefetch", prefetch),
             tar_grace=min(self._timeout, _TAR_GRACE_SECONDS),
@@ -214,6 +220,32 @@ class ShardLoader:
             )
         self._planner = replace(self._planner, seed=saved.seed)
         self._position = _Position(saved.epoch, saved.samples, saved.order, saved.samples)
+
+    def reconfigure(
+        self,
+        *,
+        augment: Mapping[str, Any] | None = None,
+        epochs: int | None = None,
+        seed: int | None = None,
+    ) -> None:
+        """Changes the training from the next batch on. Call it alike on every rank.
+
+        The position stays, and so do the workers and the decoded images unless sizes change.
+
+        Example:
+            >>> loader.reconfigure(augment={"mosaic": 0})  # on top of the present `augment`
+        """
+        augment = overlaid(self._augment, augment or {})
+        epochs = self._epochs if epochs is None else whole_number("epochs", epochs)
+        seed = self._planner.seed if seed is None else whole_number("seed", seed, 0)
+        settings = self._resolve(augment, epochs or self.epochs)
+        if self._data.footprint(settings) != self._data.footprint(self.settings):
+            self.close()
+        self._augment, self._epochs = augment, epochs
+        self.manifest = self._data.as_trained(settings)
+        if (settings, seed) != (self.settings, self._planner.seed):
+            collator = replace(self._planner.collator, manifest=self.manifest)
+            self._planner = replace(self._planner, settings=settings, seed=seed, collator=collator)
 
     def start(self) -> None:
         """Starts the workers and the next batches now, without waiting. A loop does so anyway."""
@@ -308,6 +340,8 @@ class ShardLoader:
         require_same_rank((self.rank, self.world_size), *self._given_rank)
         started = time.perf_counter()
         try:
+            return self._take(at)
+        except DamagedRecordError:  # from now on, workers get the stored images to fall back on
             return self._take(at)
         except WorkerLostError as error:
             log.warning("%s Starting new ones.", error.cause)

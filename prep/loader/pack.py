@@ -1,6 +1,5 @@
 """Makes batches from a pack. This process reads; its workers decode, compose and paint."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,16 +17,15 @@ from prep.loader.steps import Step
 from prep.loader.workers import InProcessWorker, Worker, WorkerLostError, WorkerProcess
 from prep.samples.collate import BatchLayout, Placement
 from prep.samples.order import Order
+from prep.samples.pack.cache import DamagedRecordError, open_cache
 from prep.samples.pack.plan import PackPlan
 from prep.samples.pack.requests import (
     PaintRequest,
     SampleRequest,
     StoredImage,
     WorkerSetup,
-    decoded_bytes,
 )
 from prep.samples.pack.settings import sample_spec
-from prep.samples.pack.system import SharedMemory
 from prep.shards.layout import sample_key
 from prep.shards.sample import Sample
 
@@ -46,20 +44,23 @@ class PackPainter(Painter):
     """Gives each worker the same columns of every step, and tracks the images that it holds."""
 
     def __init__(
-        self, planner: BatchPlanner, table: ImageTable | None, resources: Resources
+        self, url: str, planner: BatchPlanner, table: ImageTable | None, resources: Resources
     ) -> None:
-        manifest, spec = planner.manifest, sample_spec(planner.manifest, planner.settings)
         self._table = table
         # A short last batch may join the one before it.
         batch_bytes = (planner.rank_batch + 1) * planner.largest_sample_bytes()
         self._memory = BatchSlots(batch_bytes, resources.prefetch, resources.pin_for)
-        processes = min(resources.workers, planner.rank_batch) if os.name == "posix" else 0
-        all_decoded = manifest.train_samples * decoded_bytes(spec)
-        self._keeps_all = all_decoded <= resources.cache_bytes
-        self._images = (
-            SharedMemory.create(all_decoded) if self._keeps_all and processes > 1 else None
-        )
-        handles = self._memory.shared.handles + (self._images.handles if self._images else ())
+        self._cache_file, self._cache = open_cache(
+            url,
+            planner.manifest,
+            sample_spec(planner.manifest, planner.settings),
+            resources.cache_bytes,
+            resources.cache_dir,
+            has_peers=planner.rank_batch < planner.global_batch,
+        ) or (None, None)
+        self._trusts_cache = True  # until a record is found damaged
+        handles = [*self._memory.shared.handles, *([self._cache.handle] if self._cache else [])]
+        processes = min(resources.workers, planner.rank_batch)
         self._workers: list[Worker] = [WorkerProcess(handles) for _ in range(processes)]
         self._is_remote = bool(processes)
         self._workers = self._workers or [InProcessWorker()]
@@ -71,7 +72,7 @@ class PackPainter(Painter):
             spec, manifest, self._table, global_batch=planner.global_batch, seed=seed
         )
         setup = WorkerSetup(
-            spec=spec, collator=planner.collator, batches=self._memory.shared, images=self._images
+            spec=spec, collator=planner.collator, batches=self._memory.shared, cache=self._cache
         )
         self._setup: WorkerSetup | bytes | None = _by_value(setup) if self._is_remote else setup
         # For each worker, the images that it will hold, each with the last row that needs it.
@@ -91,6 +92,8 @@ class PackPainter(Painter):
             share.new += [image for image in images if image not in held]
             held |= {image: max(until, held.get(image, until)) for image, until in images.items()}
         wanted = sorted({image for share in shares for image in share.new})
+        if self._cache and self._trusts_cache:
+            wanted = [image for run in _runs(wanted) for image in self._cache.missing(run)]
         return StepWork(_runs(wanted), partial(self._start, step, layout, shares, wanted))
 
     def interrupt(self) -> None:
@@ -100,8 +103,9 @@ class PackPainter(Painter):
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
-        for memory in filter(None, (self._memory.shared, self._images)):
-            memory.close()
+        self._memory.shared.close()
+        if self._cache_file:
+            self._cache_file.close()
 
     def _lay_out(self, step: Step, order: Order) -> BatchLayout:
         size = partial(self._plan.size, step.epoch, order)
@@ -113,7 +117,7 @@ class PackPainter(Painter):
         """Lets a worker forget the images that no step from this one on can need."""
         held = self._held[worker]
         row = self._plan.row_of(step.epoch, step.positions.start)
-        expired = [] if self._keeps_all else [image for image in held if held[image] < row]
+        expired = [image for image in held if held[image] < row]
         for image in expired:
             del held[image]
         return _Share(forget=expired)
@@ -138,7 +142,7 @@ class PackPainter(Painter):
                 step=(step.epoch, step.positions.start),
                 setup=self._setup,
                 forget=share.forget,
-                new={image: stored[image] for image in share.new},
+                new={image: stored.get(image) for image in share.new},
                 offset=offset,
                 layout=replace(layout, placements=share.placements),
                 samples=share.samples,
@@ -155,6 +159,7 @@ class PackPainter(Painter):
                 if answered != (step.epoch, step.positions.start):
                     raise WorkerLostError(f"A worker of the loader answered for step {answered}.")
                 if isinstance(outcome, Exception):
+                    self._trusts_cache &= not isinstance(outcome, DamagedRecordError)
                     raise outcome
                 parts += [outcome] if outcome else []
             images = self._memory.lend(offset, layout).permute(0, 3, 1, 2)

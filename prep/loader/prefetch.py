@@ -42,7 +42,8 @@ class Resources:
     pin_for: torch.device | None = None  # the GPU that batches are bound for
     threads: int
     workers: int
-    cache_bytes: int
+    cache_bytes: int | None
+    cache_dir: str | None
     read_concurrency: int
     prefetch: int  # steps that are painted ahead
     tar_grace: float

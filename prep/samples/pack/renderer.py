@@ -12,7 +12,7 @@ from prep.render.colour import write_rgb
 from prep.render.paint import paint_sample
 from prep.render.picture import Planes
 from prep.samples.collate import Collated, LabelledSample, write_resized
-from prep.samples.pack.images import PackImage, SharedImages
+from prep.samples.pack.images import PackImage
 from prep.samples.pack.requests import PaintRequest, Reply, WorkerSetup
 from prep.samples.spec import Composition, SampleSpec
 
@@ -39,14 +39,14 @@ class PackRenderer:
     def _set_up(self, setup: WorkerSetup) -> None:
         self._spec, self._collator = setup.spec, setup.collator
         self._batches = np.frombuffer(setup.batches.map(), np.uint8)
-        self._shared = setup.images and SharedImages(setup.images, setup.spec)
+        self._cache = setup.cache
         self._images: dict[int, PackImage] = {}
 
     def _render(self, request: PaintRequest) -> Collated | None:
         for number in request.forget:
             self._images.pop(number, None)
         for number, stored in request.new.items():
-            self._images[number] = PackImage(number, stored, self._spec, self._shared)
+            self._images[number] = PackImage(number, stored, self._spec, self._cache)
         pools = [[self._images[number] for number in each.images] for each in request.samples]
         # Work on small arrays runs faster in one go than between passes over pixels.
         compositions = [

@@ -1,12 +1,12 @@
 """What a loader sends to its workers. Importing this does not load the renderer's compiler."""
 
-import mmap
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from prep.samples.collate import BatchLayout, Collated, Collator
+from prep.samples.pack.cache import DecodedCache
 from prep.samples.pack.system import SharedMemory
-from prep.samples.spec import SampleSpec, working_side
+from prep.samples.spec import SampleSpec
 
 
 class StoredImage(NamedTuple):
@@ -28,7 +28,7 @@ class WorkerSetup:
     spec: SampleSpec
     collator: Collator
     batches: SharedMemory
-    images: SharedMemory | None  # the decoded ones, where they are shared
+    cache: DecodedCache | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +38,7 @@ class PaintRequest:
     step: tuple[int, int]  # its epoch and its first position
     setup: WorkerSetup | bytes | None  # pickled for a process. It makes a worker start afresh.
     forget: list[int]  # the images that it no longer needs
-    new: dict[int, StoredImage]  # those that it needs and lacks
+    new: dict[int, StoredImage | None]  # those that it needs and lacks; None if in the cache
     offset: int  # where the batch's pixels start in the shared memory
     layout: BatchLayout  # with this worker's placements only
     samples: list[SampleRequest]  # one for each of those
@@ -47,10 +47,3 @@ class PaintRequest:
 class Reply(NamedTuple):
     step: tuple[int, int]  # as in the request
     outcome: Collated | Exception | None  # None if other workers have all the samples
-
-
-def decoded_bytes(spec: SampleSpec) -> int:
-    """The most that a decoded image and one byte more can take, in whole pages."""
-    side = working_side(spec.recipe, spec.settings) + 1
-    size = side * side * 3 // (2 if spec.is_planar else 1) + 1
-    return size + -size % mmap.PAGESIZE

@@ -3,24 +3,49 @@
 A handle is the number by which a child process knows a file that it has inherited.
 """
 
+import contextlib
+import errno
+import glob
 import mmap
 import os
 import secrets
 import subprocess
 import sys
-from collections.abc import Sequence
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
+_LOCK_TRIES = 250
+
 if sys.platform == "win32":
+    import ctypes
     import msvcrt
+    from ctypes import wintypes
+
+    _kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+    _FSCTL_SET_SPARSE = 0x900C4
+
+    def _transfer(call: Any, handle: int, buffer: Any, offset: int) -> int:
+        """Calls ReadFile or WriteFile at an offset, which Python has no function for."""
+        done, overlapped = wintypes.DWORD(), (ctypes.c_uint64 * 4)(0, 0, offset, 0)
+        if not call(wintypes.HANDLE(handle), buffer, len(buffer), ctypes.byref(done), overlapped):
+            raise ctypes.WinError(ctypes.get_last_error())
+        return done.value
+else:
+    import fcntl
 
 
 def handle_of(descriptor: int) -> int:
-    return msvcrt.get_osfhandle(descriptor) if sys.platform == "win32" else descriptor
+    if sys.platform == "win32":
+        return msvcrt.get_osfhandle(descriptor)
+    return descriptor
 
 
 def open_handle(handle: int, mode: str) -> IO[bytes]:
-    return os.fdopen(msvcrt.open_osfhandle(handle, 0) if sys.platform == "win32" else handle, mode)
+    if sys.platform == "win32":
+        handle = msvcrt.open_osfhandle(handle, 0)
+    return os.fdopen(handle, mode)
 
 
 def inheriting(handles: Sequence[int]) -> dict[str, Any]:
@@ -64,3 +89,76 @@ class SharedMemory(NamedTuple):
     def close(self) -> None:
         for descriptor in self.handles:
             os.close(descriptor)
+
+
+def open_sparse(path: str, flags: int = 0) -> IO[bytes]:
+    """Opens or creates a file in which only the written parts take room."""
+    if sys.platform == "win32":
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_BINARY | flags)
+        handle, unused = wintypes.HANDLE(handle_of(descriptor)), ctypes.byref(wintypes.DWORD())
+        _kernel32.DeviceIoControl(handle, _FSCTL_SET_SPARSE, None, 0, None, 0, unused, None)
+    else:
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | flags, 0o666)
+    return os.fdopen(descriptor, "r+b", 0)
+
+
+def open_scratch(folder: str, name: str, *, shared: bool) -> IO[bytes]:
+    """Opens a sparse file that ends with its last user, however that ends.
+
+    If it is `shared`, this user's processes get the same file for the same name, except on macOS.
+    """
+    if sys.platform == "win32":
+        own = "" if shared else f"-{secrets.token_hex(8)}"
+        return open_sparse(os.path.join(folder, name + own), os.O_TEMPORARY | os.O_SHORT_LIVED)
+    stem = os.path.join(os.path.realpath(folder), name + ("-shared-" if shared else "-own-"))
+    with _locked(folder) if shared else contextlib.nullcontext():
+        # It has no name once it is open, but Linux lists it among its users' descriptors.
+        for link in glob.iglob("/proc/[0-9]*/fd/*") if shared else ():
+            with contextlib.suppress(OSError):
+                if os.readlink(link).startswith(stem) and os.stat(link).st_uid == os.geteuid():
+                    return open(link, "r+b", 0)
+        descriptor, path = tempfile.mkstemp(prefix=os.path.basename(stem), dir=folder)
+        os.remove(path)
+        return os.fdopen(descriptor, "r+b", 0)
+
+
+@contextlib.contextmanager
+def _locked(folder: str) -> Iterator[None]:
+    """Lets ranks take turns, with no lock file to leave behind. It gives up on a stuck holder."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        for _ in range(_LOCK_TRIES):
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            time.sleep(0.02)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a fork may hold the descriptor too
+        os.close(descriptor)
+
+
+def read_at(handle: int, buffer: memoryview, offset: int) -> None:
+    """Reads into `buffer`, as far as the file goes, whatever others do with the same handle."""
+    if sys.platform == "win32":
+        target = (ctypes.c_char * len(buffer)).from_buffer(buffer)
+        _transfer(_kernel32.ReadFile, handle, target, offset)
+    else:
+        os.preadv(handle, [buffer], offset)
+
+
+def write_at(handle: int, data: bytes, offset: int) -> None:
+    if sys.platform == "win32":
+        written = _transfer(_kernel32.WriteFile, handle, data, offset)
+    else:
+        written = os.pwrite(handle, data, offset)
+    if written < len(data):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def size_of(handle: int) -> int:
+    if sys.platform == "win32":
+        size = ctypes.c_int64()
+        _kernel32.GetFileSizeEx(wintypes.HANDLE(handle), ctypes.byref(size))
+        return size.value
+    return os.fstat(handle).st_size
