@@ -25,3 +25,8 @@ def class_name(text: str) -> str:
         message = f"the name {text[:20]!r}... is past the limit of {MAX_NAME_LENGTH:,} characters"
         raise LabelError("unknown-class", message)
     return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def is_named(category: object) -> bool:
+    """Returns whether a class is given by a name, and not by a number."""
+    return isinstance(category, str) and not category.strip().isdecimal()

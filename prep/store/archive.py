@@ -44,13 +44,14 @@ class ZipMember(NamedTuple):
     method: int  # one of `_METHODS`
 
 
-@dataclass(frozen=True)
+@dataclass
 class ZipIndex:
     """Members by their paths, which never lead out of the archive."""
 
     files: dict[str, dict[str, ZipMember]] = field(default_factory=lambda: defaultdict(dict))
     folders: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     passed_over: dict[str, str] = field(default_factory=dict)  # each path's reason
+    has_code_page: bool = False  # some names are not marked as UTF-8, and so may be misread
 
     def member(self, path: str) -> ZipMember | None:
         folder, _, name = path.rpartition("/")
@@ -75,7 +76,8 @@ def _read_index(store: ReadableStore, archive: Entry) -> ZipIndex:
     index, known_folders = ZipIndex(), {""}
     ends = [*(info.header_offset for info in infos[1:]), archive.size]
     for info, end in zip(infos, ends, strict=False):
-        written = _name(info)
+        written, has_code_page = _name(info)
+        index.has_code_page |= has_code_page
         path = posixpath.normpath(f"/{written}").lstrip("/")
         if path.count("/") > MAX_DEPTH:
             raise StoreError(f"{place} nests folders past the limit of {MAX_DEPTH}.", _UNPACK)
@@ -128,16 +130,19 @@ def _check_sizes(infos: list[zipfile.ZipInfo], packed: int, place: str) -> None:
     )
 
 
-def _name(info: zipfile.ZipInfo) -> str:
-    """Decodes a member's name as `unzip` would, and turns PowerShell's backslashes forward."""
-    name = info.orig_filename  # what `filename` holds depends on Python's version
+def _name(info: zipfile.ZipInfo) -> tuple[str, bool]:
+    """Decodes a member's name, and says whether the zip leaves its code page unstated."""
+    name, has_code_page = info.orig_filename, False  # `filename` depends on Python's version
     if not info.flag_bits & 0x800:
-        if _UNICODE_PATH in info.extra and (given := _unicode_path(info.extra, name)):
-            name = given.decode(errors="surrogateescape")
-        # Only DOS and Windows mean their code page by an unflagged name. Others store its bytes.
-        elif not name.isascii() and info.create_system != 0:
-            name = name.encode("cp437").decode(errors="surrogateescape")
-    return name.partition("\0")[0].replace("\\", "/")
+        given = _UNICODE_PATH in info.extra and _unicode_path(info.extra, name)
+        written = given or name.encode("cp437")
+        has_code_page = not (given or written.isascii())
+        try:
+            name = written.decode()  # many tools write UTF-8 without its flag
+        except UnicodeError:
+            if info.create_system != 0:  # only DOS and Windows mean their code page by it
+                name = written.decode(errors="surrogateescape")
+    return name.partition("\0")[0].replace("\\", "/"), has_code_page  # PowerShell's backslashes
 
 
 def _unicode_path(extra: bytes, name: str) -> bytes:

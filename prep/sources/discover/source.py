@@ -34,6 +34,8 @@ class Source:
 
     def __init__(self, location: str, options: SourceOptions) -> None:
         self.options = options
+        # The test split is read only on request, since it often has no labels.
+        self.splits = ("train", "val")
         self.problems: list[Problem] = []
         self.searched: set[str] = set()  # folders where a new image or label would be picked up
         self.audited: set[str] = set()  # folders whose files must all be used or reported
@@ -113,7 +115,7 @@ class Source:
         found = map(open_tree, self.options.working_folders or ["."])
         return [path for tree, path in found if tree.store.url == self.tree.store.url]
 
-    def files_like(self, pattern: str, depth: int = 2) -> list[str]:
+    def files_like(self, pattern: str, depth: int | None = 2) -> list[str]:
         """Finds files near the top by name, other than any one image's label file."""
         found: list[str] = []
         fits = re.compile(pattern, re.IGNORECASE).fullmatch
@@ -139,13 +141,13 @@ class Source:
             yield from (child(folder, name) for name in listing.files if is_image(name))
 
     def by_split(self, things: Mapping[str, T]) -> dict[str, list[T]]:
-        """Sorts things into train and val by the words in their paths, leaving out any test."""
+        """Sorts items into the wanted splits by the words in their paths."""
         splits: dict[str, list[T]] = {"train": [], "val": [], "test": []}
         for path, thing in things.items():
             splits[split_named(below(path, self.home)) or "train"].append(thing)
         if not splits["train"]:
-            return {"train": splits["val"] or splits["test"]}
-        return {split: splits[split] for split in ("train", "val") if splits[split]}
+            splits["train"], splits["val"] = splits["val"] or splits["test"], []
+        return {split: splits[split] for split in self.splits if splits[split] or split == "train"}
 
     def listed_images(
         self, file: str, entries: Sequence[tuple[int | None, str]], bases: Sequence[str]
@@ -160,17 +162,26 @@ class Source:
             fix = f"Put the images under {self.tree.locate(self.home)}, or correct the paths."
             if isinstance(self.tree.store, ArchiveStore):
                 fix = "Export it again with its images, or unpack it beside them."
+                fix = "Unpack it, or zip it again as UTF-8." if self._code_page(written) else fix
             elif is_remote(written) and self.tree.own_path(written) is None:
                 fix = "Keep the file in the same bucket as its images."
             raise PrepError(
                 f"None of the images in {self.tree.locate(file)} was found; "
-                f"the first is {quoted(written)}.",
+                f"the first is {quoted(written)}{self._code_page(written)}.",
                 fix,
             )
         for (line, written), image in zip(entries, found, strict=True):
             if image is None:
-                self.report("missing-image", f"{quoted(written)} was not found", file, line)
+                message = f"{quoted(written)} was not found{self._code_page(written)}"
+                self.report("missing-image", message, file, line)
         return found
+
+    def _code_page(self, written: str) -> str:
+        """Ends the message about a missing image, if its archive's names may be the cause."""
+        store = self.tree.store
+        if written.isascii() or not (isinstance(store, ArchiveStore) and store.index.has_code_page):
+            return ""
+        return "; the archive's names seem to be in a code page other than UTF-8"
 
     def annotated_entries(
         self,

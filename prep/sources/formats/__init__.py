@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol
@@ -22,6 +23,7 @@ from prep.sources.formats import (
     voc,
     yolo,
 )
+from prep.sources.formats.common.annotation_files import settle_splits
 from prep.sources.formats.common.label_files import has_yolo_rows
 from prep.sources.formats.hub import imagefolder, parquet
 from prep.sources.formats.yolo import darknet, dataset_yaml, face
@@ -64,11 +66,17 @@ FORMATS: tuple[tuple[str, Format], ...] = (
     ("visdrone", visdrone),
     ("parquet", parquet),
     ("yolo", yolo),
+    # Only by `--format`: long rows are polygons, even where they would fit keypoints.
+    ("yolo-seg", dataset_yaml),
+    ("yolo-seg", yolo),
 )
 FORMAT_NAMES = sorted({name for name, _ in FORMATS})
 # Any other format gives way to YOLO rows in its folder, which a converter leaves beside its input.
 _BEFORE_YOLO_ROWS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines", "yolov5-face")
 _OF_YOLO_ROWS = (dataset_yaml, darknet, face, yolo)
+_OF_TEXT_LINES = (darknet, retinaface, lines, yolo)
+_OF_MANY_IMAGES = (coco, retinaface, lines, cvat, label_studio, csv_boxes)
+_JSON_OR_XML = re.compile(r'\s*(\{\s*"|\[\s*[{\["]|<[?\w!])')
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
@@ -93,6 +101,8 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
             except LabelError as error:  # in what all its images share, such as the class names
                 cause = f"In {source.tree.locate(source.path)}, {error.message}."
                 raise PrepError(cause, "Correct it.") from None
+            if reader in _OF_MANY_IMAGES:
+                subsets = settle_splits(source, files, subsets)
             own = next((subset.format for subset in subsets), None)
             title = dict(FORMATS)[own].TITLE if own else reader.TITLE
             return own or name, subsets, title + (f" ({', '.join(shown[:3])})" if shown else "")
@@ -136,6 +146,8 @@ def _candidates(source: Source) -> Iterator[tuple[str, Format]]:
     wanted, formats = source.options.format, list(FORMATS)
     if source.is_file:  # COCO takes any JSON file, so as to say what it lacks
         formats.sort(key=lambda format: format[1] is coco)
+        if not wanted and _JSON_OR_XML.match(source.tree.head(source.path)):
+            formats = [format for format in formats if format[1] not in _OF_TEXT_LINES]
     is_converted = functools.cache(lambda: not source.is_file and has_yolo_rows(source))
     for name, reader in formats:
         if wanted:

@@ -24,7 +24,7 @@ from prep.sources.formats.common.tables import Row, cell_numbers, first_rows, he
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import is_image, split_named
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import class_name
+from prep.sources.text import class_name, is_named
 from prep.units import counted
 
 TITLE = "CSV"
@@ -52,6 +52,7 @@ _HEADINGS = {
         "ignore": "iscrowd isgroupof difficult",
     }.items()
 }
+_MAX_SWAPPED = 0.1  # of the boxes, as drawing from the wrong corner leaves them
 _CORNERS = ("x1", "y1", "x2", "y2")
 # The columns that may state a box, best first, and what their numbers mean where names tell.
 _BOXES: dict[tuple[str, ...], str | None] = {
@@ -68,6 +69,8 @@ _HEADERLESS = {
     "innnntnn": ("image", *_CORNERS, "class", "width", "height"),  # SKU-110K
     "inntnnnn": ("image", "width", "height", "class", *_CORNERS),  # TensorFlow's tutorials
 }
+_NO_VALUE = re.compile(r"|na|n/a|#n/a|<na>|nan|null|none|-", re.IGNORECASE)
+_NUMBER = re.compile(r"[0-9]+(\.0*)?")
 _AUTOML = ("split", "image", "class", "x1", "y1", "", "", "x2", "y2", "", "")
 _AUTOML_SPLIT = re.compile("train(ing)?|validat(e|ion)|test|unassigned", re.IGNORECASE)
 
@@ -144,16 +147,17 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     for file in itertools.chain(*by_name.values()):
         for split, images in _images(source, file).items():
             groups[f"{file}/{split}"] = file, images
-    labels = {label for _, images in groups.values() for label in _labels(images.values())}
-    is_numbered = all(re.fullmatch(r"[0-9]+(\.0*)?", label) for label in labels)
+    labels = frozenset(name for _, images in groups.values() for name in _labels(images.values()))
+    is_numbered = all(map(_NUMBER.fullmatch, labels))
     names = find_names(source, map(posixpath.dirname, files))
-    subsets = []
+    subsets, used = [], set()
     for split, chosen in source.by_split({key: key for key in groups}).items():
         for key in chosen:
-            file, images = groups.pop(key)
+            file, images = groups[key]
+            used.add(key)
             bases = image_folders(source, file, split_named(source.show(key)) or "")
             entries = [
-                (image.rows[0][0], name, image._replace(is_numbered=is_numbered))
+                (image.rows[0][0], name, image._replace(is_numbered=is_numbered, classes=labels))
                 for name, image in zip(
                     with_suffixes(source, images, bases), images.values(), strict=True
                 )
@@ -162,7 +166,7 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             subsets.append(
                 Subset(split=split, entries=found, names=names, named_in_labels=not is_numbered)
             )
-    for file, images in groups.values():
+    for file, images in (groups[key] for key in groups if key not in used):
         message = f"the test split is not used: {counted(len(images), 'image')}"
         source.report("unused-images", message, file)
     return subsets
@@ -190,8 +194,6 @@ def _layout(source: Source, file: str, text: str) -> CsvLayout:
             "or from its centre.",
             "Give --box-format xywh, xyxy or cxcywh, and look at `prep preview`.",
         )
-    if layout.unread:
-        source.report("unread-column", f"not read: {', '.join(map(quoted, layout.unread))}", file)
     if "class" not in layout.columns:
         message = f"no column is named `class`, so every box is of the class {ONLY_CLASS!r}"
         source.report("class-names", message, file)
@@ -203,8 +205,14 @@ def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
     text = source.tree.text(file, MAX_ANNOTATION_BYTES)
     layout = _layout(source, file, text)
     rows = list(table_rows(text, layout.delimiter, source.tree.locate(file), layout.header))
+    _require_whole_rows(layout, rows, source.tree.locate(file))
     if layout.header is None:
         _require_class_last(layout, rows, source.tree.locate(file))
+        if not source.options.box_format:
+            _require_corners(layout, rows, source.tree.locate(file))
+    layout = _with_class_names(layout, rows)
+    if layout.unread:
+        source.report("unread-column", f"not read: {', '.join(map(quoted, layout.unread))}", file)
     normalised = layout.normalised or are_fractions(_coordinates(layout, rows))
     if normalised and not layout.normalised:
         source.report("box-format", "the boxes are read as fractions of their images' sides", file)
@@ -226,6 +234,46 @@ def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
     return splits
 
 
+def _require_whole_rows(layout: CsvLayout, rows: list[Row], place: str) -> None:
+    """Refuses a file in which a stray quote has made one cell of several rows."""
+    for line, fields in rows:
+        for column, cell in zip(layout.columns, fields, strict=False):
+            holds_row = cell.count(layout.delimiter) >= len(layout.columns) - 1
+            if ("\n" in cell or "\r" in cell) and (column not in ("", "bbox") or holds_row):
+                raise PrepError(
+                    f"A quote on line {line - len(cell.splitlines()) + 1} of {place} is not closed "
+                    f"on that line, so rows have become the cell {quoted(cell)}.",
+                    "Remove the stray quote.",
+                )
+
+
+def _require_corners(layout: CsvLayout, rows: list[Row], place: str) -> None:
+    """Refuses a file with no header in which many boxes would end before they start."""
+    values = list(_coordinates(layout, rows))
+    boxes = [values[start : start + 4] for start in range(0, len(values), 4)]
+    if sum(x2 < x1 or y2 < y1 for x1, y1, x2, y2 in boxes) > _MAX_SWAPPED * len(boxes):
+        raise PrepError(
+            f"{place} has no header, and its four numbers do not look like two corners.",
+            "Give --box-format xywh, xyxy or cxcywh, and look at `prep preview`.",
+        )
+
+
+def _with_class_names(layout: CsvLayout, rows: list[Row]) -> CsvLayout:
+    """Moves the class to a column that names each id, where the chosen column holds only ids."""
+    ids = [_values(layout, fields)["class"] for _, fields in rows]
+    if not all(map(_NUMBER.fullmatch, filter(None, ids))):
+        return layout
+    for place, name in enumerate(layout.header or ()):
+        if not layout.columns[place] and heading(name) in _HEADINGS["class"]:
+            cells = ("".join(fields[place : place + 1]) for _, fields in rows)
+            pairs = {(id_, cell) for id_, cell in zip(ids, cells, strict=True) if id_}
+            if len(pairs) == len(dict(pairs)) and all(is_named(cell) for _, cell in pairs):
+                columns = ["" if column == "class" else column for column in layout.columns]
+                columns[place] = "class"
+                return layout._replace(columns=tuple(columns))
+    return layout
+
+
 def _require_class_last(layout: CsvLayout, rows: list[Row], place: str) -> None:
     """Refuses a file with no header whose five numbers seem to start with the class."""
     firsts, classes = ({_values(layout, row)[key] for _, row in rows} for key in ("x1", "class"))
@@ -244,9 +292,16 @@ def _values(layout: CsvLayout, fields: list[str]) -> dict[str, str]:
 def _labels(images: Iterable["_ImageRows"]) -> Iterator[str]:
     for image in images:
         if "class" in image.layout.columns:
-            yield from filter(None, (_values(image.layout, row)["class"] for _, row in image.rows))
+            rows = (_values(image.layout, row) for _, row in image.rows)
+            yield from (
+                row["class"] for row in rows if row["class"] and _has_box(image.layout, row)
+            )
         else:
             yield ONLY_CLASS
+
+
+def _has_box(layout: CsvLayout, values: dict[str, str]) -> bool:
+    return not all(_NO_VALUE.fullmatch(values[column].strip("[]")) for column in layout.box)
 
 
 def _coordinates(layout: CsvLayout, rows: list[Row]) -> Iterator[float]:
@@ -268,6 +323,7 @@ class _ImageRows(NamedTuple):
     rows: list[Row]
     normalised: bool
     is_numbered: bool = False  # all the source's classes are numbers
+    classes: frozenset[str] = frozenset()  # those that have a box somewhere in the source
 
     def parse(self, schema: LabelSchema) -> Annotation:
         columns = self.layout.columns
@@ -279,7 +335,8 @@ class _ImageRows(NamedTuple):
                     message = f"the row has {len(fields)} fields, and not {len(columns)}"
                     raise LabelError("malformed-label", message)
                 size = None if self.normalised else stated_size(values["width"], values["height"])
-                if any(values[column] for column in ("class", *self.layout.box)):  # or a background
+                # A background's row has no box, and may have a word such as "No finding".
+                if _has_box(self.layout, values) or values["class"] in self.classes:
                     annotation.objects.append(raw := self._object(values, line, schema))
                     x1, y1, x2, y2 = raw.box
                     if (x1 or y1) and size == stated_size(x2 - x1, y2 - y1):  # the box's own size

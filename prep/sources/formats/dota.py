@@ -45,11 +45,12 @@ def read(source: Source, files: list[str], splits: Splits | None = None) -> list
 
 
 def fits(head: str) -> bool:
-    return any(_HEADER.match(text) or _ROW.match(text) for _, text in numbered_lines(head[:2048]))
+    rows = (text for _, text in numbered_lines(head[:2048]))
+    return any(_HEADER.match(row) or _ROW.match(" ".join(_fields(row))) for row in rows)
 
 
 def _has_numbered_rows(head: str) -> bool:
-    return any(len(text.split()) in (9, 10) for _, text in numbered_lines(head[:2048]))
+    return any(len(_fields(text)) in (9, 10) for _, text in numbered_lines(head[:2048]))
 
 
 def parse_dota(data: bytes, file: str, schema: LabelSchema) -> Annotation:
@@ -61,8 +62,16 @@ def parse_dota(data: bytes, file: str, schema: LabelSchema) -> Annotation:
     return annotation
 
 
+def _fields(row: str) -> list[str]:
+    """Splits a row at spaces, where a comma is a decimal mark, or else at commas too."""
+    words = row.split()
+    if len(words) >= 9 and not any(word[-1] in ",;" for word in words[:8]):
+        return words
+    return row.replace('"', "").replace(";" if ";" in row else ",", " ").split()
+
+
 def _object(text: str, line: int, schema: LabelSchema) -> RawObject:
-    fields = text.split()
+    fields = _fields(text)
     flag = fields.pop() if len(fields) > 9 and _DIFFICULT.fullmatch(fields[-1]) else "0"
     if len(fields) < 9 or (len(fields) > 9 and re.fullmatch(r"[-+\d.,]+", fields[-1])):
         raise LabelError(

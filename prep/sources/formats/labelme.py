@@ -44,12 +44,13 @@ _FILES_SAMPLED = 64
 IGNORE_LABEL = "__ignore__"
 BACKGROUND_LABEL = "_background_"
 
-# How many points each kind of object may have. `rotation`, and four corners, are X-AnyLabeling's.
+# How many points each kind of object may have. X-AnyLabeling adds those of four corners.
 _POINT_COUNTS: dict[str, range | tuple[int, ...]] = {
     "polygon": range(1, 2**31),
     "rectangle": (2, 4),
     "oriented_rectangle": (4,),
     "rotation": (4,),
+    "quadrilateral": (4,),
     "circle": (2,),
     "mask": (2,),
 }
@@ -222,4 +223,4 @@ def _object(kind: str, label: str, values: list[float], shape: dict[str, Any]) -
         return ellipse(label, (values[0], values[1]), (radius, radius))
     if kind == "mask":
         return outlined(label, mask_outlines(png_mask(shape.get("mask")), *map(int, values[:2])))
-    return outlined(label, [values])._replace(oriented=kind != "polygon")
+    return outlined(label, [values])._replace(oriented=kind in ("oriented_rectangle", "rotation"))

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from dataclasses import dataclass, field
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
 
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
 from prep.sources.discover.names import find_names
@@ -24,7 +25,7 @@ def recognises(source: Source) -> bool:
 
 
 def find(source: Source) -> list[str]:
-    files = source.files_like(r".*(train|val|annot|label|data).*\.txt")
+    files = source.files_like(rf".*({'|'.join(source.splits)}|annot|label|data).*\.txt")
     return [file for file in files if _fits(source, file)]
 
 
@@ -47,8 +48,22 @@ def _subset(source: Source, file: str, split: str, names: tuple[str, ...] | None
         if end or text[0] != "#":
             end = end or len(text)
             entries.append((line, text[:end], _Boxes(file, line, text[end:])))
+    if all(len(boxes.groups()) <= 1 for _, _, boxes in entries):
+        entries = _joined(entries)
     bases = [*source.bases(file), child(source.home, "images"), *source.working_folder()]
     return Subset(split=split, entries=source.annotated_entries(file, entries, bases), names=names)
+
+
+def _joined(entries: list[tuple[int, str, "_Boxes"]]) -> list[tuple[int, str, "_Boxes"]]:
+    """Joins each image's lines, in a file that has a line for each box. Exact repeats stay."""
+    by_image: dict[str, list[_Boxes]] = defaultdict(list)
+    for _, path, boxes in entries:
+        by_image[path].append(boxes)
+    joined = []
+    for path, (first, *others) in by_image.items():
+        counts = Counter(boxes.text for boxes in (first, *others))
+        joined += [(first.line, path, replace(first, text=" ".join(counts)))] * min(counts.values())
+    return joined
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,9 +72,12 @@ class _Boxes:
     line: int = field(compare=False)  # so that a repeated line is known as one
     text: str
 
+    def groups(self) -> list[str]:
+        return " ".join(self.text.split()).replace(" ,", ",").replace(", ", ",").split()
+
     def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file)
-        for group in " ".join(self.text.split()).replace(" ,", ",").replace(", ", ",").split():
+        for group in self.groups():
             with annotation.reading(self.line):
                 annotation.objects.append(_object(group, self.line, schema))
         return annotation

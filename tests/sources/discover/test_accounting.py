@@ -184,8 +184,6 @@ def test_with_no_train_list_voc_trains_on_what_the_others_leave(tmp_path, lists,
     [
         ({"face_kpts": [90, 50, 2]}, ["unread-part"]),
         ({"rbbox": [[80, 40, 40, 20, 0.3]]}, ["unread-part"]),
-        ({"angle": 30}, ["unread-annotation"]),
-        ({"bbox_mode": 0}, ["unread-annotation"]),
         ({"segmentation": "80,40,120,40,120,60"}, ["bad-polygon"]),
         ({"angle": 0, "bbox_mode": 1, "score": 0.5, "attribute_ids": [1, 2], "tags": ["a"]}, []),
     ],

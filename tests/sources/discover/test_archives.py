@@ -1,5 +1,6 @@
 """Zip archives, read in place."""
 
+import json
 import struct
 import zipfile
 import zlib
@@ -10,7 +11,7 @@ import prep
 from prep.errors import PrepError
 from prep.store import open_readable, open_store
 from tests.sources.formats.test_exports import EXPORTS
-from tests.sources.support import BOX, ROW, pairs, picture, read, write
+from tests.sources.support import BOX, ROW, coco, pairs, picture, read, write
 
 IMAGE = picture()
 SET = {"images/a.jpg": IMAGE, "labels/a.txt": ROW}
@@ -160,3 +161,20 @@ def test_a_path_into_an_archive_may_leave_out_the_folder_that_was_zipped(tmp_pat
     folder = write(tmp_path / "set", SET | {"data.yaml": "train: images\nnames: [cat]"})
     archive = zipped_folder(folder, tmp_path / "x.zip", "set/")
     assert read(archive / "data.yaml").classes == read(archive / "set/data.yaml").classes == ["cat"]
+
+
+def from_windows(path, encoding):
+    """Zips an image whose name is in this encoding, with no flag, and a file that names it."""
+    written = "猫.jpg".encode(encoding)
+    member = zipfile.ZipInfo("X" * len(written))
+    member.create_system = 0
+    labels = json.dumps(coco([{}], [{"id": 1, "file_name": "猫.jpg"}]))
+    zipped(path, [(member, IMAGE), ("train.json", labels)])
+    path.write_bytes(path.read_bytes().replace(member.filename.encode(), written))
+    return path
+
+
+def test_unflagged_names_are_read_as_utf8_or_their_code_page_is_named(tmp_path):
+    assert read(from_windows(tmp_path / "a.zip", "utf-8")).catalog.train.paths == ["猫.jpg"]
+    with pytest.raises(PrepError, match="code page other than UTF-8"):
+        read(from_windows(tmp_path / "b.zip", "gbk"))

@@ -104,3 +104,10 @@ def test_labels_are_recognised_where_nearly_all_tiles_are_empty(tmp_path):
     files = {f"images/{n:02}.jpg": None for n in range(30)}
     files |= {f"annfiles/{n:02}.txt": DOTA_ROW * (n == 3) for n in range(30)}
     assert read(write(tmp_path, files)).counts == {"train": (30, 1)}
+
+
+@pytest.mark.parametrize("separator", [", ", ",", ";", "\t"])
+def test_dotas_fields_may_have_any_separator(tmp_path, separator):
+    files = {"images/a.png": None, "labelTxt/a.txt": DOTA_ROW.replace(" ", separator)}
+    found = read(write(tmp_path, files))
+    assert (found.boxes, found.classes, found.causes) == ([BOX], ["ship"], [])

@@ -2,6 +2,7 @@
 
 import pytest
 
+from prep.errors import PrepError
 from tests.sources.support import BOX, pairs, read, write
 
 SHAPE = "0.5 0.5 0.2 0.2"
@@ -57,9 +58,25 @@ def test_a_last_field_that_cannot_be_a_confidence_is_not_called_one(frames):
     assert "angle" in frames(f"0 {SHAPE} 37.5").problem("confidence")["message"]
 
 
-def test_one_keypoint_is_suggested(frames):
+def test_a_box_with_one_keypoint_is_no_triangle(frames):
     found = frames(f"0 {SHAPE} 0.45 0.55", f"0 {SHAPE} 0.52 0.48")
+    assert (found.boxes, found.labels.keypoints[0].tolist()) == ([BOX] * 2, [[90, 55, 2]])
     assert "--kpt-shape 1,2" in found.problem("maybe-keypoints")["message"]
+    assert frames(format="yolo-seg").boxes[0] == [40, 20, 100, 55]
+
+
+def test_rows_that_fit_keypoints_and_polygons_alike_need_a_flag(frames):
+    rows = [f"0 0.5 0.5 0.6 0.6 0.{n} 0.3 0.7 0.6 0.4 0.7 0.3 0.4" for n in range(3, 7)]
+    with pytest.raises(PrepError, match=r"--kpt-shape 4,2.*--format yolo-seg"):
+        frames(*rows)
+    assert frames(kpt_shape=(4, 2)).boxes == [[40, 20, 160, 80]] * 4
+    assert len(frames(format="yolo-seg").labels.polygons[0][0]) == 6
+
+
+def test_centred_outlines_of_one_length_stay_polygons(frames):
+    rows = (f"0 0.5 0.4 0.57 0.43 0.6 0.5 0.57 0.57 0.5 0.6 0.4{n} 0.5" for n in range(9))
+    found = frames(*rows)
+    assert (len(found.labels.polygons), found.causes) == (9, [])
 
 
 @pytest.mark.parametrize("row", [OUTLINE, "0.5 0.4 0.6 0.5 0.5 0.6 0.4 0.5"])
@@ -82,12 +99,12 @@ def test_a_lone_row_with_two_readings_is_noted(frames):
 
 @pytest.mark.parametrize("seen", [1, 0.93])
 @pytest.mark.parametrize("points", [2, 4])
-def test_keypoints_with_a_third_number_are_suggested(frames, points, seen):
+def test_keypoints_with_a_third_number_are_read(frames, points, seen):
     found = frames(*["0 0.3 0.7 0.2 0.2" + f" 0.25 0.75 {seen}" * points] * 2)
-    assert found.problem("maybe-keypoints")["message"].endswith(f"--kpt-shape {points},3")
+    assert (found.catalog.kpt_shape, found.boxes) == ((points, 3), [[40, 60, 80, 80]] * 2)
 
 
-def test_two_keypoints_are_suggested_though_some_rows_make_a_convex_outline(frames):
+def test_two_keypoints_are_read_though_some_rows_make_a_convex_outline(frames):
     found = frames("0 0.7 0.3 0.2 0.3 0.68 0.4 0.75 0.35", f"0 {SHAPE} 0.45 0.5 0.55 0.45")
     assert "--kpt-shape 2,2" in found.problem("maybe-keypoints")["message"]
 

@@ -8,6 +8,7 @@ import pytest
 from faster_coco_eval.core import mask as reference
 
 import prep
+from prep.errors import PrepError
 from prep.sources.formats.common.masks import coco_runs, run_outlines
 from tests.sources.support import BOX, HEIGHT, WIDTH, coco, picture, read, write
 
@@ -123,3 +124,95 @@ def test_label_studio_draws_on_the_upright_photo_and_states_its_stored_size(tmp_
     assert (found.boxes, found.causes) == ([[10, 120, 30, 160]] * 2, [])
     assert found.labels.polygons[1][0].tolist() == [[10, 120], [30, 120], [30, 160]]
     assert found.report["exif"] == {"applied": 1, "ignored": 0}
+
+
+@pytest.mark.parametrize("name", ["result.json", "result.txt"])
+def test_an_indented_file_whose_lines_end_in_image_names_is_no_list(tmp_path, name):
+    text = json.dumps(coco([{}], [{"id": 1, "file_name": "a.jpg"}]), indent=2)
+    assert read(write(tmp_path, {"a.jpg": None, name: text}) / name).boxes == [BOX]
+
+
+def test_supervisions_crowds_are_masks_with_holes_or_pieces(dataset):
+    kinds = [{"id": 1, "name": "washer", "supercategory": "common-objects"}]
+    found = dataset(coco([{"segmentation": box_mask(), "iscrowd": 1}], categories=kinds))
+    assert (found.counts, found.causes) == ({"train": (1, 1)}, ["crowd-masks"])
+
+
+@pytest.mark.parametrize(
+    ("more", "box"),
+    [
+        ({"bbox": BOX, "bbox_mode": 0}, BOX),
+        ({"bbox": BOX, "bbox_mode": "BoxMode.XYXY_ABS"}, BOX),
+        # Anticlockwise, with cos 0.8 and sin 0.6.
+        ({"bbox": [100, 50, 40, 20, 36.8699], "bbox_mode": 4}, [78, 30, 122, 70]),
+        ({"angle": 30, "segmentation": [[90, 30, 122, 54, 78, 46]]}, [78, 30, 122, 54]),
+    ],
+)
+def test_a_key_that_changes_a_bbox_is_obeyed(dataset, more, box):
+    found = dataset(coco([more]))
+    assert (found.boxes, found.causes) == ([box], [])
+    if len(more.get("bbox", ())) == 5:
+        assert found.labels.polygons[0][0][0].round().tolist() == [78, 54]
+
+
+@pytest.mark.parametrize("more", [{"angle": 30}, {"theta": -0.2}, {"bbox_mode": 3}])
+def test_a_bbox_of_unknown_meaning_leaves_its_image_out(dataset, more):
+    with pytest.raises(PrepError, match=f"left out.*{next(iter(more))}"):
+        dataset(coco([more]))
+
+
+def test_a_caption_costs_its_image_nothing(dataset):
+    document = coco([{}])
+    document["annotations"].append({"id": 9, "image_id": 1, "caption": "A cat."})
+    found = dataset(document, strict=True)
+    assert (found.boxes, found.causes) == ([BOX], ["unread-part"])
+
+
+def test_an_image_whose_objects_are_inside_its_entry_is_no_background(tmp_path):
+    inner = {"id": 2, "file_name": "b.jpg", "objects": [{"bbox": [1, 1, 9, 9]}]}
+    document = coco([{}], [{"id": 1, "file_name": "a.jpg"}, inner])
+    found = read(write(tmp_path, {"a.jpg": None, "b.jpg": None, "a1.json": document}))
+    assert found.catalog.train.paths == ["a.jpg"]
+
+
+STUDIO = {"info": {"contributor": "Label Studio"}}
+
+
+@pytest.mark.parametrize("others", [[], [{"bbox": [1, 1, 9, 9]}]])
+def test_label_studios_keypoints_join_their_box(dataset, others):
+    kinds = [{"id": 1, "name": "fish"}, {"id": 2, "name": "default", "keypoints": ["head", "tail"]}]
+    points = {"category_id": 2, "keypoints": [90, 45, 2, 0, 0, 0], "bbox": [90, 45, 0, 0]}
+    found = dataset(coco([{}, *others, points], categories=kinds) | STUDIO)
+    assert (found.catalog.names, len(found.boxes), found.causes) == (("fish",), 1 + len(others), [])
+    assert found.labels.keypoints[0].tolist() == [[90, 45, 2], [0, 0, 0]]
+
+
+def test_label_studio_writes_the_latest_annotators_work_first(dataset):
+    images = [{"id": number, "file_name": "a.jpg"} for number in (1, 2)]
+    found = dataset(coco([{}, {"image_id": 2, "bbox": [1, 1, 9, 9]}], images) | STUDIO)
+    assert (found.boxes, found.causes) == ([BOX], ["unread-annotation"])
+
+
+@pytest.mark.parametrize(
+    "name", ["?d=a.jpg", "/data/local-files/?d=photos%2Fa.jpg", "../media/upload/1/0a1b2c3d-a.jpg"]
+)
+def test_label_studios_links_name_their_files(dataset, name):
+    assert dataset(coco([{}], [{"id": 1, "file_name": name}]) | STUDIO).boxes == [BOX]
+
+
+def test_one_file_is_divided_by_its_images_folders(tmp_path):
+    names = [f"images/{split}/a.jpg" for split in ("train", "val", "test")]
+    images = [{"id": number, "file_name": name} for number, name in enumerate(names, 1)]
+    write(tmp_path, dict.fromkeys(names) | {"all.json": coco([{}], images)})
+    found = read(tmp_path)
+    assert [found.catalog.train.paths, found.catalog.val.paths] == [names[:1], names[1:2]]
+    assert "test split" in found.problem("unused-images")["message"]
+    (tmp_path / "all.json").rename(tmp_path / "train.json")  # its name has the last word
+    assert len(read(tmp_path).catalog.train) == 3
+
+
+def test_trainval_loses_the_images_of_val(tmp_path):
+    images = [{"id": 1, "file_name": "a.jpg"}, {"id": 2, "file_name": "b.jpg"}]
+    files = {"trainval.json": coco([{}], images), "val.json": coco([], images[1:])}
+    found = read(write(tmp_path, files | {"a.jpg": None, "b.jpg": None}))
+    assert (found.catalog.train.paths, found.catalog.val.paths) == (["a.jpg"], ["b.jpg"])

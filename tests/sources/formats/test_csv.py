@@ -154,3 +154,35 @@ def test_a_point_that_may_mark_thousands_is_not_guessed_at(tmp_path):
     text = f"{HEADER}{CAT.replace('80,40', '1.125,40.5')}b{CAT[1:].replace('80', '1.080')}"
     found = read(write(tmp_path, {"a.jpg": None, "b.jpg": None, "s.csv": text.replace(",", ";")}))
     assert (found.catalog.train.paths, found.causes) == (["a.jpg"], ["malformed-label"])
+
+
+@pytest.mark.parametrize("cells", ["No finding,,,,", "NA,NA,NA,NA,NA", ",nan,nan,nan,nan"])
+def test_a_backgrounds_row_may_have_a_word_and_no_numbers(tmp_path, cells):
+    text = f"{HEADER}{CAT}b.jpg,200,100,{cells}\nc.jpg,200,100,cat,NA,NA,NA,NA"
+    found = read(write(tmp_path, dict.fromkeys(("a.jpg", "b.jpg", "c.jpg")) | {"set.csv": text}))
+    assert (found.catalog.train.paths, found.catalog.names) == (["a.jpg", "b.jpg"], ("cat",))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + CAT.replace("cat", '"cat') + CAT + CAT.replace("cat", 'cat"'),
+        f'note,{HEADER}"x,{CAT}y",{CAT}',
+    ],
+)
+def test_stray_quotes_that_swallow_rows_are_refused(tmp_path, text):
+    with pytest.raises(PrepError, match="quote on line 2 "):
+        read(write(tmp_path, {"a.jpg": None, "set.csv": text}))
+
+
+def test_a_name_beside_an_id_names_the_class(tmp_path):
+    text = "image,class,label,xmin,ymin,xmax,ymax\na.jpg,3,cat,80,40,120,60"
+    found = read(write(tmp_path, {"a.jpg": None, "set.csv": text}))
+    assert (found.catalog.names, found.boxes) == (("cat",), [BOX])
+
+
+def test_sizes_in_a_file_with_no_header_are_not_taken_for_corners(tmp_path):
+    write(tmp_path, {"a.jpg": None, "set.csv": "a.jpg,80,40,40,20,cat"})
+    with pytest.raises(PrepError, match="Give --box-format"):
+        read(tmp_path)
+    assert read(tmp_path, box_format="xywh").boxes == [BOX]

@@ -49,6 +49,10 @@ def test_classes_keep_the_tasks_order(dataset):
             '<mask label="cat" rle="1, 2, 1, 2" left="8" top="4" width="3" height="2"/>',
             [9, 4, 11, 6],
         ),
+        (  # as CVAT once wrote the same mask
+            '<mask label="cat" rle="1, 2, 1, 2" left="8" top="4" width="2" height="1"/>',
+            [9, 4, 11, 6],
+        ),
     ],
 )
 def test_each_shape_gives_its_box(dataset, shape, box):
@@ -164,3 +168,57 @@ def test_a_tasks_own_subset_is_its_split_unless_its_folder_names_one(tmp_path):
     assert found.catalog.train.paths == ["1/images/a.jpg"]
     assert found.catalog.val.paths == ["2/images/a.jpg", "val/images/a.jpg"]
     assert found.problem("unused-images")["file"].startswith("3/")
+
+
+def skeleton(name, box, group):
+    points = f'<skeleton label="{name}" group_id="{group}"><points label="1" points="90,5{group}"/>'
+    return CAT.replace("cat", box).format(f' group_id="{group}"') + f"{points}</skeleton>"
+
+
+@pytest.mark.parametrize(
+    ("shapes", "classes"),
+    [
+        (skeleton("carp", "outline", 1) + skeleton("pike", "outline", 2), ["carp", "pike"]),
+        (skeleton("carp", "outline", 1), ["carp"]),
+        (skeleton("pose", "cat", 1) + skeleton("pose", "dog", 2), ["cat", "dog"]),
+        (skeleton("pose", "cat", 1) + CAT.format(""), ["cat", "cat"]),
+    ],
+)
+def test_a_skeleton_names_its_object_unless_its_box_says_more(dataset, shapes, classes):
+    found = dataset(shapes)
+    assert (found.classes, found.boxes) == (classes, [BOX] * len(classes))
+
+
+@pytest.mark.parametrize("as_tracks", [False, True])
+@pytest.mark.parametrize(
+    ("shown", "saved", "used", "is_noted"),
+    [
+        (range(3), range(1, 4), [1, 2, 3], True),  # ffmpeg counts from 1
+        (range(0, 5, 2), range(6), [0, 2, 4], False),
+        (range(2, 5), range(1, 8), [3, 4, 5], True),
+        (range(1, 4), range(1, 4), [1, 2, 3], False),
+        (range(10, 15, 2), range(3), [0, 1, 2], True),  # only the task's frames were saved
+    ],
+)
+def test_only_a_tasks_own_frames_are_used(tmp_path, shown, saved, used, is_noted, as_tracks):
+    body = "".join(image(CAT.format("") * (n == shown[1]), f"frame_{n:06d}") for n in shown)
+    if as_tracks:
+        frame = f' frame="{shown[1]}"'
+        body = f"<track>{CAT.format(frame)}</track>"
+    meta = f"<start_frame>{shown[0]}</start_frame><stop_frame>{shown[-1]}</stop_frame>"
+    meta += f"<frame_filter>step={shown.step}</frame_filter></task>"
+    write(tmp_path, {f"images/frame_{n:06d}.jpg": None for n in saved})
+    found = read(write(tmp_path, {"a.xml": export(body).replace("</task>", meta)}))
+    assert found.catalog.train.paths == [f"images/frame_{n:06d}.jpg" for n in used]
+    assert found.catalog.train.rows["objects"].tolist() == [0, 1, 0]
+    assert ("not numbered as CVAT's" in str(found.report["problems"])) == is_noted
+
+
+def test_a_track_beside_images_is_read(tmp_path):
+    xml = export(f"{image('')}<track>{CAT.format(FIRST_FRAME)}</track>")
+    assert read(write(tmp_path, {"images/a.jpg": None, "annotations.xml": xml})).boxes == [BOX]
+
+
+def test_attributes_are_reported(dataset):
+    found = dataset(CAT.format("").replace("</box>", '<attribute name="age">2</attribute></box>'))
+    assert "'age'" in found.problem("unread-part")["message"]

@@ -220,10 +220,36 @@ def test_pixels_that_fit_only_as_centres_are_not_taken_for_corners(folder):
         folder({"objects": {"bbox": boxes, "category": [0] * 10}})
 
 
-def test_an_angle_or_a_shape_that_is_not_read_is_reported(folder):
-    found = folder({"objects": CAT | {"angle": [30], "landmarks": [[90, 45]], "id": [7]}})
-    assert "'angle' is not read" in found.problem("unread-annotation")["message"]
+def test_a_shape_that_is_not_read_is_reported_and_an_angle_is_not_guessed(folder):
+    found = folder({"objects": CAT | {"landmarks": [[90, 45]], "id": [7]}})
     assert "'landmarks' is not read" in found.problem("unread-part")["message"]
+    with pytest.raises(PrepError, match="'angle' may turn its bbox"):
+        folder({"objects": CAT | {"angle": [30]}})
+
+
+@pytest.mark.parametrize("keys", [("category_id", "category_name"), ("label", "name")])
+def test_a_name_beside_an_id_names_the_class(folder, keys):
+    classes = dict(zip(keys, ([10, 2], ["ant", "bee"]), strict=True))
+    found = folder({"objects": {"bbox": [XYWH, [1, 1, 9, 9]]} | classes})
+    assert (found.classes, found.catalog.names) == (["ant", "bee"], ("bee", "ant"))
+
+
+def test_a_bbox_mode_says_what_a_bbox_means(folder):
+    objects = {"bbox": [[10, 10, 30, 30]], "category": [0], "bbox_mode": [0]}
+    assert folder({"objects": objects}).boxes == [[10, 10, 30, 30]]
+
+
+@pytest.mark.parametrize(
+    "boxes",
+    [
+        [[n, 5, 50, 40] for n in range(12)],  # corners in the top left
+        [[20 + n, 50, 10, 10] for n in range(60)]
+        + [[195, 50, 10, 10], [50, 95, 10, 10]],  # centres
+    ],
+)
+def test_pixels_that_speak_against_the_usual_reading_need_the_flag(folder, boxes):
+    with pytest.raises(PrepError, match="Give --box-format"):
+        folder({"objects": {"bbox": boxes, "category": [0] * len(boxes)}})
 
 
 def test_names_come_from_the_field_that_is_read(tmp_path):

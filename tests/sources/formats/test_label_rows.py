@@ -105,9 +105,9 @@ def test_a_sixth_field_is_a_confidence_and_is_counted(rows):
     assert (found.boxes, found.report["problem_counts"]) == ([BOX, BOX], {"confidence": 2})
 
 
-def test_fifteen_fields_are_a_polygon_with_a_note_on_keypoints(rows):
+def test_fifteen_fields_are_five_keypoints_with_a_note(rows):
     found = rows(FACE)
-    assert found.labels.polygons[0][0].shape == (7, 2)
+    assert (found.boxes, found.catalog.kpt_shape) == ([BOX], (5, 2))
     assert "--kpt-shape 5,2" in found.problem("maybe-keypoints")["message"]
 
 

@@ -95,9 +95,10 @@ def test_an_export_of_predictions_alone_is_refused(dataset):
         dataset(task(annotations=[], predictions=[{"result": [CAT]}]))
 
 
-def test_a_bitmask_is_where_its_picture_is_opaque(dataset):
+@pytest.mark.parametrize("opacity", [255, 100])
+def test_a_bitmask_is_where_its_picture_is_painted(dataset, opacity):
     picture, file = Image.new("RGBA", (200, 100)), io.BytesIO()
-    picture.paste((0, 0, 0, 255), BOX)
+    picture.paste((0, 0, 0, opacity), BOX)
     picture.save(file, "PNG")
     link = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
     found = dataset(task(region("bitmasklabels", imageDataURL=link)))
@@ -175,3 +176,39 @@ def test_a_cell_that_a_spreadsheet_cut_short_leaves_its_image_out(tmp_path):
     files = {"a.jpg": None, "b.jpg": None, "p.csv": f'{rows}2,1,2,b.jpg,"{[PLACE]}"'}
     found = read(write(tmp_path, files))
     assert (found.catalog.train.paths, found.causes) == (["b.jpg"], ["malformed-label"])
+
+
+def test_a_faint_brush_is_a_mask(dataset):
+    header = f"{4 * 200 * 100:032b}{7:05b}" + "1111" * 4
+    runs = [(4 * 8080, 0), (4 * 40, 100), (4 * 11880, 0)]
+    bits = header + "".join(f"100{length - 1:016b}{value:08b}" for length, value in runs)
+    rle = [int(bits[start : start + 8].ljust(8, "0"), 2) for start in range(0, len(bits), 8)]
+    assert dataset(task(region("brushlabels", rle=rle))).boxes == [[80, 40, 120, 41]]
+
+
+def test_each_region_of_a_list_of_images_is_on_its_own_page(tmp_path):
+    pages = {"pages": [f"/data/local-files/?d={name}.jpg" for name in "cab"]}
+    tasks = json.dumps([task(CAT | {"item_index": 1}, data=pages)])
+    found = read(write(tmp_path, dict.fromkeys(("a.jpg", "b.jpg", "c.jpg")) | {"p.json": tasks}))
+    assert (found.catalog.train.rows["objects"].tolist(), found.boxes) == ([1, 0, 0], [BOX])
+
+
+@pytest.mark.parametrize(
+    ("controls", "classes"),
+    [
+        ({"kind": ["cat", "dog"]}, ["cat", "dog"]),
+        ({"weather": "rain"}, ["bbox", "bbox"]),
+        ({"transcription": ["Exit", "Stop"]}, ["bbox", "bbox"]),
+    ],
+)
+def test_a_flat_export_keeps_each_shapes_class_in_a_list_of_choices(dataset, controls, classes):
+    assert dataset(flat(bbox=[PLACE, PLACE | {"x": 5}], **controls)).classes == classes
+
+
+def test_a_single_shapes_choice_is_told_from_the_tasks_data(dataset):
+    assert dataset({"camera": "north"} | flat(bbox=[PLACE], kind="cat")).classes == ["cat"]
+
+
+def test_a_regions_attributes_are_reported(dataset):
+    found = dataset(task(CAT, region("choices", "old", **PLACE) | {"from_name": "age"}))
+    assert (found.classes, "'age'" in found.problem("unread-part")["message"]) == (["cat"], True)

@@ -144,3 +144,8 @@ def test_a_source_with_no_class_at_all_is_read_and_said_to_have_no_box(dataset, 
     found = dataset()
     assert (list(found.classes), found.causes) == ([], ["few-labels"])
     assert "no training image has a box" in prep_command("check", tmp_path).stdout
+
+
+def test_x_anylabelings_quadrilateral_is_a_polygon(dataset):
+    found = dataset(shape("quadrilateral", [[90, 40], [120, 40], [110, 60], [80, 60]]))
+    assert (found.boxes, found.labels.corners, found.causes) == ([BOX], None, [])

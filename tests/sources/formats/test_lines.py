@@ -27,8 +27,13 @@ def test_a_line_holds_a_path_and_any_number_of_boxes(lines, text):
     assert (found.counts, found.causes) == ({"train": (2, 2)}, [])
 
 
-def test_a_repeated_path_replaces_the_earlier_line(lines):
+def test_a_file_with_a_line_for_each_box_keeps_them_all(lines):
     found = lines("c.jpg 1,2,30,40,0\nc.jpg 80,40,120,60,0")
+    assert (found.boxes, found.causes) == ([[1, 2, 30, 40], BOX], [])
+
+
+def test_a_repeated_path_replaces_a_line_of_several_boxes(lines):
+    found = lines("c.jpg 1,2,30,40,0 5,5,9,9,0\nc.jpg 80,40,120,60,0")
     assert (found.boxes, found.causes) == ([BOX], ["repeated-image"])
 
 

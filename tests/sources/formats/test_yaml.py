@@ -166,3 +166,17 @@ def test_val_never_stands_in_for_training_images_that_are_there(tmp_path):
 def test_a_yaml_with_bare_carriage_returns_is_found(tmp_path, first):
     found = read(write(tmp_path, pairs("a") | {"set.yaml": f"{first}\rnames: [cat]\r"}))
     assert (found.classes, found.causes) == (["cat"], [])
+
+
+@pytest.mark.parametrize(
+    ("place", "top", "train"),
+    [
+        ("a/b/c", "a/b/c", "images"),
+        ("a/b/c", "x", "../../../x/images"),
+        ("a/b", "x", "/c/x/images"),
+    ],
+)
+def test_a_folders_only_yaml_is_read_however_deep_it_lies(tmp_path, place, top, train):
+    write(tmp_path / top, pairs("a"))
+    write(tmp_path / place, {"set.yaml": f"train: {train}\nnames: [cat]"})
+    assert read(tmp_path).classes == ["cat"]

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from prep.errors import PrepError
-from prep.sources.annotations import Subset, stated_size
+from prep.sources.annotations import InlineLabels, Subset, UnreadableLabels, stated_size
 from prep.sources.discover.source import Source
 from prep.sources.formats.coco.objects import (
     AnnotationPacker,
@@ -19,8 +19,9 @@ from prep.sources.formats.coco.objects import (
 from prep.sources.formats.common.annotation_files import image_folders, load_json, split_files
 from prep.sources.formats.common.drawing import flip_order
 from prep.sources.formats.common.label_files import has_yolo_rows
+from prep.sources.formats.label_studio import linked_path, upload_finder
 from prep.sources.options import checked_kpt_shape
-from prep.sources.paths import split_named, stem_of
+from prep.sources.paths import is_image, split_named, stem_of
 from prep.sources.problems import quoted
 from prep.sources.text import class_name
 from prep.units import counted
@@ -29,11 +30,12 @@ TITLE = "COCO JSON"
 
 _OTHER_TASKS = re.compile(r"captions|image_info|stuff")
 _OBJECT_LISTS = {"annotations", "objects", "instances", "boxes", "bboxes", "bbox", "ignore_regions"}
+_NAME_KEYS = ("name", "category_name", "class_name", "label")
 _CVAT_LICENCES = [{"name": "", "id": 0, "url": ""}]
 
 
 def recognises(source: Source) -> bool:
-    return source.path.lower().endswith(".json")
+    return source.path.lower().endswith(".json") or fits(source.tree.head(source.path))
 
 
 def find(source: Source) -> list[str]:
@@ -86,12 +88,20 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
         return None
     _check_lists(document, place)
     categories = _categories(document["categories"], place)
+    info, points_category = document.get("info"), None
+    is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
+    skeletons = [
+        kind["keypoints"] for kind in categories if isinstance(kind.get("keypoints"), list)
+    ]
+    if is_label_studio and packer.has_shapes and _is_made_up(categories[-1]):
+        points_category = id_key(categories.pop()["id"])
     classes = {id_key(category["id"]): number for number, category in enumerate(categories)}
     crowds_are_objects = _report_conventions(source, file, document, packer)
     _report_unread(source, file, document, packer)
-    info = document.get("info")
-    is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
-    images, entries = document.pop("images"), []
+    images, entries = document.pop("images"), list[tuple[None, str, InlineLabels]]()
+    on_disk = upload_finder(source) if is_label_studio else None
+    if is_label_studio:
+        images = _latest_annotations(source, file, images, packer)
     uses = Counter(id_key(_image_id(image)) for image in images)
     images.reverse()
     while images:  # freed one by one, as there may be millions
@@ -101,26 +111,31 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
             source.report("missing-image", f"{quoted(image)} lacks an id or a file_name", file)
             continue
         key = id_key(image_id)
-        entry = CocoImage(
+        packed = bytes(packer.by_image.pop(key, b""))
+        entry: InlineLabels = CocoImage(
             file,
             _storable(image_id),
             stated_size(image.get("width"), image.get("height")),
-            bytes(packer.by_image.pop(key, b"")),
+            packed,
             classes,
             shares_id=uses[key] > 1,
             crowds_are_objects=crowds_are_objects,
             drawn_upright=is_label_studio,
+            points_category=points_category,
         )
-        entries.append((None, name, entry))
-    for key, packed in packer.by_image.items():
-        for orphan in unpacked(bytes(packed)):
-            message = (
-                f"annotation {quoted(orphan['id'])} is of image {key[:80]}, which is not listed"
-            )
+        if not packed and (inner := _inner_objects(image)):
+            reason = f"the objects of {quoted(name)} are in its {inner[0]!r}, not in `annotations`"
+            entry = UnreadableLabels(file, reason)
+        name = linked_path(name) if "?" in name and is_image(linked_path(name)) else name
+        entries.append((None, on_disk(name) if on_disk else name, entry))
+    for key, orphans in packer.by_image.items():
+        for number, orphan in enumerate(unpacked(bytes(orphans)), 1):
+            name = f"number {number}" if orphan["id"] is None else quoted(orphan["id"])
+            message = f"annotation {name} is of image {key[:80]}, which is not listed"
             source.report("label-without-image", message, file)
     for orphan in filter(None, document["annotations"]):
         source.report("label-without-image", f"{quoted(orphan)} has no image_id", file)
-    points, skeletons = packer.points, (category.get("keypoints") for category in categories)
+    points = packer.points
     return Subset(
         split=split,
         entries=source.annotated_entries(
@@ -131,8 +146,33 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
         kpt_shape=checked_kpt_shape((points, 3), f"The keypoints' shape in {place}")
         if points
         else None,
-        flip_idx=flip_order((names for names in skeletons if isinstance(names, list)), points),
+        flip_idx=flip_order(skeletons, points),
     )
+
+
+def _is_made_up(category: dict[str, Any]) -> bool:
+    """Recognises the category in which Label Studio gathers all of an image's keypoints."""
+    return category.get("name") == "default" and bool(category.get("keypoints"))
+
+
+def _latest_annotations(
+    source: Source, file: str, images: list[dict[str, Any]], packer: AnnotationPacker
+) -> list[dict[str, Any]]:
+    """Keeps an image's first entry: Label Studio writes one for each annotator, latest first."""
+    firsts: dict[str, dict[str, Any]] = {}
+    for image in images:
+        if (first := firsts.setdefault(str(file_name(image)), image)) is not image:
+            if (key := id_key(_image_id(image))) != id_key(_image_id(first)):
+                packer.by_image.pop(key, None)
+            message = f"image {key[:80]} is an earlier annotation of {quoted(file_name(image))}"
+            source.report("unread-annotation", message, file)
+    return list(firsts.values())
+
+
+def _inner_objects(image: dict[str, Any]) -> list[str]:
+    """Lists the keys under which an entry of `images` holds objects of its own."""
+    keys = sorted(image.keys() & _OBJECT_LISTS)
+    return [key for key in keys if isinstance(image[key], list | dict) and any(image[key])]
 
 
 def _image_id(image: dict[str, Any]) -> Any:
@@ -161,12 +201,10 @@ def _report_unread(
 ) -> None:
     """Reports what a file adds to COCO's own keys, where that may be a shape."""
     source.problems += unread_key_problems(packer.unread_keys, file)
-    inner = Counter(
-        key
-        for image in document["images"]
-        for key in image.keys() & _OBJECT_LISTS
-        if isinstance(image[key], list | dict) and any(image[key])
-    )
+    if packer.remarks:
+        what = counted(packer.remarks, "annotation")
+        source.report("unread-part", f"{what} with no category or shape, such as a caption", file)
+    inner = Counter(key for image in document["images"] for key in _inner_objects(image))
     for key, count in sorted(inner.items()):
         message = f"{quoted(key)} is not read, in {counted(count, 'entry', 'entries')} of `images`"
         source.report("unread-part", message, file)
@@ -184,7 +222,9 @@ def _report_conventions(
         )
         source.report("stuff-classes", message, file)
     is_cvat = packer.has_cvat_attributes or document.get("licenses") == _CVAT_LICENCES
-    if not (is_cvat and packer.masks[True] and not packer.masks[False]):
+    # supervision marks any mask with a hole, or in several pieces.
+    is_supervision = any(c.get("supercategory") == "common-objects" for c in document["categories"])
+    if not ((is_cvat or is_supervision) and packer.masks[True] and not packer.masks[False]):
         return False
     message = f"{counted(packer.masks[True], 'mask')} with iscrowd 1: read as objects"
     source.report("crowd-masks", message, file)
@@ -217,5 +257,5 @@ def _categories(table: list[dict[str, Any]], place: str) -> list[dict[str, Any]]
 
 
 def _name(category: dict[str, Any]) -> str:
-    name = category.get("name")
+    name = next((category[key] for key in _NAME_KEYS if key in category), None)
     return class_name("" if name is None else str(name)) or class_name(id_key(category["id"]))

@@ -6,6 +6,7 @@ import pickle
 from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import starmap
 from typing import Any, NamedTuple
 
 from prep.sources.annotations import (
@@ -16,25 +17,26 @@ from prep.sources.annotations import (
     finite_numbers,
     outline_extent,
 )
+from prep.sources.formats.common.drawing import Drawing, Point
 from prep.sources.formats.common.masks import Outlines, coco_runs, run_outlines
-from prep.sources.formats.common.shapes import rotated_box
+from prep.sources.formats.common.shapes import box_corners, rectangle, rotated_box
 from prep.sources.problems import LabelError, Problem, quoted
 from prep.units import counted
 
+ANGLE_KEYS = ("angle", "rotation", "theta")  # no standard says their unit, direction or pivot
 _FIELDS = (
-    "id",
-    "category_id",
-    "bbox",
-    "segmentation",
-    "keypoints",
-    "iscrowd",
-    "ignore",
-    "rotation",
+    *("id", "category_id", "bbox", "bbox_mode", "segmentation", "keypoints", "iscrowd", "ignore"),
+    *("cvat_rotation", *ANGLE_KEYS),
 )
 # Keys that are read, or that say nothing of an object's place.
-_PLAIN_KEYS = {*_FIELDS, "image_id", "area", "num_keypoints", "attributes"} - {"rotation"}
-# Keys that change what a bbox means, with the value at which they do not.
-_BOX_KEYS = {"angle": 0, "rotation": 0, "theta": 0, "bbox_mode": 1}
+_PLAIN_KEYS = {*_FIELDS, "image_id", "area", "num_keypoints", "attributes"}
+# Detectron2's `BoxMode`, by number and by name. It does not support its relative modes itself.
+_BOX_MODES = {
+    **dict.fromkeys(("0", "XYXY_ABS"), "xyxy"),
+    **dict.fromkeys(("1", "XYWH_ABS", "None"), "xywh"),
+    **dict.fromkeys(("4", "XYWHA_ABS"), "cxcywh"),
+}
+_NO_ANGLE = (None, 0, "0", "")
 _NO_BOX: tuple[object, ...] = ([], [[]], [0, 0, 0, 0])
 
 
@@ -56,7 +58,9 @@ class AnnotationPacker:
         self.masks: Counter[bool] = Counter()  # run-length ones, by whether they are crowds
         self.has_cvat_attributes = False
         self.has_segments = False  # it is a panoptic file
-        self.unread_keys: Counter[str] = Counter()  # of annotations, that hold shapes or angles
+        self.unread_keys: Counter[str] = Counter()  # of annotations, that hold shapes
+        self.has_shapes = False  # some annotation has no keypoints
+        self.remarks = 0  # entries such as captions, which are no objects
 
     def __call__(self, entry: dict[str, Any]) -> dict[str, Any] | None:
         if "image_id" not in entry:
@@ -69,6 +73,8 @@ class AnnotationPacker:
                 self._pack(entry["image_id"], segment if isinstance(segment, dict) else {})
         elif file_name(entry):  # converters leave an `image_id` in images
             return entry
+        elif "category_id" not in entry and not any(starmap(may_hold_shape, entry.items())):
+            self.remarks += 1
         else:
             self._pack(entry["image_id"], entry)
         return None
@@ -79,24 +85,23 @@ class AnnotationPacker:
             self.unread_keys.update(key for key in others if may_hold_shape(key, entry[key]))
         if isinstance(entry.get("segmentation"), dict):
             self.masks[_is_set(entry.get("iscrowd"))] += 1
-        entry["rotation"] = None
+        entry["cvat_rotation"] = None
         if isinstance(attributes := entry.get("attributes"), dict):
             self.has_cvat_attributes |= "occluded" in attributes
             turn = attributes.get("rotation")
             if isinstance(turn, int | float) or "occluded" in attributes:
-                entry["rotation"] = turn
+                entry["cvat_rotation"] = turn
         if entry.get("bbox", ()) is None:
             entry["bbox"] = []
         if isinstance(keypoints := entry.get("keypoints"), list):
             self.points = max(self.points, len(keypoints) // 3)
+        self.has_shapes |= not keypoints
         # These pickles hold plain JSON values, and go no further than this scan's workers.
         self.by_image[id_key(image_id)] += pickle.dumps([*map(entry.get, _FIELDS)], 3)
 
 
 def may_hold_shape(key: str, value: Any) -> bool:
-    """Returns whether a key of an annotation may hold a shape, or change its box."""
-    if key in _BOX_KEYS:
-        return value not in (None, _BOX_KEYS[key])
+    """Returns whether a key of an annotation may hold a shape."""
     while isinstance(value, list) and value and isinstance(value[0], list):
         value = value[0]
     is_pairs = isinstance(value, list) and len(value) >= 2 and not key.endswith(("ids", "size"))
@@ -107,10 +112,7 @@ def unread_key_problems(counts: Counter[str], file: str) -> Iterator[Problem]:
     """Reports each key that `may_hold_shape` picked out, with how many annotations have it."""
     for key, count in sorted(counts.items()):
         message = f"{quoted(key)} is not read, in {counted(count, 'annotation')}"
-        if key in _BOX_KEYS:
-            yield Problem("unread-annotation", f"{message}; their bbox is read as upright", file)
-        else:
-            yield Problem("unread-part", message, file)
+        yield Problem("unread-part", message, file)
 
 
 def unpacked(packed: bytes) -> list[dict[str, Any]]:
@@ -129,8 +131,9 @@ class CocoImage(NamedTuple):
     packed: bytes
     classes: dict[str, int]  # by category id; shared by the file's images
     shares_id: bool
-    crowds_are_objects: bool  # those with masks are, in CVAT's exports
+    crowds_are_objects: bool  # those with masks are, in CVAT's and supervision's exports
     drawn_upright: bool
+    points_category: str | None  # the id of Label Studio's made-up category for keypoints
 
     def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file, size=self.size, image_id=self.image_id)
@@ -138,7 +141,8 @@ class CocoImage(NamedTuple):
         if self.shares_id:
             annotation.report("repeated-id", f"several images have the id {quoted(self.image_id)}")
         entries = unpacked(self.packed)
-        for entry in entries:
+        loose = [e for e in entries if id_key(e["category_id"]) == self.points_category]
+        for entry in (entry for entry in entries if entry not in loose):
             if self.crowds_are_objects and isinstance(entry["segmentation"], dict):
                 entry["iscrowd"] = 0
             try:
@@ -156,6 +160,9 @@ class CocoImage(NamedTuple):
             annotation.objects.append(raw)
             if flaw:
                 annotation.report("bad-polygon", f"{self._name(entry)}: {flaw}")
+        for entry in loose:
+            with annotation.reading(where=f"{self._name(entry)}: "):
+                _join_keypoints(annotation, _keypoints(entry["keypoints"]))
         return annotation
 
     def _class(self, entry: dict[str, Any]) -> int:
@@ -167,6 +174,21 @@ class CocoImage(NamedTuple):
 
     def _name(self, entry: dict[str, Any]) -> str:
         return f"annotation {quoted(entry['id'])} of image {quoted(self.image_id)}"
+
+
+def _join_keypoints(annotation: Annotation, values: Sequence[float]) -> None:
+    """Gives the keypoints that Label Studio wrote as an annotation of their own to their object."""
+    if not annotation.objects:
+        raise LabelError("malformed-label", "it has keypoints, and the image has no box for them")
+    drawing = Drawing(Annotation(annotation.file, problems=annotation.problems), joins_loose=True)
+    for raw in annotation.objects:
+        drawing.add(raw, "only" if len(annotation.objects) == 1 else None)
+    slots = {("", str(slot + 1)): slot for slot in range(len(values) // 3)}
+    for name, slot in slots.items():
+        x, y, visibility = values[3 * slot : 3 * slot + 3]
+        if visibility:
+            drawing.points.append(Point(name, x, y, "only", int(visibility)))
+    annotation.objects = drawing.finished(slots).objects
 
 
 def coco_object(entry: dict[str, Any], category: Category) -> tuple[RawObject, str]:
@@ -181,9 +203,21 @@ def coco_object(entry: dict[str, Any], category: Category) -> tuple[RawObject, s
         polygon, flaw = (), ""
     else:
         polygon, flaw = _mask_polygon(segmentation)
-    box, keypoints = _box(bbox, polygon), _keypoints(entry.get("keypoints"))
-    if entry.get("rotation") and not polygon:  # CVAT states the box as it was before it turned
-        turned = rotated_box(category, box, finite_numbers([entry["rotation"]])[0])
+    keypoints, mode = _keypoints(entry.get("keypoints")), id_key(entry.get("bbox_mode"))
+    if not (box_format := _BOX_MODES.get(mode.removeprefix("BoxMode."))):
+        raise LabelError("malformed-label", f"its bbox_mode is {quoted(mode)}, not 0, 1 or 4")
+    if angle := next((key for key in ANGLE_KEYS if entry.get(key) not in _NO_ANGLE), None):
+        if not polygon:
+            message = f"its {angle!r} may turn its bbox; give its corners as `segmentation`"
+            raise LabelError("malformed-label", f"{message}, or remove that key")
+        bbox = None
+    if box_format == "cxcywh" and isinstance(bbox, list) and len(bbox) == 5:
+        *centred, anticlockwise = finite_numbers(bbox)
+        turned = rectangle(category, box_corners(centred, box_format), -anticlockwise)
+        return turned._replace(ignore=ignore, keypoints=keypoints), flaw
+    box = _box(bbox, box_format, polygon)
+    if entry.get("cvat_rotation") and not polygon:  # CVAT states the box as it was before it turned
+        turned = rotated_box(category, box, finite_numbers([entry["cvat_rotation"]])[0])
         return turned._replace(ignore=ignore, keypoints=keypoints), flaw
     return RawObject(category, box, None, ignore, keypoints, polygon), flaw
 
@@ -227,13 +261,12 @@ def _floats(part: Any) -> "array[float]":
         return array("f", map(float, part))
 
 
-def _box(bbox: Any, polygon: Sequence[Sequence[float]]) -> "array[float]":
+def _box(bbox: Any, box_format: str, polygon: Sequence[Sequence[float]]) -> "array[float]":
     if not bbox and polygon:
         return array("d", outline_extent(polygon))
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise LabelError("malformed-label", f"bbox is {quoted(bbox)}, not x, y, width, height")
-    x, y, width, height = finite_numbers(bbox)
-    return array("d", (x, y, x + width, y + height))
+    return array("d", box_corners(finite_numbers(bbox), box_format))
 
 
 def _keypoints(values: Any) -> "array[float] | tuple[()]":

@@ -6,9 +6,11 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from typing import Any
 
 from prep.errors import PrepError
+from prep.sources.annotations import Subset
 from prep.sources.discover.resolver import clean_path
 from prep.sources.discover.source import Source
 from prep.sources.formats.common.label_files import evenly_spaced
@@ -59,6 +61,43 @@ def split_files(source: Source, files: list[str]) -> list[str]:
         elif not split_named(source.show(file)):
             source.pass_over(file, f"it names no split, and {source.show(named[0])} does")
     return [file for file in files if split_named(source.show(file)) and file not in spare]
+
+
+def settle_splits(source: Source, files: list[str], subsets: list[Subset]) -> list[Subset]:
+    """Keeps val and test images out of train, where an annotation file covers several splits.
+
+    A `trainval` file loses the images that val has. A file that names no split is divided by its
+    images' folders, if one of those is named for train.
+    """
+    names = [source.show(file) for file in files]
+    if any(map(names_trainval, names)):
+        held_out = {e.image for subset in subsets if subset.split == "val" for e in subset.entries}
+        parted = [
+            replace(subset, entries=[e for e in subset.entries if e.image not in held_out])
+            if subset.split == "train"
+            else subset
+            for subset in subsets
+        ]
+        has_train = any(subset.entries for subset in parted if subset.split == "train")
+        return parted if has_train else subsets  # small datasets validate on all they have
+    if any(map(split_named, names)) or any(subset.split != "train" for subset in subsets):
+        return subsets
+    folders = {posixpath.dirname(entry.image) for subset in subsets for entry in subset.entries}
+    splits = {folder: split_named(source.show(folder)) for folder in folders}
+    if "train" not in splits.values():
+        return subsets
+    return [
+        replace(subset, split=split, entries=entries)
+        for subset in subsets
+        for split in source.splits
+        if (
+            entries := [
+                entry
+                for entry in subset.entries
+                if (splits[posixpath.dirname(entry.image)] or "train") == split
+            ]
+        )
+    ]
 
 
 def image_folders(source: Source, file: str, split: str) -> list[str]:

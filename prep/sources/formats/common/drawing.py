@@ -122,7 +122,7 @@ def keypoint_layout(source: Source, file: str, names: Iterable[PointName]) -> Ke
     skeletons: dict[str, list[str]] = {}
     for skeleton, name in dict.fromkeys(names):
         skeletons.setdefault(skeleton, []).append(name)
-    wanted = source.options.keypoint_shape
+    wanted = source.options.kpt_shape
     if not skeletons:
         return KeypointLayout({}, bool(wanted))
     for order in skeletons.values():

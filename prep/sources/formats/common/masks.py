@@ -71,7 +71,7 @@ def png_mask(text: Any, *, by_opacity: bool = False) -> NDArray[Any]:
         with Image.open(io.BytesIO(base64.b64decode(text)), formats=["PNG"]) as picture:
             if picture.width * picture.height <= MAX_PIXELS:
                 if by_opacity:
-                    return np.asarray(picture.convert("RGBA").getchannel("A")) > 127
+                    return np.asarray(picture.convert("RGBA").getchannel("A")) > 0
                 return np.asarray(picture.convert("L")) > 0
     except Exception:  # Pillow raises all kinds for a damaged file
         pass

@@ -3,20 +3,28 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import chain
 
 from prep.errors import PrepError
 from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.source import Source
 from prep.sources.formats.common.annotation_files import files_fitting, image_folders, with_suffixes
 from prep.sources.formats.common.drawing import KeypointLayout, PointName, keypoint_layout
-from prep.sources.formats.cvat.shapes import CvatExport, CvatImage, ImageRecord, parse_export
+from prep.sources.formats.cvat.shapes import (
+    CvatExport,
+    CvatImage,
+    ImageRecord,
+    helper_labels,
+    parse_export,
+)
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import child, split_named, stem_of
+from prep.sources.problems import quoted
 
 TITLE = "CVAT XML"
 
-_FRAME = re.compile(r"frame_([0-9]{1,9})\.\w+")
+_FRAME = re.compile(r"frame_([0-9]{1,9})(?:\.\w+)?")
 
 
 def recognises(source: Source) -> bool:
@@ -38,29 +46,33 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     }
     names = (name for file in exports for name in _point_names(source, file, exports[file]))
     layout = keypoint_layout(source, files[0], names)
+    records = {file: _records(source, file, export) for file, export in exports.items()}
+    helpers = helper_labels(chain(*records.values())) if layout.slots else frozenset()
     # A project's export has all its subsets in one file, and a folder of images for each.
     groups: dict[str, list[tuple[str, str, list[ImageRecord]]]] = defaultdict(list)
     for file, export in exports.items():
+        if attributes := sorted(export.attributes - {""}):
+            message = f"the shapes' attributes are not read: {quoted(attributes)}"
+            source.report("unread-part", message, file)
         by_subset = defaultdict(list)
-        for record in export.images + _frames(source, file, export):
+        for record in records[file]:
             by_subset[record.subset].append(record)
-        for subset, records in by_subset.items():
+        for subset, group in by_subset.items():
             # Whoever put a task's export in a folder named for a split has the last word.
             stated = subset or ("" if split_named(source.show(file)) else export.subset)
             folder = child(posixpath.dirname(file), f"images/{stated}")
-            groups[folder if split_named(stated) else file].append((file, subset, records))
+            groups[folder if split_named(stated) else file].append((file, subset, group))
     return [
         Subset(
             split=split,
-            entries=_entries(source, file, subset, records, layout),
+            entries=_entries(source, file, subset, group, layout, helpers),
             names=exports[file].class_names or None,
             named_in_labels=True,
             kpt_shape=layout.kpt_shape,
             flip_idx=layout.flip_idx,
         )
         for split, chosen in source.by_split(groups).items()
-        for group in chosen
-        for file, subset, records in group
+        for file, subset, group in chain(*chosen)
     ]
 
 
@@ -81,43 +93,79 @@ def _point_names(source: Source, file: str, export: CvatExport) -> Iterator[Poin
     yield from found
 
 
-def _frames(source: Source, file: str, export: CvatExport) -> list[ImageRecord]:
-    """Returns a video's frames, which the export names by their numbers."""
-    if export.images or not export.frames:
-        for _ in export.frames:
-            source.report("unread-annotation", "a track beside <image> elements is not read", file)
-        return []
-    if len({s.attributes.get("task_id") for shapes in export.frames.values() for s in shapes}) > 1:
+def _records(source: Source, file: str, export: CvatExport) -> list[ImageRecord]:
+    """Returns the export's images, or a video's frames under the names of their saved files."""
+    shapes = dict(export.frames)
+    if len({s.attributes.get("task_id") for group in shapes.values() for s in group}) > 1:
         raise PrepError(
             f"{source.tree.locate(file)} labels several videos, and does not name their frames.",
             "Export it as 'CVAT for images', with 'Save images'.",
         )
-    folder = posixpath.dirname(file)
-    saved = [i for i in source.images_in(folder) if _FRAME.fullmatch(posixpath.basename(i))]
-    if not saved or len({posixpath.dirname(image) for image in saved}) > 1:
+    if export.images or not shapes:
+        tracked = {str(number): group for number, group in shapes.items()}
+        records = [r.with_shapes(tracked[r.id]) if r.id in tracked else r for r in export.images]
+        frames = [_FRAME.fullmatch(r.name) for r in records if "." not in r.name]
+        numbers = [int(frame[1]) for frame in frames if frame]
+        if not records or len(set(numbers)) < len(records):
+            return records
+        saved = _saved_frames(source, file, export.frame_range or range(max(numbers) + 1), numbers)
+        return [
+            r._replace(name=saved.get(n, r.name)) for r, n in zip(records, numbers, strict=True)
+        ]
+    if not (saved := _saved_frames(source, file, export.frame_range, shapes)):
         raise PrepError(
             f"{source.tree.locate(file)} labels a video, and there is no single folder beside it "
             "of frames named like frame_000000.png.",
             "Export it as 'CVAT for images', with 'Save images'.",
         )
-    records, shapes = [], dict(export.frames)
-    for image in saved:
-        number = int(_FRAME.findall(posixpath.basename(image))[0])
-        attributes = export.video_size | {"name": posixpath.relpath(image, folder)}
-        records.append(ImageRecord.of(None, attributes, shapes.pop(number, [])))
-    for number, lost in shapes.items():
-        source.report("missing-image", f"frame {number} was not found", file, lost[0].line)
-    return records
+    for number in shapes.keys() - saved.keys():
+        source.report(
+            "missing-image", f"frame {number} was not found", file, shapes[number][0].line
+        )
+    return [
+        ImageRecord.of(None, export.video_size | {"name": name}, shapes.get(number, []))
+        for number, name in saved.items()
+        if number in shapes or not export.frame_range or number in export.frame_range
+    ]
+
+
+def _saved_frames(
+    source: Source, file: str, shown: range | None, labelled: Collection[int]
+) -> dict[int, str]:
+    """Maps a video's frame numbers to the saved files, which ffmpeg numbers otherwise than CVAT."""
+    folder = posixpath.dirname(file)
+    images = [i for i in source.images_in(folder) if _FRAME.fullmatch(posixpath.basename(i))]
+    if len({posixpath.dirname(image) for image in images}) != 1:
+        return {}
+    saved = {int(_FRAME.findall(image)[-1]): posixpath.relpath(image, folder) for image in images}
+    numbers = sorted(saved)
+    if all(number in shown for number in numbers) if shown else 0 not in labelled:
+        return saved
+    if shown and len(numbers) == len(shown) == numbers[-1] - numbers[0] + 1:
+        moved = dict(zip(shown, map(saved.__getitem__, numbers), strict=True))
+    elif numbers[0] == 1:
+        moved = {number - 1: name for number, name in saved.items()}
+    else:
+        return saved
+    first = min(moved)
+    message = f"the saved frames are not numbered as CVAT's: its frame {first} is {moved[first]}"
+    source.report("moved-paths", message, file)
+    return moved
 
 
 def _entries(
-    source: Source, file: str, subset: str, records: list[ImageRecord], layout: KeypointLayout
+    source: Source,
+    file: str,
+    subset: str,
+    records: list[ImageRecord],
+    layout: KeypointLayout,
+    helpers: frozenset[str],
 ) -> list[ImageEntry]:
     # Datumaro names the file after its subset. A video's frames are named with no ending.
     bases = image_folders(source, file, subset or stem_of(posixpath.basename(file)))
     paths = with_suffixes(source, [record.name for record in records], bases)
     rows = [
-        (record.line, path, CvatImage(file, record, layout))
+        (record.line, path, CvatImage(file, record, layout, helpers))
         for record, path in zip(records, paths, strict=True)
     ]
     return source.annotated_entries(file, rows, bases)

@@ -1,8 +1,9 @@
 """Parses CVAT's XML in one pass, and turns each image's shapes into objects on a worker."""
 
 import pickle
-from collections import defaultdict
-from collections.abc import Hashable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
@@ -26,6 +27,11 @@ from prep.sources.limits import MAX_NESTING
 from prep.sources.problems import LabelError
 from prep.sources.text import class_name
 
+_OBJECT_TAGS = ("box", "polygon", "ellipse", "mask")
+_TEXT_TAGS = {
+    *("name", "type", "parent", "subset", "width", "height"),
+    *("start_frame", "stop_frame", "frame_filter"),
+}
 _OF_TRACK = {"label", "group_id", "task_id"}  # the attributes that its shapes inherit
 
 
@@ -46,6 +52,7 @@ class ImageRecord(NamedTuple):
     """An <image> element, or one frame of a video."""
 
     line: int | None
+    id: str
     name: str
     subset: str
     size: tuple[int, int] | None
@@ -56,12 +63,16 @@ class ImageRecord(NamedTuple):
     def of(line: int | None, attributes: dict[str, str], shapes: list[XmlNode]) -> "ImageRecord":
         return ImageRecord(
             line,
+            attributes.get("id", ""),
             attributes.get("name", ""),
             attributes.get("subset", ""),
             stated_size(attributes.get("width"), attributes.get("height")),
             any(shape.tag in ("points", "skeleton") for shape in shapes),
             pickle.dumps(shapes),
         )
+
+    def with_shapes(self, more: list[XmlNode]) -> "ImageRecord":
+        return self._replace(packed=pickle.dumps(self.shapes() + more))
 
     def shapes(self) -> list[XmlNode]:
         return list(pickle.loads(self.packed))
@@ -76,6 +87,8 @@ class CvatExport:
     frames: dict[int, list[XmlNode]] = field(default_factory=lambda: defaultdict(list))
     video_size: dict[str, str] = field(default_factory=dict)  # `width` and `height`
     subset: str = ""  # of a task or a job; a project states one for each image
+    frame_range: range | None = None  # the frames of a video that the task or job showed
+    attributes: set[str] = field(default_factory=set)  # the names of those that shapes have
 
     @property
     def class_names(self) -> tuple[str, ...]:
@@ -116,7 +129,7 @@ class _Builder:
         self._open.append(XmlNode(tag.rpartition("}")[2], attributes, line, [], []))
 
     def data(self, text: str) -> None:
-        if self._open[-1].tag in ("name", "type", "parent", "subset", "width", "height"):
+        if self._open[-1].tag in _TEXT_TAGS:
             self._open[-1].text.append(text)
 
     def end(self, tag: str) -> None:
@@ -129,9 +142,12 @@ class _Builder:
             self.export.video_size = {side: node.text_of(side) for side in ("width", "height")}
         elif node.tag in ("task", "job") and self._open and self._open[-1].tag == "meta":
             self.export.subset = node.text_of("subset")
+            self.export.frame_range = _frame_range(node)
         elif node.tag == "label" and self._open and self._open[-1].tag == "labels":
             self.export.labels[node.text_of("parent"), node.text_of("name")] = node.text_of("type")
-        elif node.tag != "attribute" and self._open:
+        elif node.tag == "attribute":
+            self.export.attributes.add(node.attributes.get("name", ""))
+        elif self._open:
             self._open[-1].children.append(node)
 
     def _add_track(self, track: XmlNode) -> None:
@@ -148,10 +164,17 @@ class _Builder:
                 self.export.frames[int(frame)].append(shape)
 
 
+def _frame_range(task: XmlNode) -> range | None:
+    text = " ".join(map(task.text_of, ("start_frame", "stop_frame", "frame_filter")))
+    match = re.fullmatch(r"(\d{1,9}) (\d{1,9}) (?:step ?= ?([1-9]\d{0,8}))?", text)
+    return range(int(match[1]), int(match[2]) + 1, int(match[3] or 1)) if match else None
+
+
 class CvatImage(NamedTuple):
     file: str
     record: ImageRecord
     layout: KeypointLayout
+    helpers: frozenset[str] = frozenset()  # labels of shapes that only give a skeleton its box
 
     def parse(self, schema: LabelSchema) -> Annotation:
         return self.drawing().finished(self.layout.slots)
@@ -160,18 +183,50 @@ class CvatImage(NamedTuple):
         drawing = Drawing(Annotation(self.file, size=self.record.size), self.layout.joins_loose)
         # A skeleton comes last, since it needs a box of its own only if its group has none.
         shapes = sorted(self.record.shapes(), key=lambda shape: shape.tag == "skeleton")
+        skeletons = {_group(shape): shape for shape in shapes if shape.tag == "skeleton"}
         for number, shape in enumerate(shapes):
-            group = shape.attributes.get("group_id", "0")
+            group = _group(shape)
             with drawing.annotation.reading(shape.line):
                 if shape.tag == "skeleton":
                     _add_skeleton(drawing, shape, group if drawing.has_group(group) else number)
                 elif shape.tag == "points":
                     drawing.points += _points(shape, "", group)
-                elif shape.tag in ("box", "polygon", "ellipse", "mask"):
-                    drawing.add(_object(shape), None if group == "0" else group)
+                elif shape.tag in _OBJECT_TAGS:
+                    raw = _object(shape)
+                    if raw.category in self.helpers and group and group in skeletons:
+                        raw = raw._replace(category=_label(skeletons[group]))
+                    drawing.add(raw, group)
                 else:
                     drawing.annotation.pass_over(f"a <{shape.tag}>", shape.line)
         return drawing
+
+
+def helper_labels(records: Iterable[ImageRecord]) -> frozenset[str]:
+    """Finds the labels whose shapes only give grouped skeletons a box, and name no class.
+
+    Such a label serves several kinds of skeleton, or serves one alone and is never used without.
+    """
+    pairs: set[tuple[str, str | None]] = set()
+    for shapes in (record.shapes() for record in records):
+        labels = [class_name(shape.attributes.get("label", "")) for shape in shapes]
+        named = list(zip(shapes, labels, strict=True))
+        skeletons = {_group(s): label for s, label in named if s.tag == "skeleton" and _group(s)}
+        pairs.update(
+            (label, skeletons.get(_group(s))) for s, label in named if s.tag in _OBJECT_TAGS
+        )
+    uses = Counter(label for label, _ in pairs)
+    served = Counter(label for label, skeleton in pairs if skeleton)
+    partners = Counter(skeleton for _, skeleton in pairs)
+    return frozenset(
+        label
+        for label, skeleton in pairs
+        if skeleton and (served[label] > 1 or uses[label] == partners[skeleton] == 1)
+    )
+
+
+def _group(shape: XmlNode) -> str | None:
+    group = shape.attributes.get("group_id", "0")
+    return None if group == "0" else group
 
 
 def _object(shape: XmlNode) -> RawObject:
@@ -185,6 +240,8 @@ def _object(shape: XmlNode) -> RawObject:
     if shape.tag == "mask":
         left, top, width, height = _numbers(shape, "left", "top", "width", "height")
         runs = finite_numbers(shape.attributes.get("rle", "").split(","))
+        if sum(runs) == (width + 1) * (height + 1):  # as CVAT wrote them before March 2023
+            width, height = width + 1, height + 1
         return outlined(label, run_outlines(runs, (height, width), left, top), line)
     return outlined(label, [_coordinates(shape)], line)
 

@@ -17,17 +17,18 @@ from prep.sources.discover.source import Source
 from prep.sources.formats.coco.objects import unread_key_problems
 from prep.sources.formats.common.annotation_files import split_files
 from prep.sources.formats.common.shapes import ONLY_CLASS, are_fractions
-from prep.sources.formats.hub.rows import HubConventions, HubRow, corners, is_named
+from prep.sources.formats.hub.rows import HubConventions, HubRow, corners
 from prep.sources.options import BOX_FORMATS, checked_kpt_shape
 from prep.sources.paths import below, child, split_named
 from prep.sources.problems import LabelError
-from prep.sources.text import class_name
+from prep.sources.text import class_name, is_named
 from prep.text import load_yaml
 
 _IMAGES_SAMPLED = 100
 _SLACK = 0.02  # of a side, by which a box may leave its image and still fit
 _MAX_MISFITS = 0.05  # of the boxes, for a reading to fit
 _SLOPPY_MISFITS = 0.2
+_FEWEST_BOXES = 10  # fewer may fit another reading by chance
 _DEV = re.compile(r"(?<![a-z])dev(?![a-z])")
 _MEANINGS = {
     "xywh": "x, y, width, height",
@@ -84,9 +85,11 @@ def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
     has_classes, has_names, points = False, False, 0
     unread: Counter[str] = Counter()
     fields: Counter[Field] = Counter()
+    named_ids: set[tuple[str, str | None]] = set()
     for entry in (entry for image in entries for entry in _row(image).objects()):
         unread.update(entry["unread"])
         fields[entry["class_field"]] += 1
+        named_ids.add((str(entry["category"]), entry["name"]))
         has_classes = has_classes or entry["category"] is not None
         has_names = has_names or is_named(entry["category"])
         if isinstance(entry.get("keypoints"), list):
@@ -103,6 +106,8 @@ def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
     names = next(filter(None, (table.class_labels.get(field) for table in tables)), None)
     names = names or card_class_labels(source).get(field)
     names = names or find_names(source, (posixpath.dirname(table.file) for table in tables))
+    if not (names or has_names) and (names := _names_beside_ids(source, first, named_ids)):
+        conventions, has_names = conventions._replace(by_name=True), True
     return [
         Subset(
             split=table.split,
@@ -118,6 +123,20 @@ def hub_subsets(source: Source, tables: list[HubTable]) -> list[Subset]:
     ]
 
 
+def _names_beside_ids(
+    source: Source, file: str, pairs: set[tuple[str, str | None]]
+) -> tuple[str, ...] | None:
+    """Orders the names that objects have beside their class ids, if each id has exactly one."""
+    by_id = {number: name for number, name in pairs if name}
+    if len(by_id) == len(pairs):
+        ids = sorted(by_id, key=lambda number: (len(number), number))
+        return tuple(dict.fromkeys(class_name(by_id[number]) for number in ids)) or None
+    if by_id:
+        message = "the names beside the class ids do not agree, so classes go by their ids"
+        source.report("class-names", message, file)
+    return None
+
+
 def _row(entry: ImageEntry) -> HubRow:
     assert isinstance(entry.labels, HubRow)
     return entry.labels
@@ -127,7 +146,8 @@ def _sample(source: Source, entries: list[ImageEntry]) -> Iterator[_Box]:
     """Yields the boxes of the first labelled images, which lie in few row groups."""
     left = _IMAGES_SAMPLED
     for image in entries:
-        if (objects := _row(image).objects()) and (size := _size(source, image)):
+        objects = [entry for entry in _row(image).objects() if entry.get("bbox_mode") is None]
+        if objects and (size := _size(source, image)):
             for entry in objects:
                 try:
                     yield _Box(list(corners(entry["bbox"], "xyxy")), entry.get("area"), size)
@@ -163,6 +183,8 @@ def _conventions(source: Source, file: str, boxes: list[_Box]) -> HubConventions
     fitting = by_area or fitting
     if normalised:
         chosen = fitting[0] if len(fitting) == 1 else None
+    elif "xywh" in fitting and _has_rival(misfits, fitting, boxes):
+        chosen = None
     elif "xywh" in fitting or (not fitting and misfits["xywh"] <= _SLOPPY_MISFITS):
         chosen = "xywh"
     else:
@@ -180,6 +202,14 @@ def _conventions(source: Source, file: str, boxes: list[_Box]) -> HubConventions
             message += "; corners would fit too, and --box-format xyxy says so"
         source.report("box-format", message, file)
     return HubConventions(chosen, normalised)
+
+
+def _has_rival(misfits: dict[str, float], fitting: list[str], boxes: list[_Box]) -> bool:
+    """Returns whether there is evidence against the documented format, although it fits."""
+    # Widths that exceed x and heights that exceed y, as corners need, are rare in many boxes.
+    if "xyxy" in fitting and len({tuple(box.bbox) for box in boxes}) >= _FEWEST_BOXES:
+        return True
+    return "cxcywh" in fitting and not misfits["cxcywh"] and misfits["xywh"] * len(boxes) > 1.5
 
 
 def _fits(box: _Box, kind: str, normalised: bool) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from prep.sources.annotations import Annotation, Category, LabelSchema, finite_numbers, stated_size
-from prep.sources.formats.coco.objects import coco_object, may_hold_shape
+from prep.sources.formats.coco.objects import ANGLE_KEYS, coco_object, may_hold_shape
 from prep.sources.formats.common.shapes import ONLY_CLASS, box_corners
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import class_name
+from prep.sources.text import class_name, is_named
 
 BOX_KEYS = ("bbox", "bboxes", "box", "boxes")
 CLASS_KEYS = (
@@ -25,6 +25,8 @@ _COCO_KEYS = {
     "invalid": "ignore",  # WIDER FACE
     "segmentation": "segmentation",
     "keypoints": "keypoints",
+    "bbox_mode": "bbox_mode",
+    **{key: key for key in ANGLE_KEYS},
 }
 _READ_KEYS = {*BOX_KEYS, *CLASS_KEYS, *_COCO_KEYS}
 
@@ -35,6 +37,7 @@ class HubConventions(NamedTuple):
     box_format: str = "xywh"
     normalised: bool = False
     is_classless: bool = False  # no object has a category
+    by_name: bool = False  # the name beside each class's id is read in its place
 
 
 class HubRow(NamedTuple):
@@ -69,8 +72,11 @@ class HubRow(NamedTuple):
             return annotation
         for entry in objects:
             with annotation.reading(self.line):
-                x1, y1, x2, y2 = corners(entry["bbox"], self.conventions.box_format)
-                entry["bbox"] = [x1, y1, x2 - x1, y2 - y1]
+                if entry.get("bbox_mode") is None:
+                    x1, y1, x2, y2 = corners(entry["bbox"], self.conventions.box_format)
+                    entry["bbox"] = [x1, y1, x2 - x1, y2 - y1]
+                if self.conventions.by_name:
+                    entry["category"] = entry["name"]
                 category = ONLY_CLASS if self.conventions.is_classless else entry["category"]
                 raw, flaw = coco_object(entry, _category(category, schema))
                 annotation.objects.append(raw._replace(line=self.line))
@@ -103,6 +109,7 @@ def _objects(row: dict[str, Any]) -> Iterator[dict[str, Any]]:
             entry["keypoints"] = _keypoints(points)
         others = record.keys() - _READ_KEYS
         entry["unread"] = [key for key in others if may_hold_shape(key, record[key])] + columns[1:]
+        entry["name"] = next(filter(is_named, map(record.get, CLASS_KEYS)), None)
         entry["class_field"] = (*columns[:1], _first_key(record, CLASS_KEYS))
         yield entry | {"bbox": _first(record, BOX_KEYS), "category": _first(record, CLASS_KEYS)}
 
@@ -155,10 +162,6 @@ def _records(columns: dict[str, Any]) -> list[dict[str, Any]]:
             raise LabelError("malformed-label", message)
     lists = {k: v for k, v in columns.items() if isinstance(v, list) and len(v) == len(boxes)}
     return [dict(zip(lists, values, strict=True)) for values in zip(*lists.values(), strict=True)]
-
-
-def is_named(category: Any) -> bool:
-    return isinstance(category, str) and not category.strip().isdecimal()
 
 
 def _category(value: Any, schema: LabelSchema) -> Category:

@@ -24,7 +24,7 @@ GEOMETRY = ("x", "y", "height", "points", "vertices", "rle", "imageDataURL")
 
 class TaskRegions(NamedTuple):
     file: str
-    task: int
+    task: int | str  # with the page's number, in a task of several images
     packed: bytes  # its results; the pickle goes no further than this scan's workers
     layout: KeypointLayout
 
@@ -75,7 +75,7 @@ def _is_point(value: dict[str, Any]) -> bool:
     return "x" in value and not {"height", "radiusX"} & set(value)
 
 
-def _add(drawing: Drawing, region: dict[str, Any], task: int) -> None:
+def _add(drawing: Drawing, region: dict[str, Any], task: int | str) -> None:
     value, annotation = region["value"], drawing.annotation
     if not any(key in value for key in GEOMETRY):
         annotation.pass_over(f"a result of type {quoted(region.get('type'))} in task {task}")
@@ -160,7 +160,7 @@ def _object(label: str, region: dict[str, Any]) -> RawObject:
 
 
 def _brush_mask(rle: Any, width: int, height: int) -> np.ndarray:
-    """Unpacks a brush's RGBA picture, and returns where it is more opaque than not.
+    """Unpacks a brush's RGBA picture, and returns where it has any paint, however faint.
 
     Its bits hold a count of values (32), their width less one (5), and four widths for lengths
     (4 each, less one). Each run is then a flag for "one value repeated", a choice of width (2),
@@ -186,7 +186,7 @@ def _brush_mask(rle: Any, width: int, height: int) -> np.ndarray:
         while done < total:
             is_repeat, length = take(1), take(widths[take(2)]) + 1
             for step in [length] if is_repeat else [1] * length:
-                if take(depth) > 127:  # every fourth value is an opacity
+                if take(depth):  # every fourth value is an opacity
                     mask[done // 4 : (done + step) // 4] = True
                 done += step
     except (TypeError, ValueError, OverflowError):

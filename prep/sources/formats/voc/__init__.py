@@ -76,6 +76,7 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             held_out = set(listed["val"])
             rest = [entry for entry in listed["train"] if entry not in held_out]
             listed["train"] = rest or listed["train"]  # small datasets validate on all they have
+        listed = {split: listed[split] for split in source.splits if split in listed}
         for split, chosen in listed.items():
             splits[split] += chosen
         if lists:
@@ -242,7 +243,8 @@ def _image_sets(source: Source, top: str) -> dict[str, str]:
 
     train = first("train", "train_list", "trainval")
     val = first("val", "valid", "validation", "val_list")
-    lists = {"train": train, "val": val}
+    test = first("test", "test_list") if "test" in source.splits else None
+    lists = {"train": train, "val": val, "test": test}
     if not train:  # then train is all that the other lists leave
         lists = {"val": val, "test": first("test")} if folder != top else {}
     return {split: file for split, file in lists.items() if file}
@@ -254,7 +256,7 @@ def _with_rest_as_train(
     """Makes train the images that no list names, or all of them if that leaves none."""
     held_out = {entry for group in listed.values() for entry in group}
     rest = [entry for entry in entries if entry not in held_out]
-    return {"train": rest, "val": listed.get("val", [])} if rest else {"train": entries}
+    return listed | {"train": rest} if rest else listed | {"train": entries, "val": []}
 
 
 def _listed(source: Source, file: str, entries: list[ImageEntry]) -> list[ImageEntry]:

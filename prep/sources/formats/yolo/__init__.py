@@ -15,10 +15,7 @@ TITLE = "YOLO"
 
 _NAMES_KEY = re.compile(r"""(?:^|\r|[{,]\s*)["']?names["']?\s*:""", re.MULTILINE | re.IGNORECASE)
 # The plain names come first, since Darknet's users join the years' lists into a train.txt.
-_LISTS = (
-    r"(train|val(id(ation)?)?)\d*\.txt",
-    r"(autosplit_|\d{4}_)?(train|val(id(ation)?)?)(_list)?\.txt",
-)
+_LISTS = (r"({})\d*\.txt", r"(autosplit_|\d{{4}}_)?({})(_list)?\.txt")
 
 
 def recognises(source: Source) -> bool:
@@ -26,7 +23,8 @@ def recognises(source: Source) -> bool:
 
 
 def find(source: Source) -> list[str]:
-    for pattern in _LISTS:
+    words = "|".join([*source.splits, "valid", "validation"])
+    for pattern in (template.format(words) for template in _LISTS):
         lists = [file for file in source.files_like(pattern, depth=0) if _is_list(source, file)]
         if any(split_named(posixpath.basename(file)) == "train" for file in lists):
             return lists

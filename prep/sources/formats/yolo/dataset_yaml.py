@@ -25,7 +25,11 @@ TITLE = "YOLO"
 
 _USUAL_NAMES = ("data", "dataset")
 _ROBOFLOW = re.compile(r"\.\./(train|valid|test)/images")  # these mean the export's own folders
-_SPLIT_KEYS = {"train": ("train", "training"), "val": ("val", "valid", "validation")}
+_SPLIT_KEYS = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
 _READERS = (
     ("labelme", labelme.find, labelme.read),
     ("dota", dota.find, dota.read),
@@ -38,11 +42,13 @@ def recognises(source: Source) -> bool:
 
 
 def find(source: Source) -> list[str]:
-    for split, depth in product(_SPLIT_KEYS, (0, 1)):
+    for split, depth in product(("train", "val"), (0, 1, None)):
         files = [f for f in source.files_like(r".+\.ya?ml", depth) if _fits(source, f, split)]
         if len(files) > 1 and not depth:
             usual = (*_USUAL_NAMES, posixpath.basename(source.home))
             files = [file for file in files if _stem(file) in usual] or files
+        if depth is None and len(files) > 1:  # as in a checkout of a trainer, with its examples
+            continue
         if files and (split == "train" or not _has_train_folder(source)):
             return source.at_most_one(files, "dataset YAMLs")
     return []
@@ -52,38 +58,50 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     settings = DatasetYaml(source, files[0])
     keys = {
         split: key
-        for split, spellings in _SPLIT_KEYS.items()
-        if (key := next(filter(settings.texts, spellings), None))
+        for split in source.splits
+        if (key := next(filter(settings.texts, _SPLIT_KEYS[split]), None))
     }
     no_train = PrepError(
         f"{settings.place} has no `train` key, so it is not a dataset YAML.",
         "Add one that names the training images' folder or list.",
     )
-    source.set_home(source.tree, posixpath.dirname(files[0]))
-    if not keys:
+    given, own = source.home, posixpath.dirname(files[0])
+    source.set_home(source.tree, own)
+    if not keys.keys() - {"test"}:
         if "names" not in settings.values or not (found := yolo.find(source)):
             raise no_train
         return yolo.read(source, found, settings)
     names = settings.names()
     top = clean_path(next(iter(settings.texts("path")), "."))
-    top = _follow_path_key(source, top, settings.texts(keys.get("train") or keys["val"])[0])
+    train = settings.texts(keys.get("train") or keys["val"])[0]
+    top = _follow_path_key(source, top, train)
+    if source.home == own and not source.is_file and not _leads_anywhere(source, train):
+        source.set_home(source.tree, given)  # a YAML that lies apart, with another machine's paths
     if "train" not in keys:  # FiftyOne calls an only split `val`
         if _has_train_folder(source):
             raise no_train
-        keys = {"train": keys["val"]}
+        keys["train"] = keys.pop("val")
     splits = {}
     for split, key in keys.items():
         try:
             groups = [_images(source, top, path, key, settings) for path in settings.texts(key)]
             splits[split] = [image for group in groups for image in group]
         except PrepError:
-            if split == "train" or not source.options.replaces_val:
+            if split != "val" or not (source.options.replaces_val or "test" in keys):
                 raise
-    _audit_test_split(source, top, settings.values.get("test"))
+    if "test" not in keys:
+        _audit_test_split(source, top, settings.values.get("test"))
     if subsets := foreign_subsets(source, splits, names):
         return subsets
     subsets = labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
     return settings.with_keypoint_scoring(subsets)
+
+
+def _leads_anywhere(source: Source, written: str) -> bool:
+    """Returns whether a path exists as written, or the dataset's folder has images to search."""
+    tree, paths = source.tree, source.resolver.literal(written, [source.home])
+    exists = any(tree.is_folder(path) or tree.file_at(path) for path in paths)
+    return exists or any(listing.has_images for _, listing in tree.walk(source.home))
 
 
 def _audit_test_split(source: Source, top: str, written: object) -> None:
@@ -161,7 +179,7 @@ def _images(source: Source, top: str, entry: str, key: str, settings: DatasetYam
     if folder and (images := list(source.images_in(folder))):
         return images
     own = resolver.literal(clean_path(entry).removeprefix("../"), bases)
-    alike = _folder_like(source, entry, "val" if is_val else "train")
+    alike = _folder_like(source, entry, split_named(key))
     if is_val and any(_is_empty_folder(source, path) for path in (*as_written, *own)):
         message = f"`{key}` names {entry}, which is empty" + f"; {alike} is there" * bool(alike)
         source.report("missing-list", message, settings.file)
@@ -188,7 +206,7 @@ def _is_empty_folder(source: Source, path: str) -> bool:
     )
 
 
-def _folder_like(source: Source, written: str, split: str) -> str | None:
+def _folder_like(source: Source, written: str, split: str | None) -> str | None:
     """Suggests the image folder that a wrong path meant, by its split or its spelling."""
     folders = [
         source.show(folder)

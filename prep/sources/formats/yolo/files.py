@@ -13,7 +13,9 @@ from prep.sources.discover.names import find_names, is_names_file
 from prep.sources.discover.source import Source
 from prep.sources.discover.tree import FileTree
 from prep.sources.formats import coco
-from prep.sources.formats.yolo.rows import other_format, parse_rows
+from prep.sources.formats.common.label_files import evenly_spaced
+from prep.sources.formats.yolo.rows import long_rows, other_format, parse_rows
+from prep.sources.formats.yolo.traits import keypoint_shapes, sizes_lie_apart
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import IMAGE_FOLDERS, child, folded, is_image, split_named, stem_of
 from prep.sources.text import numbered_lines
@@ -22,6 +24,8 @@ _NOT_LABELS = re.compile(r"(readme|licen[cs]e|notes?|requirements)\b.*", re.IGNO
 _ANY = LabelSchema.of(None)
 _LABEL_WORD = re.compile(r"label|annot|instances|region|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 _MAX_FILES_TRIED = 20
+_FILES_SAMPLED = 32
+_FEWEST_POINTS = 10  # fewer may lie in their boxes by chance
 
 
 def images_listed(source: Source, file: str) -> list[str]:
@@ -95,17 +99,47 @@ def labelled_subsets(
         _report_orphans(source, folder, place)
     source.searched.update(place for _, place in pairs)
     names = names or find_names(source, (place for _, place in pairs))
+    kpt_shape = source.options.kpt_shape or kpt_shape or _unstated_keypoints(source, train or [])
     return [
         Subset(
             split=split,
             entries=group,
             names=names,
             parse=parse_rows,
-            kpt_shape=source.options.keypoint_shape or kpt_shape,
+            kpt_shape=kpt_shape,
             flip_idx=flip_idx,
         )
         for split, group in entries.items()
     ]
+
+
+def _unstated_keypoints(source: Source, entries: list[ImageEntry]) -> tuple[int, int] | None:
+    """Infers the `kpt_shape` of pose rows that would read as polygons, or stops if it is open."""
+    if source.options.format in ("yolo-seg", "yolov5-face"):
+        return None
+    rows: set[tuple[float, ...]] = set()
+    files = [entry.labels for entry in entries if isinstance(entry.labels, str)]
+    for count, file in enumerate(evenly_spaced(files, _FILES_SAMPLED), 1):
+        rows.update(long_rows(source.tree.head(file)))
+        if len(set(map(len, rows))) > 1 or (not rows and count >= _FILES_SAMPLED // 4):
+            return None
+    if not (shapes := keypoint_shapes(rows)):
+        return None
+    points, depth = shapes[0]
+    flags = " or ".join(f"--kpt-shape {k},{d}" for k, d in shapes)
+    cause = f"rows of {5 + points * depth} fields fit a box with keypoints"
+    if sizes_lie_apart(rows) and len(shapes) == 1:
+        message = f"{cause}, and are read as with {flags}; for polygons, give --format yolo-seg"
+        source.report("maybe-keypoints", message, source.home)
+        return points, depth
+    if sizes_lie_apart(rows) or len(rows) * points >= _FEWEST_POINTS:
+        raise PrepError(
+            f"In {source.tree.locate(source.home)}, {cause}, and a polygon too.",
+            f"For keypoints, give {flags}, or kpt_shape in the dataset YAML. For polygons, give "
+            "--format yolo-seg.",
+        )
+    source.report("maybe-keypoints", f"{cause} too; if that is meant, give {flags}", source.home)
+    return None
 
 
 def _report_orphans(source: Source, folder: str, place: str) -> None:

@@ -1,7 +1,8 @@
 """One image's YOLO label file. Each row is a box, a polygon, or a box with keypoints."""
 
+import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from prep.errors import PrepError
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, finite_numbers
@@ -42,6 +43,14 @@ def parse_rows(data: bytes, file: str, schema: LabelSchema) -> Annotation:
             else:
                 annotation.report(error.cause, error.message, line)
     return annotation
+
+
+def long_rows(text: str) -> Iterator[tuple[float, ...]]:
+    """Yields the numbers of each row that is longer than a box with a confidence."""
+    for _, row in numbered_lines(text):
+        with contextlib.suppress(LabelError):
+            if len(values := finite_numbers(_fields(row, LabelSchema.of(None))[1:])) > 5:
+                yield tuple(values)
 
 
 def other_format(row: str) -> str | None:

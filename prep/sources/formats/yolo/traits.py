@@ -1,14 +1,16 @@
 """Judges, over a whole source, YOLO rows that can be read in two ways.
 
 One row cannot tell a triangle from a box with a tracker's confidence and id, or from a box with
-one keypoint. Workers count each row's traits, and the scan draws its conclusion from the totals.
+one keypoint. Keypoints are judged from a sample of the files, before the scan. For the rest,
+workers count each row's traits, and the scan draws its conclusion from the totals.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 from prep.sources.annotations import LabelSchema
-from prep.units import counted
 
 Trait = tuple[str, int]  # a name, and the row's number of fields
 
@@ -27,20 +29,35 @@ def box_traits(values: Sequence[float]) -> list[Trait]:
 
 
 def polygon_traits(values: Sequence[float]) -> list[Trait]:
-    """Lists the readings that fit a row of six or more numbers: polygon, track or keypoints."""
-    fields, starts_as_box = len(values) + 1, _is_box(values)
+    """Notes whether a row of six or more numbers may end in a tracker's fields."""
+    fields = len(values) + 1
     traits = [("polygon", fields)]
-    if ends_as_tracked(values) and (fields > _TRACKED_BOX or starts_as_box):
+    if ends_as_tracked(values) and (fields > _TRACKED_BOX or _is_box(values)):
         traits.append(("track", fields))
         if max(values[-2:]) > 1:
             traits.append(("later track", fields))
-    if starts_as_box:
-        for depth in (2, 3):
-            if (fields - 5) % depth == 0 and _has_points_in_box(values, depth):
-                traits.append((f"keypoints of {depth}", fields))
-                if fields == _FOUR_CORNERS and _is_convex(values):
-                    traits.append(("convex", fields))
     return traits
+
+
+def keypoint_shapes(rows: Collection[Sequence[float]]) -> list[tuple[int, int]]:
+    """Lists the `kpt_shape`s that fit most of these rows, which would read as polygons too."""
+    lengths = set(map(len, rows))
+    if len(lengths) != 1 or (length := lengths.pop()) % 2 or max(map(max, rows)) > 1.5:
+        return []
+    is_other_kind = {6: ends_as_tracked, 8: _is_convex}.get(length, _is_smooth)
+    if _fraction(rows, is_other_kind) >= _MOST or _fraction(rows, _is_box) < _MOST:
+        return []
+    return [
+        ((length - 4) // depth, depth)
+        for depth in (2, 3)
+        if (length - 4) % depth == 0
+        and _fraction(rows, partial(_has_points_in_box, depth=depth)) >= _MOST
+    ]
+
+
+def sizes_lie_apart(rows: Collection[Sequence[float]]) -> bool:
+    """Returns whether the rows' widths and heights, read as vertices, lie far from the others."""
+    return _fraction(rows, lambda row: _is_near_box(row, row[2], row[3])) <= 0.5
 
 
 def two_keypoint_traits(values: Sequence[float]) -> list[Trait]:
@@ -64,16 +81,8 @@ def with_extra_fields(schema: LabelSchema, traits: Counter[Trait]) -> LabelSchem
 
 
 def doubts(traits: Counter[Trait]) -> Iterator[tuple[str, str]]:
-    """A cause and a message for each other reading that fits nearly all of a source's rows."""
-    if shapes := _likely_keypoints(traits):
-        points, depth = shapes[0]
-        message = (
-            f"every polygon row has {5 + depth * points} fields, and they fit a box with "
-            f"{counted(points, 'keypoint') if len(shapes) == 1 else 'keypoints'} too; if that is "
-            f"meant, give --kpt-shape {' or '.join(f'{k},{d}' for k, d in shapes)}"
-        )
-        yield "maybe-keypoints", message
-    elif traits["track", _TRACKED_BOX] == _total(traits, "polygon") == 1:
+    """Yields a cause and a message for each other reading that fits nearly all the rows."""
+    if traits["track", _TRACKED_BOX] == _total(traits, "polygon") == 1:
         message = "the only polygon is a triangle, and fits a box with a confidence and an id too"
         yield "maybe-tracked", message
     if traits["parallelogram", _FOUR_CORNERS] >= _NEARLY_ALL * traits["pose", _FOUR_CORNERS] > 0:
@@ -94,16 +103,8 @@ def _tracked_rows(traits: Counter[Trait]) -> frozenset[int]:
     return frozenset([_TRACKED_BOX] if is_merged or boxes == rows >= 2 else [])
 
 
-def _likely_keypoints(traits: Counter[Trait]) -> list[tuple[int, int]]:
-    """Lists the `kpt_shape`s that fit most polygon rows, if those all have one length."""
-    lengths = {fields for name, fields in traits if name == "polygon"}
-    if len(lengths) != 1:
-        return []
-    fields = lengths.pop()
-    most = _MOST * traits["polygon", fields]
-    if traits["convex", fields] >= most:  # two keypoints make such an outline only by chance
-        return []
-    return [((fields - 5) // d, d) for d in (2, 3) if traits[f"keypoints of {d}", fields] >= most]
+def _fraction(rows: Collection[Sequence[float]], holds: Callable[[Any], bool]) -> float:
+    return sum(map(holds, rows)) / len(rows)
 
 
 def _total(traits: Counter[Trait], wanted: str) -> int:
@@ -116,13 +117,22 @@ def _is_box(values: Sequence[float]) -> bool:
 
 
 def _has_points_in_box(values: Sequence[float], depth: int) -> bool:
-    """Whether the first points after a box, of `depth` numbers each, are near it or missing."""
-    x, y, width, height = values[:4]
-    for start in range(4, min(len(values), 4 + depth * _POINTS_JUDGED), depth):
-        px, py = values[start], values[start + 1]
-        if (abs(px - x) > 0.75 * width or abs(py - y) > 0.75 * height) and (px > 0 or py > 0):
-            return False
-    return True
+    """Returns whether the first points after a box are near it or missing."""
+    starts = range(4, min(len(values), 4 + depth * _POINTS_JUDGED), depth)
+    points = (values[start : start + 2] for start in starts)
+    return all(_is_near_box(values, x, y) or max(x, y) <= 0 for x, y in points)
+
+
+def _is_near_box(box: Sequence[float], x: float, y: float) -> bool:
+    return abs(x - box[0]) <= 0.75 * box[2] and abs(y - box[1]) <= 0.75 * box[3]
+
+
+def _is_smooth(values: Sequence[float]) -> bool:
+    """Returns whether a row's first edges never double back, as an outline's seldom do."""
+    a, b, c, d = _corners(values)
+    return all(
+        (one * other.conjugate()).real > -1e-9 for one, other in ((b - a, c - b), (c - b, d - c))
+    )
 
 
 def _corners(values: Sequence[float]) -> list[complex]:
