@@ -149,3 +149,11 @@ def bucket(s3_server, monkeypatch):
     client = botocore.session.Session().create_client("s3", endpoint_url=s3_server, **keys)
     client.create_bucket(Bucket=name)
     return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def pack(tmp_path_factory):
+    """130 images: at a global batch of 6, more steps than partners reach back, and a short last."""
+    from tests.packs import make_pack  # it imports torch
+
+    return make_pack(tmp_path_factory.mktemp("pack"), count=130, val=7, shard_size=16)

@@ -1,17 +1,13 @@
 """`prep train`, `val`, `predict` and `export`. Torch is imported only once a command runs."""
 
-import importlib.util
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from prep.cli.job_options import parse_pairs
-from prep.errors import PrepError
+from prep.extras import require_extra
 from trainer.train.options import Hyperparameters, Precision, TrainOptions
-
-_TRAIN = ("torch", "torchvision", "tensorboard", "faster_coco_eval")
-_EXTRAS = {"train": _TRAIN, "export": (*_TRAIN, "onnx", "onnxscript")}
 
 Weights = Annotated[str, typer.Option(help="A checkpoint of `prep train`: a file or URL.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, or a GPU's number.")]
@@ -72,7 +68,6 @@ def train(
             "Any setting of a pack's recipe, or the strength of a deferred step; repeatable.",
             "the dataset's",
             "--set",
-            "--augment",
             metavar="KEY=VALUE",
         ),
     ] = None,
@@ -126,7 +121,7 @@ def train(
     ] = None,
 ) -> None:
     """Train a detector from a dataset's shards, even while they are being written."""
-    _require_extra()
+    require_extra("train")
     from trainer.train.launch import launch
 
     settings = {
@@ -172,7 +167,7 @@ def val(
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
 ) -> None:
     """Score a checkpoint on a dataset's val split, overall and by class."""
-    _require_extra()
+    require_extra("train")
     from trainer.evaluate.validate import print_scores, validate
 
     scores = validate(weights, data, batch_size=batch_size, limit=max_det, device=device)
@@ -199,7 +194,7 @@ def predict(
     device: Device = "auto",
 ) -> None:
     """Draw a checkpoint's boxes and keypoints on images, and write them as JSON."""
-    _require_extra()
+    require_extra("train")
     from trainer.evaluate.predict import predict_files
 
     predict_files(
@@ -220,15 +215,7 @@ def export(
     max_det: MaxDet = None,
 ) -> None:
     """Write a checkpoint as an ONNX model, with its class names."""
-    _require_extra("export")
+    require_extra("export")
     from trainer.model.export import Suppression, export_onnx
 
     export_onnx(weights, out, Suppression(confidence=conf, iou=iou, limit=max_det) if nms else None)
-
-
-def _require_extra(extra: str = "train") -> None:
-    if missing := [name for name in _EXTRAS[extra] if importlib.util.find_spec(name) is None]:
-        raise PrepError(
-            f"This command needs the `{extra}` extra: {', '.join(missing)} cannot be found.",
-            f"Install it with: pip install 'mosaic-prep[{extra}]'",
-        )

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from prep.errors import PrepError
+from prep.extras import require_extra
 from prep.integrations.epoch_loader import EpochLoader
-from prep.integrations.extras import require_extra
 from prep.integrations.per_image import PerImageConverter
 from prep.integrations.reporting import ReportingLoader
 from prep.loader import Batch, ShardLoader
 
-require_extra("transformers", "transformers", "accelerate")
+require_extra("transformers")
 
 from transformers import Trainer, TrainerCallback, TrainerState, TrainingArguments  # noqa: E402
 
@@ -27,6 +27,9 @@ class DetrTrainer(Trainer):
 
     Batch sizes, the training's length and the seed come from `args`. Images are normalised as
     `processing_class`, the model's image processor, says; without one they are in 0..1.
+
+    Example:
+        >>> DetrTrainer(model, args, data="packs/coco", processing_class=processor).train()
 
     Args:
         data: The dataset's folder or URL. Its val split, if any, is the evaluation set.

@@ -5,6 +5,8 @@ import time
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from cachetools import LRUCache
+
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.samples.order import SHARDS_MIXED
 from prep.shards.index import REPAIR, ShardIndex, read_index
@@ -30,11 +32,11 @@ class Request:
 
 @dataclass(eq=False)
 class _Slot:
-    """A shard's index, or when to look for it again: threads that want it share each look."""
+    """A shard's index, or when to poll for it again. Threads that want it share each poll."""
 
     lock: threading.Lock = field(default_factory=threading.Lock)
     index: ShardIndex | None = None
-    next_look: float = 0.0
+    next_poll: float = 0.0
     pause: float = _SHORTEST_PAUSE
 
 
@@ -58,14 +60,15 @@ class Reader:
         self._store, self._manifest, self._split = store, manifest, split
         self._partition = manifest.partition(split)
         self._tar_grace = tar_grace
-        self._indexes_kept = self._partition.shards if scattered else _INDEXES_KEPT
-        self._slots: dict[ShardId, _Slot] = {}  # the longest unused first
+        self._slots = LRUCache[ShardId, _Slot](
+            self._partition.shards if scattered else _INDEXES_KEPT
+        )
         self._lock = threading.Lock()
 
     def requests(
         self, epoch: int, runs: Iterable[range], abandoned: threading.Event
     ) -> Iterator[Request]:
-        """The reads of some runs of a stored epoch's positions."""
+        """Splits runs of a stored epoch's positions into reads, one for each shard touched."""
         for run in runs:
             while run:
                 number = self._partition.shard_of(run.start)
@@ -75,7 +78,7 @@ class Reader:
                 run = run[inside:]
 
     def read(self, request: Request) -> list[Sample]:
-        """A request's samples, once they are there; none if it is abandoned first."""
+        """Returns a request's samples once they are there, or none if it is abandoned first."""
         shard, positions = request.shard, request.positions
         origin = self._partition.positions(shard.number).start
         first, last = positions.start - origin, positions.stop - origin
@@ -88,7 +91,7 @@ class Reader:
                 request.is_missing = index is None
                 if index is None:
                     tarless_since = None
-                    request.abandoned.wait(slot.next_look - time.monotonic())
+                    request.abandoned.wait(slot.next_poll - time.monotonic())
                     continue
                 data = self._store.read_range(shard.tar, *index.span(first, last))
                 return list(index.checked(data, first, last, place))
@@ -114,20 +117,17 @@ class Reader:
 
     def _slot(self, shard: ShardId) -> _Slot:
         with self._lock:
-            slot = self._slots[shard] = self._slots.pop(shard, _Slot())
-            if len(self._slots) > self._indexes_kept:
-                del self._slots[next(iter(self._slots))]
-            return slot
+            return self._slots.setdefault(shard, _Slot())
 
     def _index(self, shard: ShardId, slot: _Slot) -> ShardIndex | None:
-        """A shard's index, or None while the shard is still to come."""
+        """Returns a shard's index, or None while the shard is still to come."""
         with slot.lock:
-            if slot.index is None and time.monotonic() >= slot.next_look:
+            if slot.index is None and time.monotonic() >= slot.next_poll:
                 try:
                     slot.index = read_index(self._store, self._manifest, shard)
                 except NotFoundError:
                     self._require_kept(shard)
-                    slot.next_look = time.monotonic() + slot.pause
+                    slot.next_poll = time.monotonic() + slot.pause
                     slot.pause = min(1.5 * slot.pause, _LONGEST_PAUSE)
             return slot.index
 

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, slots=True)
 class Step:
+    """One training step: the positions in an epoch that make its global batch."""
+
     epoch: int
     positions: range  # over all ranks
     own: range  # this rank's slice of them
@@ -13,6 +15,8 @@ class Step:
 
 @dataclass(frozen=True, kw_only=True)
 class Schedule:
+    """Divides an epoch into steps, and each step among the ranks."""
+
     samples: int  # in an epoch
     global_batch: int
     rank: int
@@ -20,7 +24,7 @@ class Schedule:
     whole_batches_only: bool = False
 
     def count(self, offset: int) -> int:
-        """The steps in an epoch of which `offset` samples are already consumed."""
+        """Counts the steps left in an epoch of which `offset` samples are already consumed."""
         whole, rest = divmod(self.samples - offset, self.global_batch)
         if self.whole_batches_only or not rest:
             return whole

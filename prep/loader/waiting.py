@@ -1,4 +1,4 @@
-"""Waits for what a run has yet to write: says so, and gives up with the cause."""
+"""Waits for a manifest or a shard that a run has yet to write, with warnings and a time-out."""
 
 import math
 import os
@@ -18,7 +18,8 @@ _REMINDER_SECONDS = 60.0
 
 
 def await_manifest(store: Store, timeout: float) -> Manifest:
-    started, next_word = time.monotonic(), 0.0
+    """Reads a dataset's manifest, polling for up to `timeout` seconds while it is absent."""
+    started, next_notice = time.monotonic(), 0.0
     while True:
         try:
             return read_manifest(store)
@@ -34,9 +35,9 @@ def await_manifest(store: Store, timeout: float) -> Manifest:
                 hint = "To wait longer for a run that is starting, create its empty folder first."
                 fix = f"{error.fix} {hint}" if limit < timeout else error.fix
                 raise NotFoundError(error.cause, fix) from None
-        if waited >= next_word:
+        if waited >= next_notice:
             log.warning("There is no dataset at %s yet. %s", store.url, _waiting(limit - waited))
-            next_word = waited + _REMINDER_SECONDS
+            next_notice = waited + _REMINDER_SECONDS
         time.sleep(min(0.05 + waited / 4, 1.0))
 
 
@@ -53,7 +54,7 @@ class ShardWait:
         self._store, self._timeout, self._on_wait = store, timeout, on_wait
         self._ahead = manifest.ahead
         self._started = time.monotonic()
-        self._next_word = _QUIET_SECONDS
+        self._next_notice = _QUIET_SECONDS
 
     def still_missing(self, shard: ShardId, epoch: int) -> None:
         if self._on_wait:
@@ -62,12 +63,12 @@ class ShardWait:
         if waited >= self._timeout:
             news, fix = _producer_news(self._store, self._ahead)
             raise NotFoundError(f"{place} did not appear within {self._timeout:g} s: {news}.", fix)
-        if waited >= self._next_word:
+        if waited >= self._next_notice:
             news, _ = _producer_news(self._store, self._ahead)
             log.warning(
                 "%s is not there yet: %s. %s", place, news, _waiting(self._timeout - waited)
             )
-            self._next_word = waited + _REMINDER_SECONDS
+            self._next_notice = waited + _REMINDER_SECONDS
 
 
 def _waiting(seconds: float) -> str:
@@ -75,7 +76,7 @@ def _waiting(seconds: float) -> str:
 
 
 def _may_become_dataset(store: Store) -> bool:
-    """False for a local path that looks mistyped: nothing is there, or only others' files."""
+    """False for a local path that looks mistyped: it is absent, or holds others' files."""
     if is_remote(store.url):
         return True
     folders, files = store.children()
@@ -85,7 +86,7 @@ def _may_become_dataset(store: Store) -> bool:
 
 
 def _producer_news(store: Store, ahead: int | None) -> tuple[str, str]:
-    """What is known of the run that should write the shard, and what to do about it."""
+    """Describes the run that should write the shard, and gives a fix."""
     rerun = "Start the same `prep run` command again, then resume."
     try:
         heartbeat, failure = read_heartbeat(store), read_failure(store)

@@ -8,7 +8,7 @@ import torch
 
 import prep
 from tests.loader.datasets import LABELLED, build, marked_sample
-from tests.pack.support import epochs_of, loader_for, write_blocks
+from tests.packs import epochs_of, loader_for, write_blocks
 
 
 @pytest.fixture(scope="module")

@@ -12,7 +12,7 @@ import torch
 
 from prep.loader import ShardLoader, gpu, transfer
 from tests.loader.datasets import ALL_DEFERRED, LABELLED, build, marked_sample, shade
-from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
+from tests.packs import epochs_of, loader_for, make_pack, samples_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:The image decoding:DeprecationWarning")
 

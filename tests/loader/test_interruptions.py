@@ -14,7 +14,7 @@ import prep
 from prep.loader import ShardLoader
 from tests.loader.datasets import ALL_DEFERRED, build
 from tests.loader.test_process import in_forks
-from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
+from tests.packs import epochs_of, loader_for, make_pack, samples_of
 
 LOADER = str(Path(prep.__file__).parent / "loader")
 

@@ -1,8 +1,10 @@
 """Training while the run is still writing."""
 
+import itertools
 import logging
 import threading
 import time
+from types import SimpleNamespace
 
 import pytest
 
@@ -26,6 +28,15 @@ def place(request, tmp_path):
     else:
         url = tmp_path if request.param == "folder" else request.getfixturevalue("bucket")
         yield url, url
+
+
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    """The loader's time stands still, so that no wait or heartbeat ages on a slow machine."""
+    now = time.time()
+    clock = SimpleNamespace(monotonic=lambda: 0, time=lambda: now)
+    monkeypatch.setattr(waiting, "time", clock)
+    return clock
 
 
 def test_it_follows_a_run_that_starts_after_it(place, caplog):
@@ -77,32 +88,38 @@ def test_it_says_why_it_waits_and_outlasts_a_failed_run(tmp_path, caplog):
         (5, 0, r"failed \(Out of memory\)"),
     ],
 )
-def test_a_time_out_gives_the_cause(tmp_path, heartbeat_age, failure_age, cause):
+def test_a_time_out_gives_the_cause(tmp_path, stopped_clock, heartbeat_age, failure_age, cause):
     plan(tmp_path)
-    store, now = open_store(tmp_path), time.time()
+    store, now = open_store(tmp_path), stopped_clock.time()
     if heartbeat_age is not None:
         write_heartbeat(store, Heartbeat(samples_per_second=1, time=now - heartbeat_age))
     if failure_age is not None:
         write_failure(store, Failure(cause="Out of memory.", time=now - failure_age))
     with pytest.raises(NotFoundError, match=f"shard-00000.tar did not appear within.*{cause}"):
-        list(ShardLoader(tmp_path, 4, timeout=0.1))
+        list(ShardLoader(tmp_path, 4, timeout=0))
 
 
-def test_a_time_out_names_the_rolling_window(tmp_path):
+def test_a_time_out_names_the_rolling_window(tmp_path, stopped_clock):
     plan(tmp_path, ahead=2)
     write_heartbeat(open_store(tmp_path), Heartbeat(samples_per_second=0))
     with pytest.raises(NotFoundError, match=r"--ahead 2 past the trainers.*does not report"):
         list(ShardLoader(tmp_path, 4, timeout=0))
 
 
-def test_time_spent_training_does_not_count_toward_the_time_out(tmp_path):
-    manifest = plan(tmp_path)
+def test_time_spent_training_does_not_count_toward_the_time_out(tmp_path, stopped_clock):
+    manifest, waits = plan(tmp_path), itertools.count()
     first, second, _ = manifest.epoch_shards("train")
     write(tmp_path, manifest, [first])
-    batches = iter(ShardLoader(tmp_path, 4, timeout=0.3))
+
+    def write_on_the_second_wait(_):
+        if next(waits) == 1:
+            write(tmp_path, manifest, [second])
+
+    batches = iter(ShardLoader(tmp_path, 4, timeout=10, on_wait=write_on_the_second_wait))
     next(batches)
-    time.sleep(0.6)
-    write(tmp_path, manifest, [second])
+    stopped_clock.monotonic = lambda: (
+        1000
+    )  # a long step, all through which the next shard was missing
     assert next(batches).keys == train_keys(0, range(4, 8))
 
 

@@ -25,11 +25,11 @@ def batches_of(folder, out, *flags):
 
 def test_augment_overrides_a_deferred_strength(tiny, tmp_path):
     tiny(train_samples=1, kpt_shape=[2, 3], flip_idx=[1, 0], deferred={"fliplr": 0.0})
-    (batch,) = batches_of(tmp_path, "out", "--augment", "fliplr=1")
+    (batch,) = batches_of(tmp_path, "out", "--set", "fliplr=1")
     assert batch.targets[0, 2] * 64 == 64 - 28  # the stored box spans 16 to 40
     assert metrics_of(tmp_path / "out")["settings"]["augment"] == {"fliplr": 1.0}
     with pytest.raises(PrepError, match="fliplr cannot be 'often'"):
-        batches_of(tmp_path, "other", "--augment", "fliplr=often")
+        batches_of(tmp_path, "other", "--set", "fliplr=often")
     with pytest.raises(PrepError, match=r"--hyp cannot take effect: .* holds stored epochs"):
         batches_of(tmp_path, "other", "--hyp", "med")
 

@@ -8,7 +8,7 @@ import pytest
 import prep
 from prep.engine.versions.diff import compare, open_versions
 from prep.events import Listener
-from tests.pack.support import make_pack, write_blocks
+from tests.packs import make_pack, write_blocks
 from tests.shapes import shard_files, stored_samples, write_source
 from tests.support import prep_command
 

@@ -14,7 +14,7 @@ import pytest
 
 import prep
 from tests.engine.processes import is_gone
-from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
+from tests.packs import epochs_of, loader_for, make_pack, samples_of
 from tests.support import free_port, require, wait_for
 
 SCRIPT = """

@@ -12,7 +12,7 @@ import pytest
 from prep.loader.reader import Reader
 from prep.samples.pack import cache
 from prep.samples.pack.images import PackImage
-from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
+from tests.packs import epochs_of, loader_for, make_pack, samples_of
 from tests.support import require
 
 IMAGES, PAGE = 40, 4096  # at 32 px, each image's record takes one page

@@ -9,7 +9,7 @@ import torch
 import prep
 from prep.cli import main
 from prep.samples.pack.settings import Flags, augment_from_flags
-from tests.pack.support import epochs_of, loader_for, make_pack, samples_of
+from tests.packs import epochs_of, loader_for, make_pack, samples_of
 
 
 def test_the_packs_own_settings_are_the_defaults(tmp_path):

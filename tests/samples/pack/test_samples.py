@@ -15,7 +15,7 @@ from prep.render.colour import write_rgb
 from prep.samples.pack.images import PackImage
 from prep.samples.pack.plan import PackPlan
 from prep.samples.spec import SampleSpec
-from tests.pack.support import (
+from tests.packs import (
     GROUND,
     corners_of,
     epochs_of,

@@ -13,7 +13,7 @@ import prep
 from prep.preview.pack import from_pack
 from prep.preview.rendered import explain
 from prep.store import open_store
-from tests.pack.support import epochs_of, loader_for, samples_of
+from tests.packs import epochs_of, loader_for, samples_of
 from tests.shapes import shard_files, write_source
 from tests.support import prep_command
 
