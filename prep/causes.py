@@ -60,5 +60,6 @@ CAUSES = {
     "partial-labels": ("source that does not label every class", NOTED),
     "dropped-class": ("class dropped by --drop-class", NOTED),
     "split-group": ("val image with a sibling in train", NOTED),
+    "near-duplicate": ("val image with a near-duplicate in train", NOTED),
     "train-val-overlap": ("image in both train and val", NOTED),
 }

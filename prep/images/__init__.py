@@ -8,7 +8,7 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from prep.images import depth, jpeg
+from prep.images import depth, fingerprint, jpeg
 from prep.images.depth import PixelRange, ValueSpan
 from prep.images.pillow import (
     MAX_PIXELS,
@@ -49,6 +49,7 @@ class ImageInfo:
     lacks_end_marker: bool = False  # a JPEG whose pixels are all there nonetheless
     lost_share: float = 0  # of the picture of a JPEG that ends early
     span: ValueSpan | None = None  # of an image deeper than 8 bits
+    fingerprint: bytes = b""  # its `fingerprint.thumbnail`, upright
 
     def size(self, orientation: int) -> tuple[int, int]:
         """Width and height once `orientation` is applied."""
@@ -62,29 +63,44 @@ def probe(data: bytes) -> ImageInfo:
     values = depth.deep_values(data)
     if values is None:
         image = open_image(data)
-        load_rgb(image)  # first, since Pillow turns a TIFF as it loads it, and drops the tag
-        return ImageInfo(*image.size, exif_orientation(image))
+        pixels = load_rgb(image)  # first: Pillow turns a TIFF as it loads it, and drops the tag
+        orientation = exif_orientation(image)
+        return ImageInfo(*image.size, orientation, fingerprint=_fingerprint(pixels, orientation))
     orientation = exif_orientation(open_image(data)) if data.startswith(b"\x89PNG") else 1
-    span = depth.value_span(values, data)
-    return ImageInfo(values.shape[1], values.shape[0], orientation, span=span)
+    span, (height, width) = depth.value_span(values, data), values.shape[:2]
+    few = values[:: height // 512 + 1, :: width // 512 + 1]
+    pixels = depth.to_rgb(few, (span.low, span.high if span.high > span.low else span.low + 1))
+    return ImageInfo(
+        width, height, orientation, span=span, fingerprint=_fingerprint(pixels, orientation)
+    )
 
 
 def _probe_jpeg(data: bytes) -> ImageInfo:
     image = open_image(data)
-    width, height = image.size
+    (width, height), reduction = image.size, 8
+    while reduction > 1 and min(width, height) < reduction * fingerprint.LEAST_DECODED_SIDE:
+        reduction //= 2
+    reduced, lost = (-(-width // reduction), -(-height // reduction)), 0.0
     try:
-        _, lacks_end_marker = jpeg.decode_whole(
-            data, -(-width // 8), -(-height // 8), grey=image.mode == "RGB"
-        )
+        pixels, lacks_end_marker = jpeg.decode_whole(data, *reduced, grey=image.mode == "RGB")
     except jpeg.EndsEarlyError:
-        if (share := jpeg.lost_share(data)) is None:
+        if not (lost := jpeg.lost_share(data) or 0):
             raise
-        if share >= jpeg.MAX_LOST_SHARE:
+        if lost >= jpeg.MAX_LOST_SHARE:
             raise UnreadableImageError(
                 f"is truncated, and has lost {jpeg.MAX_LOST_SHARE:.0%} of its picture or more"
             ) from None
-        return ImageInfo(width, height, exif_orientation(image), lost_share=share)
-    return ImageInfo(width, height, exif_orientation(image), lacks_end_marker)
+        pixels, lacks_end_marker = jpeg.decode_partial(data, *reduced), False
+    extent = (width / reduction, height / reduction) if pixels.shape[1::-1] == reduced else None
+    orientation = exif_orientation(image)
+    thumbnail = _fingerprint(pixels, orientation, extent)
+    return ImageInfo(width, height, orientation, lacks_end_marker, lost, fingerprint=thumbnail)
+
+
+def _fingerprint(
+    pixels: Pixels, orientation: int, extent: tuple[float, float] | None = None
+) -> bytes:
+    return _turn(fingerprint.thumbnail(pixels, extent), orientation).tobytes()
 
 
 def decode(

@@ -28,7 +28,7 @@ T = TypeVar("T")
 Renames = Any
 BUILT_IN = ("demo", "coco128")
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
-_VAL_CHOICES = ("val", "val_fraction")  # each chooses the val split
+_VAL_CHOICES = ("val", "val_fraction", "fold")  # each chooses the val split
 
 _ANNOTATION_FILE = re.compile(
     r"\.(ya?ml|jsonl?|txt|data|list|lst|xml|[ct]sv|parquet|zip)$", re.IGNORECASE
@@ -86,6 +86,14 @@ def _floats(given: Any) -> tuple[float, ...]:
     return () if isinstance(given, str) else tuple(map(float, given))
 
 
+def _fold(given: Any) -> str:
+    """Reads "K/N", or the pair of those numbers."""
+    wanted, count = _integers(map(int, given.split("/")) if isinstance(given, str) else given)
+    if not 1 <= wanted <= count > 1:
+        raise ValueError(given)
+    return f"{wanted}/{count}"
+
+
 def class_names(given: Any) -> tuple[str, ...]:
     """Normalises one class name, or several."""
     return tuple(class_name(str(name)) for name in ([given] if isinstance(given, str) else given))
@@ -122,6 +130,13 @@ class SourceOptions:
         "Hold out this share of train as val.",
         _where(lambda share: 0 <= share < 1),
         "Give a share below 1, such as 0.1.",
+    )
+    fold: str | None = _flag(
+        str,
+        "K/N",
+        "For cross-validation: divide train and val into N folds, and make the Kth val.",
+        _fold,
+        "Give K/N, with K from 1 and at least 2 folds, as in 1/5.",
     )
     val_group: str | None = _flag(
         str,
@@ -249,7 +264,8 @@ class SourceOptions:
 
     @property
     def replaces_val(self) -> bool:
-        return self.val_choice is not None
+        """Whether the source's own val split is left out. Folds take it in."""
+        return self.val_choice not in (None, "fold")
 
     def under_recipe(self, settings: Mapping[str, Any]) -> "SourceOptions":
         """Returns the options with a recipe's box filter, which judges objects that tiles cut."""

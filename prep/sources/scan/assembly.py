@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter, defaultdict
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,23 +12,28 @@ from prep.errors import PrepError
 from prep.sources.annotations import Category
 from prep.sources.classes import category_ids, lookalikes, merge_classes
 from prep.sources.discover.discovery import Discovery
+from prep.sources.limits import MAX_LISTED_PROBLEMS
 from prep.sources.problems import Problem
 from prep.sources.scan import oriented
+from prep.sources.scan.cache import ScanCache
 from prep.sources.scan.class_edits import edit_classes, select_classes
 from prep.sources.scan.mixing import MemberCatalog, merge_members, unlabelled_classes
 from prep.sources.scan.pixel_range import choose_range, describe_range
 from prep.sources.scan.report import missing_objects, name_doubts
-from prep.sources.scan.splits import hold_out, leaks
+from prep.sources.scan.splits import find_copies, hold_out, leaks, near_duplicate_rows
 from prep.sources.scan.task import ScanTaskResult
 
 
 class Assembled(NamedTuple):
     catalog: Catalog  # of whole frames, and as yet without regions for unlabelled classes
     unlabelled: list[list[int]]  # for each root, the classes that it does not label
+    near_duplicates: list[dict[str, str]]  # the paths of a `val` image and of its `train` copy
     problems: list[Problem]  # those that show only in the whole
 
 
-def assemble_catalog(discovery: Discovery, results: list[ScanTaskResult]) -> Assembled:
+def assemble_catalog(
+    discovery: Discovery, results: list[ScanTaskResult], cache: ScanCache
+) -> Assembled:
     """Joins the results of the scan's tasks. Empties `results`, so that the pieces are freed."""
     options, sources = discovery.options, discovery.sources
     problems = _set_pixel_ranges(discovery, results)
@@ -43,7 +48,9 @@ def assemble_catalog(discovery: Discovery, results: list[ScanTaskResult]) -> Ass
         oriented.with_corners(_in_order(table), is_oriented)
         for table in (catalog.train, catalog.val)
     )
-    train, val = hold_out(train, val, sources)
+    has_val = len(val) or any(one.options.val_fraction or one.options.fold for one in sources)
+    copies = find_copies(train, val, cache) if has_val else []
+    train, val = hold_out(train, val, sources, copies)
     subsets = [s for one in sources if not one.options.rename_class for s in one.subsets]
     catalog = dataclasses.replace(
         catalog,
@@ -53,9 +60,15 @@ def assemble_catalog(discovery: Discovery, results: list[ScanTaskResult]) -> Ass
     )
     catalog, drops = edit_classes(catalog, options)
     problems += lookalikes(catalog.names)
-    problems += [*drops, *name_doubts(catalog), *missing_objects(catalog), *leaks(catalog, sources)]
+    problems += [*drops, *name_doubts(catalog), *missing_objects(catalog)]
+    duplicates = near_duplicate_rows(catalog, copies)
+    problems += leaks(catalog, sources, duplicates)
+    pairs = [
+        {"val": catalog.val.paths[row], "train": catalog.train.paths[twin]}
+        for row, twin in islice(duplicates.items(), MAX_LISTED_PROBLEMS)
+    ]
     unlabelled = [unlabelled_classes(parts[one.member], catalog.names, options) for one in sources]
-    return Assembled(catalog, unlabelled, problems)
+    return Assembled(catalog, unlabelled, pairs, problems)
 
 
 def _member_catalog(
@@ -74,11 +87,16 @@ def _member_catalog(
         subset = discovery.packed[result.number].subset
         tables[subsets[subset].split].append(_renumbered(result, classes[subset], member.weight))
     results.clear()
+    train, val = (ImageTable.join(tables.pop(split)) for split in ("train", "val"))
+    if member.options.fold:  # the folds divide train and val together
+        known = set(train.paths)
+        others = val.take([row for row, path in enumerate(val.paths) if path not in known])
+        train, val = ImageTable.join([train, others]), val.take([])
     catalog = Catalog(
         names=names,
         roots=discovery.roots,
-        train=ImageTable.join(tables.pop("train")),
-        val=ImageTable.join(tables.pop("val")),
+        train=train,
+        val=val,
         kpt_shape=discovery.kpt_shape,
         flip_idx=discovery.flip_idx,
     )

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.images import ImageInfo, ValueSpan
+from prep.images import ImageInfo, Pixels, ValueSpan
+from prep.images.fingerprint import SIDE
 from prep.version import __version__
 
 _ROW = np.dtype(
@@ -24,6 +25,7 @@ _ROW = np.dtype(
         ("low", "<f8"),  # of `ImageInfo.span`; NaN where there is none
         ("high", "<f8"),
         ("is_float", "?"),
+        ("fingerprint", f"V{SIDE * SIDE}"),
         ("digest", "S32"),
     ]
 )
@@ -36,7 +38,7 @@ ProbeResult = tuple[ImageInfo, str] | str
 class ScanCache:
     """Each image's probe result by its version, which hashes its place, size and stamp."""
 
-    rows: NDArray[Any]  # one `_ROW` for each sound image, sorted
+    rows: NDArray[Any]  # one `_ROW` for each readable image, sorted
     errors: dict[int, str]
 
     @staticmethod
@@ -49,7 +51,7 @@ class ScanCache:
                 info, digest = result
                 facts = info.width, info.height, info.orientation, info.lacks_end_marker
                 span = info.span or (math.nan, math.nan, False)
-                rows.append((version, *facts, info.lost_share, *span, digest))
+                rows.append((version, *facts, info.lost_share, *span, info.fingerprint, digest))
         return ScanCache(np.array(rows, _ROW), errors)
 
     @staticmethod
@@ -65,11 +67,17 @@ class ScanCache:
             wanted = np.array(versions, np.uint64)
             rows = self.rows[self._versions.searchsorted(wanted).clip(max=len(self.rows) - 1)]
             for row in rows[rows["version"] == wanted].tolist():
-                version, width, height, orientation, no_end, lost, low, high, is_float, digest = row
+                version, *facts, low, high, is_float, fingerprint, digest = row
                 span = None if math.isnan(low) else ValueSpan(low, high, is_float)
-                info = ImageInfo(width, height, orientation, no_end, lost, span)
+                info = ImageInfo(*facts, span=span, fingerprint=fingerprint)  # type: ignore[misc]
                 known[version] = info, digest.decode()
         return known
+
+    def thumbnails(self, digests: NDArray[np.bytes_]) -> Pixels:
+        """Returns the N×SIDE×SIDE fingerprints of the files that have these digests."""
+        order = self.rows["digest"].argsort()
+        rows = order[self.rows["digest"][order].searchsorted(digests)]
+        return self.rows["fingerprint"][rows].view(np.uint8).reshape(-1, SIDE, SIDE)
 
     @cached_property
     def _versions(self) -> NDArray[np.uint64]:

@@ -83,7 +83,7 @@ def scan_sources(
     exif_ignored = sum(result.exif_ignored for result in gathered.results)
     if not any(len(result.table) for result in gathered.results):
         _refuse_all_left_out(problems)
-    frames, unlabelled, notes = assemble_catalog(discovery, gathered.results)
+    frames, unlabelled, pairs, notes = assemble_catalog(discovery, gathered.results, known)
     holds_out = any(source.options.val_fraction for source in discovery.sources)
     if not len(frames.train) and len(frames.val) and holds_out:
         raise PrepError("--val-fraction leaves no image to train on.", "Give a smaller share.")
@@ -106,6 +106,7 @@ def scan_sources(
         sources=sources,
         exif_ignored=exif_ignored,
     )
+    report["near_duplicates"] = pairs
     report |= keypoint_scoring(discovery.subsets, dict(discovery.options.rename_class))
     return ScanResult(catalog, report | ({"tiles": tiles} if tiles else {}), known.to_bytes())
 

@@ -1,8 +1,9 @@
 """Holds out a val split, keeping related images together, and finds what val shares with train."""
 
+import heapq
 import re
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,38 +13,75 @@ from numpy.typing import NDArray
 
 from prep.catalog import Catalog, ImageTable
 from prep.errors import PrepError
+from prep.labels import Floats
 from prep.sources.discover.discovery import DiscoveredSource
 from prep.sources.problems import Problem
+from prep.sources.scan.cache import ScanCache
+from prep.sources.scan.duplicates import connected_components, near_duplicates
 
 # Roboflow names every augmented copy of NAME.jpg NAME_jpg.rf.HASH.jpg.
 _ROBOFLOW_COPY = re.compile(r"([^/]+?)\.rf\.\w+\.[^/]+$")
 _PATTERN_SECONDS = 1.0  # of CPU: for one name, and for every thousand names
 
+DigestPair = tuple[bytes, bytes]
+
+
+def find_copies(train: ImageTable, val: ImageTable, cache: ScanCache) -> list[DigestPair]:
+    """Returns the digests of each two files that differ, and yet show one picture."""
+    both = np.concatenate([train.rows["digest"], val.rows["digest"]])
+    digests, rows = np.unique(both, return_index=True)
+
+    def boxes_of(number: int) -> Floats:
+        row = int(rows[number])
+        image = train[row] if row < len(train) else val[row - len(train)]
+        return image.labels.boxes / np.tile([image.width, image.height], 2)
+
+    pairs = near_duplicates(cache.thumbnails(digests), boxes_of)
+    return [(digests[one], digests[other]) for one, other in pairs]
+
 
 def hold_out(
-    train: ImageTable, val: ImageTable, sources: Sequence[DiscoveredSource]
+    train: ImageTable,
+    val: ImageTable,
+    sources: Sequence[DiscoveredSource],
+    copies: Sequence[DigestPair],
 ) -> tuple[ImageTable, ImageTable]:
-    """Moves each source's `val_fraction` of train to val. Siblings and equal files go together.
+    """Moves each source's `val_fraction` or `fold` of train to val.
 
-    Images are picked by a hash of their names, so adding images moves none.
+    Siblings, equal files and `copies` go together. A fraction is picked by a hash of the images'
+    names, so adding images moves none.
     """
-    roots = train.rows["root"]
-    fractions = np.array([source.options.val_fraction or 0 for source in sources])[roots]
-    if not fractions.any():
+    roots, choices = train.rows["root"], [source.options for source in sources]
+    if not any(options.val_fraction or options.fold for options in choices):
         return train, val
-    paths = _own_paths(train, sources)
-    groups = _sibling_groups(paths, roots, sources)
-    keys = [group or path for group, path in zip(groups, paths, strict=True)]
-    keys = _merged(keys, _equal_pairs(train.rows["digest"]))
-    hashes = np.array([xxhash.xxh3_64_intdigest(key.encode()) / 2**64 for key in keys])
-    kept, moved = (
-        train.take(np.flatnonzero(rows)) for rows in (hashes >= fractions, hashes < fractions)
-    )
-    return kept, ImageTable.join([val, moved]) if len(val) else moved
+    keys = _group_keys(train, sources, copies)
+    hashes = np.array([xxhash.xxh3_64_intdigest(key.encode()) for key in keys], np.uint64)
+    is_val = hashes / 2.0**64 < np.array([options.val_fraction or 0 for options in choices])[roots]
+    for fold in filter(None, dict.fromkeys(options.fold for options in choices)):
+        rows = np.array([options.fold == fold for options in choices])[roots]
+        is_val[rows] = _in_fold(hashes[rows], fold)
+    moved = train.take(np.flatnonzero(is_val))
+    return train.take(np.flatnonzero(~is_val)), ImageTable.join([val, moved]) if len(val) else moved
 
 
-def leaks(catalog: Catalog, sources: Sequence[DiscoveredSource]) -> Iterator[Problem]:
-    """Yields a problem for each val image that is also in train, or has a sibling there."""
+def near_duplicate_rows(catalog: Catalog, copies: Sequence[DigestPair]) -> dict[int, int]:
+    """Maps each val row to a train row that is its near-duplicate, unless train has its bytes."""
+    train, val = catalog.train.rows["digest"], catalog.val.rows["digest"]
+    copied = np.array(copies, train.dtype).ravel()
+    in_train = {train[row]: row for row in np.flatnonzero(np.isin(train, copied)).tolist()[::-1]}
+    twins: dict[bytes, int] = {}
+    for pair in copies:
+        for one, other in (pair, pair[::-1]):
+            if other in in_train and one not in in_train:
+                twins.setdefault(one, in_train[other])
+    rows = np.flatnonzero(np.isin(val, copied)).tolist()
+    return {row: twins[val[row]] for row in rows if val[row] in twins}
+
+
+def leaks(
+    catalog: Catalog, sources: Sequence[DiscoveredSource], duplicates: Mapping[int, int]
+) -> Iterator[Problem]:
+    """Yields a problem for each val image that train holds, or holds a copy or a sibling of."""
     train, val = catalog.train, catalog.val
     roots = np.concatenate([train.rows["root"], val.rows["root"]])
     groups = _sibling_groups(_own_paths(train, sources) + _own_paths(val, sources), roots, sources)
@@ -59,17 +97,53 @@ def leaks(catalog: Catalog, sources: Sequence[DiscoveredSource]) -> Iterator[Pro
     by_group = {group: row for row, group in enumerate(groups[: len(train)])}
     is_train = val.paths == train.paths and (val.rows["digest"] == train.rows["digest"]).all()
     for row, digest in enumerate(val.rows["digest"]):
-        group = groups[len(train) + row]
         if is_train:
             message = "val is the same as train, so its scores say nothing of new images"
             yield Problem("train-val-overlap", message, shown(val, row))
         elif digest in by_digest:
             message = f"this val image is also in train, as {shown(train, by_digest[digest])}"
             yield Problem("train-val-overlap", message, shown(val, row))
-        elif group and group in by_group:
+        elif (group := groups[len(train) + row]) and group in by_group:
             sibling = shown(train, by_group[group])
             message = f"{sibling} is in train; --val-fraction keeps siblings together"
             yield Problem("split-group", message, shown(val, row))
+        if row in duplicates:
+            message = f"it shows the same picture as {shown(train, duplicates[row])}, in train"
+            yield Problem("near-duplicate", message, shown(val, row))
+
+
+def _group_keys(
+    table: ImageTable, sources: Sequence[DiscoveredSource], copies: Sequence[DigestPair]
+) -> list[str]:
+    """Gives each image a name that it shares with all those that must stay in its split."""
+    paths, digests = _own_paths(table, sources), table.rows["digest"].tolist()
+    groups = _sibling_groups(paths, table.rows["root"], sources)
+    keys = [group or path for group, path in zip(groups, paths, strict=True)]
+    by_digest = dict(zip(digests, keys, strict=True))
+    twins = zip(keys, map(by_digest.__getitem__, digests), strict=True)
+    links = [(key, twin) for key, twin in twins if key != twin]
+    links += ((by_digest[a], by_digest[b]) for a, b in copies if a in by_digest and b in by_digest)
+    # The shortest name stands for the group, so that adding `a (1).jpg` does not move `a.jpg`.
+    merged = connected_components(links, key=lambda name: (len(name), name))
+    return [merged.get(key, key) for key in keys]
+
+
+def _in_fold(groups: NDArray[np.uint64], fold: str) -> NDArray[np.bool_]:
+    """Marks the images of fold "K/N". Each group, the largest first, joins the smallest fold."""
+    wanted, count = map(int, fold.split("/"))
+    _, members, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    if len(sizes) < count:
+        raise PrepError(
+            f"--fold {fold} needs {count:,} images or groups, and there are {len(sizes):,}.",
+            "Give fewer folds. Siblings and copies of a picture make one group.",
+        )
+    folds = [(0, number) for number in range(1, count + 1)]  # a heap of each one's size
+    is_wanted = np.zeros(len(sizes), np.bool_)
+    for group in np.argsort(-sizes, kind="stable").tolist():
+        size, number = folds[0]
+        heapq.heapreplace(folds, (size + int(sizes[group]), number))
+        is_wanted[group] = number == wanted
+    return is_wanted[members]
 
 
 def _own_paths(table: ImageTable, sources: Sequence[DiscoveredSource]) -> list[str]:
@@ -121,30 +195,3 @@ def _captured(paths: Sequence[str], pattern: str) -> list[str | None]:
             ) from None
         groups.append(match and ("/".join(filter(None, match.groups())) or match[0]))
     return groups
-
-
-def _equal_pairs(values: NDArray[Any]) -> Iterator[tuple[int, int]]:
-    """Pairs each repeated value's row with the row of its first occurrence."""
-    _, firsts, kinds = np.unique(values, return_index=True, return_inverse=True)
-    repeats = np.flatnonzero(firsts[kinds] != np.arange(len(values)))
-    return zip(repeats.tolist(), firsts[kinds][repeats].tolist(), strict=True)
-
-
-def _merged(keys: list[str], pairs: Iterable[tuple[int, int]]) -> list[str]:
-    """Gives rows that are paired, directly or not, one key (union-find).
-
-    The shortest key wins, so that adding `a (1).jpg` does not move `a.jpg`.
-    """
-    parents: dict[str, str] = {}
-
-    def root(key: str) -> str:
-        while key in parents:
-            parents[key] = parent = parents.get(parents[key], parents[key])
-            key = parent
-        return key
-
-    for pair in pairs:
-        kept, other = sorted((root(keys[row]) for row in pair), key=lambda key: (len(key), key))
-        if kept != other:
-            parents[other] = kept
-    return list(map(root, keys))

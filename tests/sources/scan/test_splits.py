@@ -59,6 +59,22 @@ def test_adding_images_or_sources_moves_none_between_the_splits(tmp_path):
     assert {f"first/{path}" for path in before.train.paths} <= set(after.train.paths)
 
 
+def test_folds_are_even_respect_groups_and_cover_train_and_val_once(tmp_path):
+    stems = [f"{('train', 'val')[clip % 2]}/clip{clip}_{n}" for clip in range(6) for n in range(3)]
+    write(tmp_path, pairs(*stems, "train/single", "train/other", "test/unused"))
+    catalogs = [read(tmp_path, fold=f"{k}/3", val_group="(clip.)_").catalog for k in (1, 2, 3)]
+    everything = sorted(catalogs[0].train.paths + catalogs[0].val.paths)
+    assert sorted(path for catalog in catalogs for path in catalog.val.paths) == everything
+    assert [(len(c.train), len(c.val)) for c in catalogs] == [(13, 7), (13, 7), (14, 6)]
+    for catalog in catalogs:
+        assert len({path[-11:-6] for path in catalog.val.paths if "clip" in path}) == 2
+
+
+def test_folds_hold_an_image_that_is_in_both_of_the_sources_splits_once(tmp_path):
+    write(tmp_path, pairs(*"abcd") | {"data.yaml": "train: images\nval: images\nnames: [cat]"})
+    assert read(tmp_path, fold=(1, 4)).counts == {"train": (3, 3), "val": (1, 1)}
+
+
 def test_a_fraction_that_empties_a_split_is_not_silent(tmp_path):
     write(tmp_path, pairs("a"))
     assert "no val split" in read(tmp_path, val_fraction=1e-9).notes
@@ -71,6 +87,11 @@ def test_a_fraction_that_empties_a_split_is_not_silent(tmp_path):
     [
         ({"val": "demo", "val_fraction": 0.1}, "Give one"),
         ({"val_fraction": 10}, "share below 1"),
+        ({"fold": "1/5", "val_fraction": 0.1}, "Give one"),
+        ({"fold": "0/5"}, "K from 1"),
+        ({"fold": "1/1"}, "K from 1"),
+        ({"fold": 0.2}, "K from 1"),
+        ({"fold": "1/2"}, "fewer folds"),
         ({"exif": "yes"}, "`apply` or `ignore`"),
         ({"kpt_shape": (17, 1)}, "as in 17,3"),
         ({"kpt_shape": (17, 3)}, "hold no keypoints"),
