@@ -190,7 +190,9 @@ class ImageTable:
         if any(self.pixel_ranges):
             hasher.update(json.dumps(self.pixel_ranges).encode())
         columns = {name: self.rows[name] for name in _ROW.names or () if name != "root"}
-        for name, array in (columns | self._arrays()).items():
+        columns |= self._arrays()
+        columns.pop("difficult", None)  # so that sources keep the ids that they had before 0.3.0
+        for name, array in columns.items():
             hasher.update(f"{name}{array.shape}".encode())
             hasher.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
         return hasher.hexdigest()

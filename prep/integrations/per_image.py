@@ -34,24 +34,33 @@ class PerImageConverter:
         if self.normalize:
             mean, deviation = images.new_tensor(self.normalize)[..., None, None]
             images.sub_(mean).div_(deviation)
-        columns = self._for_detr(batch) if self.target_format == "detr" else self._in_pixels(batch)
-        counts = batch.targets[:, 0].long().bincount(minlength=len(images)).tolist()
-        by_image = zip(*(column.split(counts) for column in columns.values()), strict=True)
+        targets = self._by_image(batch, batch.targets, batch.keypoints)
+        if batch.ignore is not None:
+            for own, regions in zip(targets, self._by_image(batch, batch.ignore), strict=True):
+                own |= {f"ignore_{name}": column for name, column in regions.items()}
         val_fields = {name: getattr(batch, name) for name in _VAL_FIELDS}
         return {
             "images": images.to(self.dtype),
-            "targets": [dict(zip(columns, rows, strict=True)) for rows in by_image],
+            "targets": targets,
             "keys": batch.keys,
             "paths": batch.paths,
         } | {name: value for name, value in val_fields.items() if value is not None}
 
-    def _for_detr(self, batch: Batch) -> dict[str, Tensor]:
-        boxes = batch.targets[:, 2:].contiguous().to(self.dtype)
-        return {"class_labels": batch.targets[:, 1].long(), "boxes": boxes}
+    def _by_image(
+        self, batch: Batch, rows: Tensor, points: Tensor | None = None
+    ) -> list[dict[str, Tensor]]:
+        """Converts the batch's objects or ignore regions, and splits them by image."""
+        if self.target_format == "detr":
+            boxes = rows[:, 2:].contiguous().to(self.dtype)
+            columns = {"class_labels": rows[:, 1].long(), "boxes": boxes}
+        else:
+            columns = self._in_pixels(rows, points, rows.new_tensor(batch.images.shape[:1:-1]))
+        counts = rows[:, 0].long().bincount(minlength=len(batch.images)).tolist()
+        by_image = zip(*(column.split(counts) for column in columns.values()), strict=True)
+        return [dict(zip(columns, parts, strict=True)) for parts in by_image]
 
-    def _in_pixels(self, batch: Batch) -> dict[str, Tensor]:
-        size = batch.targets.new_tensor(batch.images.shape[:1:-1])
-        centres, halves = batch.targets[:, 2:4] * size, batch.targets[:, 4:] * size / 2
+    def _in_pixels(self, rows: Tensor, points: Tensor | None, size: Tensor) -> dict[str, Tensor]:
+        centres, halves = rows[:, 2:4] * size, rows[:, 4:] * size / 2
         near, far = (
             (centres - halves).clamp(min=0).to(self.dtype),
             (centres + halves).to(self.dtype),
@@ -59,8 +68,8 @@ class PerImageConverter:
         # torchvision refuses a box without area, which a small one becomes in 16 bits.
         far = torch.maximum(far, near.nextafter(near.new_tensor(torch.inf)))
         # It also keeps label 0 for the background.
-        columns = {"boxes": torch.cat([near, far], 1), "labels": batch.targets[:, 1].long() + 1}
-        if (points := batch.keypoints) is not None:
+        columns = {"boxes": torch.cat([near, far], 1), "labels": rows[:, 1].long() + 1}
+        if points is not None:
             in_pixels = torch.cat([points[..., :2] * size, points[..., 2:] > 0], 2)
             columns["keypoints"] = in_pixels.to(self.dtype)
         return columns

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.labels import boxes, corners, keypoints, polygons
+from prep.labels import boxes, corners, difficult, keypoints, polygons
 from prep.labels.points import Box, Floats, rounded
 from prep.labels.polygons import Polygons
 
@@ -41,7 +41,12 @@ class LabelKind(Protocol):
 
 
 # Each key is a field of `Labels`. Their order is hashed into catalogs' ids, so add at the end.
-KINDS: dict[str, LabelKind] = {"keypoints": keypoints, "polygons": polygons, "corners": corners}
+KINDS: dict[str, LabelKind] = {
+    "keypoints": keypoints,
+    "polygons": polygons,
+    "corners": corners,
+    "difficult": difficult,
+}
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -54,6 +59,7 @@ class Labels:
     keypoints: Floats | None = None
     polygons: Polygons | None = None
     corners: Floats | None = None
+    difficult: NDArray[np.bool_] | None = None  # N: true for an ignore region that is one object
 
     def __len__(self) -> int:
         return len(self.classes)
@@ -110,6 +116,12 @@ class Labels:
             return self
         return replace(self, corners=corners.tightened(self.corners, self.polygons))
 
+    def difficult_only_where(self, is_usable: NDArray[np.bool_]) -> "Labels":
+        """Leaves a difficult object that is too cut or small to learn as a plain ignore region."""
+        return (
+            self if self.difficult is None else replace(self, difficult=self.difficult & is_usable)
+        )
+
     def to_arrays(self) -> dict[str, NDArray[Any]]:
         """Returns the arrays that a catalog stores and hashes."""
         arrays: dict[str, NDArray[Any]] = {
@@ -133,8 +145,12 @@ class Labels:
         objects = self.take(~self.ignore) if with_ignore else self
         fields = objects._boxes_json()
         fields |= {name: kind.to_json(column) for name, kind, column in objects._columns()}
+        fields.pop("difficult", None)
         if with_ignore:
-            fields["ignore"] = self.take(self.ignore)._boxes_json()
+            regions = self.take(self.ignore)
+            fields["ignore"] = regions._boxes_json()
+            if regions.difficult is not None:
+                fields["ignore"]["difficult"] = difficult.to_json(regions.difficult)
         return fields
 
     @staticmethod

@@ -93,6 +93,8 @@ class ShardLoader:
         yolov5_tuples: Yield `(imgs, targets, paths, shapes)` in place of a `Batch`.
         memory_format: Of `images`: `torch.channels_last` or `torch.contiguous_format`.
         polygons: False leaves the polygons out of batches, which saves making their tensors.
+        masked_loss: False for a loss that cannot leave out ignore regions. Difficult objects then
+            come as objects, and a mix with partial labels is refused.
         convert: Turns `BatchLabels` into a dict of arrays and lists, away from the training's
             thread. The results for a batch are joined along their first axis, as its `converted`.
         on_wait: Called with the training's epoch, in the caller's thread, a few times a second
@@ -125,6 +127,7 @@ class ShardLoader:
         yolov5_tuples: bool = False,
         memory_format: torch.memory_format = torch.channels_last,
         polygons: bool = True,
+        masked_loss: bool = True,
         convert: Callable[[BatchLabels], Mapping[str, Any]] | None = None,
         on_wait: Callable[[int], None] | None = None,
     ) -> None:
@@ -179,7 +182,11 @@ class ShardLoader:
             seed=seed,
             channels_last=memory_format == torch.channels_last,
             collator=Collator(
-                self.manifest, is_val=split == "val", sends_polygons=polygons, convert=convert
+                self.manifest,
+                is_val=split == "val",
+                sends_polygons=polygons,
+                convert=convert,
+                masked_loss=masked_loss,
             ),
         )
         self._prefetcher: Prefetcher | None = None

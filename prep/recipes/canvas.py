@@ -135,13 +135,18 @@ def filtered(
     least: float | Floats = settings.min_box_area
     if labels.polygons:
         least = np.where(labels.has_polygon(), settings.min_polygon_area, least)
+    tests = {
+        "too_small": short > settings.min_box_side,
+        "too_thin": np.maximum(width, height) < settings.max_box_aspect * short,
+        "mostly_cut": area > least * whole_areas,
+    }
+    if labels.difficult is not None:
+        labels = labels.difficult_only_where(np.logical_and.reduce(list(tests.values())))
     return context.keep(
         labels,
         # A box flattened onto the canvas's edge would gain area again from a turn.
         outside=(short > 0) & (whole_areas > 0),
-        too_small=(short > settings.min_box_side) | labels.ignore,
-        too_thin=(np.maximum(width, height) < settings.max_box_aspect * short) | labels.ignore,
-        mostly_cut=(area > least * whole_areas) | labels.ignore,
+        **{reason: passed | labels.ignore for reason, passed in tests.items()},
     )
 
 

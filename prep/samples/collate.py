@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from prep.errors import PrepError
 from prep.images import Pixels
 from prep.labels import Floats, Labels, corners
 from prep.shards.manifest import Manifest
@@ -123,6 +124,17 @@ class BatchLabels:
         return [list(islice(pieces, len(parts))) for parts in lengths]
 
 
+def partial_labels_error(names: Sequence[str]) -> PrepError:
+    """Refuses a mix whose sources leave classes unlabelled to a loss that cannot be masked."""
+    shown = ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+    return PrepError(
+        f"Some sources of this mix do not label {shown}, and this trainer's loss cannot be "
+        "masked, so it would learn them as background there.",
+        "Train a YOLO model or use `prep train`; or, if those images hold none of them, mark "
+        "their sources `complete: true` in the mix.",
+    )
+
+
 class Collated(NamedTuple):
     """One worker's part of a batch's labels."""
 
@@ -138,6 +150,11 @@ class Collator:
     is_val: bool
     sends_polygons: bool
     convert: Callable[[BatchLabels], Mapping[str, Any]] | None
+    masked_loss: bool = True  # if not, a training's difficult objects are objects
+
+    def __post_init__(self) -> None:
+        if (names := self.manifest.partial_labels) and not (self.masked_loss or self.is_val):
+            raise partial_labels_error(names)
 
     def __call__(self, layout: BatchLayout, samples: Sequence[LabelledSample]) -> Collated:
         """Collates one sample for each of the layout's placements, which fill whole images."""
@@ -154,8 +171,11 @@ class Collator:
         mapping = _mapping(layout, samples).repeat([len(sample.labels) for sample in samples])
         more: dict[str, Any] = _source_geometry(layout, samples) if self.is_val else {}
         if self.manifest.has_ignore:
-            more["ignore"] = self._rows(labels.take(labels.ignore), mapping.take(labels.ignore))
-            labels, mapping = labels.take(~labels.ignore), mapping.take(~labels.ignore)
+            is_region = labels.ignore
+            if labels.difficult is not None and not (self.masked_loss or self.is_val):
+                is_region = is_region & ~labels.difficult
+            more["ignore"] = self._rows(labels.take(is_region), mapping.take(is_region))
+            labels, mapping = labels.take(~is_region), mapping.take(~is_region)
         if self.manifest.kpt_shape:
             more["keypoints"] = self._keypoints(labels, mapping, self.manifest.kpt_shape[0])
         if self.manifest.has_polygons:

@@ -176,6 +176,8 @@ class SampleSpec:
 
     def relabelled(self, labels: Labels) -> Labels:
         """Labels with the classes that samples give them. A pack keeps the true ones."""
+        if self.shrink == "area":  # the samples of a dataset from before 0.3.0 have no such marks
+            labels = replace(labels, difficult=None)
         merges = self.settings.single_cls and not self.is_pack
         return replace(labels, classes=labels.classes * 0) if merges else labels
 

@@ -24,6 +24,11 @@ class RawObject(NamedTuple):
     keypoints: Sequence[float] = ()  # x, y, visibility, x, y, visibility, ...
     polygon: tuple[Sequence[float], ...] = ()  # each part x, y, x, y, ...
     oriented: bool = False  # a rotated box: `polygon` is its four corners, and `box` their extent
+    difficult: bool = False  # with `ignore`: one object that is hard to see, and not a crowd
+
+    def marked(self, *, difficult: bool) -> "RawObject":
+        """Makes the object an ignore region if its file calls it difficult."""
+        return self._replace(ignore=True, difficult=True) if difficult else self
 
 
 @dataclass(slots=True)

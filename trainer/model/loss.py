@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from trainer.model.network import Predictions, cells
-from trainer.model.targets import Assignment, Targets, assign, covers, overlaps
+from prep.integrations.ignore_mask import ignore_mask
+from trainer.model.network import STRIDES, Predictions
+from trainer.model.targets import Assignment, Targets, assign, overlaps
 
 PARTS = ("class", "box", "keypoint")
 _BOX_GAIN = 2.5
@@ -44,10 +45,8 @@ def _class_loss(
     loss = loss * (logits.sigmoid() - wanted).square()
     if len(ignored.boxes):
         # As in COCO's evaluation, a region excuses its own class; labelled objects in it count.
-        inside = covers(ignored.boxes, cells(height, width, logits.device)).float()
-        regions = inside.new_zeros(images * classes, inside.shape[1])
-        regions.index_add_(0, ignored.images * classes + ignored.classes, inside)
-        excused = regions.unflatten(0, (images, classes)).transpose(1, 2) > 0
+        regions = torch.cat([ignored.images[:, None], ignored.classes[:, None], ignored.boxes], 1)
+        excused = ignore_mask(regions, images, classes, (height, width), STRIDES)
         loss = loss.masked_fill(excused & (wanted == 0), 0)
     return loss.sum()
 

@@ -68,7 +68,7 @@ def assign(predictions: Predictions, objects: Targets, height: int, width: int) 
     """Matches each object to the grid cells whose predictions fit it best."""
     grid = cells(height, width, objects.boxes.device)
     nearby, on_grid = _nearby_cells(objects.boxes, height, width)
-    eligible = on_grid & covers(objects.boxes, grid[nearby])
+    eligible = on_grid & _covers(objects.boxes, grid[nearby])
     nearby = nearby + objects.images[:, None] * len(grid)
 
     overlap, _ = overlaps(predictions.boxes.flatten(0, 1)[nearby], objects.boxes[:, None])
@@ -86,7 +86,7 @@ def assign(predictions: Predictions, objects: Targets, height: int, width: int) 
     return Assignment(chosen, share * overlap.amax(1, keepdim=True))
 
 
-def covers(boxes: Tensor, grid: Tensor) -> Tensor:
+def _covers(boxes: Tensor, grid: Tensor) -> Tensor:
     """N×C: whether each of N boxes holds the centres of C cells, given as C×3 or N×C×3.
 
     A box counts as at least one of the finest cells in size, so that none falls between centres.

@@ -114,6 +114,7 @@ def _relabelled(old: ImageTable, new: ImageTable) -> Iterator[int]:
     def stored(rows: range, offset: int) -> list[bytes]:
         first, last = rows[0] + offset, rows[-1] + offset
         labels = both.labels.take(slice(both.ends[first] - objects[first], both.ends[last]))
+        labels = replace(labels, difficult=None)  # as in a catalog's id
         return [
             array.tobytes() for array in (objects[first : last + 1], *labels.to_arrays().values())
         ]

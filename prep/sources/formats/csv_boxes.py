@@ -49,7 +49,8 @@ _HEADINGS = {
         "width": "imagewidth imgwidth imagew imgw width",
         "height": "imageheight imgheight imageh imgh height",
         "split": "split set subset",
-        "ignore": "iscrowd isgroupof difficult",
+        "ignore": "iscrowd isgroupof",
+        "difficult": "difficult",
     }.items()
 }
 _MAX_SWAPPED = 0.1  # of the boxes, as drawing from the wrong corner leaves them
@@ -62,7 +63,8 @@ _BOXES: dict[tuple[str, ...], str | None] = {
     ("x", "y", "w", "h"): None,
     ("bbox",): None,
 }
-_BESIDE_THE_BOX = ("image", "class", "width", "height", "split", "ignore")
+_TRUE = ("1", "1.0", "true")
+_BESIDE_THE_BOX = ("image", "class", "width", "height", "split", "ignore", "difficult")
 # Files with no header, by a letter for each field: an image, a number, or any text.
 _HEADERLESS = {
     "innnn.": ("image", *_CORNERS, "class"),  # Keras RetinaNet
@@ -352,5 +354,5 @@ class _ImageRows(NamedTuple):
             schema.class_number(label) if self.is_numbered else label,
             box_corners(_box_numbers(self.layout, values), self.layout.box_format or "xyxy"),
             line,
-            ignore=values["ignore"].lower() in ("1", "1.0", "true"),
-        )
+            ignore=values["ignore"].lower() in _TRUE,
+        ).marked(difficult=values["difficult"].lower() in _TRUE)

@@ -81,4 +81,4 @@ def _object(text: str, line: int, schema: LabelSchema) -> RawObject:
     name = class_name(" ".join(fields[8:]))
     is_number = name.isdecimal() and schema.numbers and name not in schema.numbers
     raw = outlined(schema.class_number(name) if is_number else name, [corners], line)
-    return raw._replace(ignore=flag[0] != "0", oriented=True)
+    return raw._replace(ignore=flag[0] != "0", difficult=flag[0] == "1", oriented=True)

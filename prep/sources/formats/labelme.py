@@ -212,7 +212,7 @@ def _add(drawing: Drawing, shape: dict[str, Any]) -> None:
         drawing.points.append(Point(("", label), values[0], values[1], group, visibility))
     else:
         raw = _object(kind, label, values, shape)
-        drawing.add(raw._replace(ignore=shape.get("difficult") is True), group)
+        drawing.add(raw.marked(difficult=shape.get("difficult") is True), group)
 
 
 def _object(kind: str, label: str, values: list[float], shape: dict[str, Any]) -> RawObject:

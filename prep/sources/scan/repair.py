@@ -115,12 +115,14 @@ def fit_labels(
         keypoints, lost = _fit_keypoints(kept, points, scale, size)
         for index in lost:
             report("keypoint-outside", "a keypoint lies outside the image", kept[index])
+    difficult = [raw.difficult for raw in kept]
     return Labels(
         boxes=np.array(boxes, np.float32).reshape(-1, 4),
         classes=np.array(
             [categories.setdefault(raw.category, len(categories)) for raw in kept], np.int32
         ),
         ignore=np.array([raw.ignore for raw in kept], np.bool_),
+        difficult=np.array(difficult, np.bool_) if any(difficult) else None,
         keypoints=keypoints,
         polygons=tuple(outlines) if any(outlines) else None,
         corners=drawn_corners(kept, scale) if any(outlines) else None,

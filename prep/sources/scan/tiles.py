@@ -141,7 +141,8 @@ def _in_tile(labels: Labels, window: TileBounds, limits: BoxFilter) -> Labels:
         & (width * height > least * boxes.areas(whole.boxes))
     )
     is_there = short >= 0.01  # which a sample's JSON can still tell from nothing
-    is_kept = is_there & (is_enough | cut.ignore | (cut.boxes == whole.boxes).all(axis=1))
+    is_enough |= (cut.boxes == whole.boxes).all(axis=1)
+    cut, is_kept = cut.difficult_only_where(is_enough), is_there & (is_enough | cut.ignore)
     if is_kept.all():
         return cut
     rest = is_there & ~is_kept

@@ -193,7 +193,8 @@ def _join_keypoints(annotation: Annotation, values: Sequence[float]) -> None:
 
 def coco_object(entry: dict[str, Any], category: Category) -> tuple[RawObject, str]:
     """Converts an annotation to an object, and describes any flaw that cost it its polygon."""
-    ignore = _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore"))
+    difficult = _is_set(entry.get("difficult"))  # a key of Hugging Face's rows
+    ignore = difficult or _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore"))
     bbox, segmentation = entry.get("bbox"), entry.get("segmentation")
     polygon: tuple[Sequence[float], ...]
     if not isinstance(segmentation, dict):
@@ -214,12 +215,12 @@ def coco_object(entry: dict[str, Any], category: Category) -> tuple[RawObject, s
     if box_format == "cxcywh" and isinstance(bbox, list) and len(bbox) == 5:
         *centred, anticlockwise = finite_numbers(bbox)
         turned = rectangle(category, box_corners(centred, box_format), -anticlockwise)
-        return turned._replace(ignore=ignore, keypoints=keypoints), flaw
+        return turned._replace(ignore=ignore, keypoints=keypoints, difficult=difficult), flaw
     box = _box(bbox, box_format, polygon)
     if entry.get("cvat_rotation") and not polygon:  # CVAT states the box as it was before it turned
         turned = rotated_box(category, box, finite_numbers([entry["cvat_rotation"]])[0])
-        return turned._replace(ignore=ignore, keypoints=keypoints), flaw
-    return RawObject(category, box, None, ignore, keypoints, polygon), flaw
+        return turned._replace(ignore=ignore, keypoints=keypoints, difficult=difficult), flaw
+    return RawObject(category, box, None, ignore, keypoints, polygon, difficult=difficult), flaw
 
 
 def _is_set(flag: Any) -> bool:

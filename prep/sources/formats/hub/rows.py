@@ -21,7 +21,7 @@ _COCO_KEYS = {
     "iscrowd": "iscrowd",
     "is_crowd": "iscrowd",
     "ignore": "ignore",
-    "difficult": "ignore",
+    "difficult": "difficult",
     "invalid": "ignore",  # WIDER FACE
     "segmentation": "segmentation",
     "keypoints": "keypoints",

@@ -115,7 +115,7 @@ def _objects(element: Element, line: int, annotation: Annotation) -> list[RawObj
     name = class_name(element.findtext("name", ""))
     is_difficult = element.findtext("difficult", "").strip().lower() in ("1", "1.0", "true")
     if name and (rotated := element.findall("robndbox")):
-        return [_rolabelimg_box(name, box, line)._replace(ignore=is_difficult) for box in rotated]
+        return [_rolabelimg_box(name, box, line).marked(difficult=is_difficult) for box in rotated]
     bndboxes = element.findall("bndbox")
     outlines = [_outline(shape) for shape in element.findall("polygon") if _has_content(shape)]
     polygon = tuple(filter(None, outlines))
@@ -131,9 +131,11 @@ def _objects(element: Element, line: int, annotation: Annotation) -> list[RawObj
         polygon = ()
     if not polygon and (degrees := _cvat_rotation(element)):
         return [
-            rotated_box(name, box, degrees, line)._replace(ignore=is_difficult) for box in boxes
+            rotated_box(name, box, degrees, line).marked(difficult=is_difficult) for box in boxes
         ]
-    return [RawObject(name, box, line, is_difficult, polygon=polygon) for box in boxes]
+    return [
+        RawObject(name, box, line, polygon=polygon).marked(difficult=is_difficult) for box in boxes
+    ]
 
 
 def _rolabelimg_box(name: str, box: Element, line: int) -> RawObject:
