@@ -50,5 +50,15 @@ class ForkedError(StoreError):
     """A remote store was used in a forked child, where its client would hang."""
 
 
+class StoppedError(PrepError):
+    """The work was stopped on purpose, by a signal."""
+
+
 class DamagedError(PrepError):
     """A stored file is not what prep wrote."""
+
+
+def describe_error(error: Exception) -> str:
+    """Returns one short line about any error, with no secret in it, to be stored and served."""
+    text = str(error if isinstance(error, PrepError) else f"{type(error).__name__}: {error}")
+    return redact(" ".join(text.split()))[:1000].encode(errors="backslashreplace").decode()

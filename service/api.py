@@ -149,6 +149,7 @@ async def get_report(
     return schema.Report(
         total=len(problems),
         next_offset=paging.next_offset(query.offset, query.limit, len(problems)),
+        sources=report.sources,
         splits=report.splits,
         tiles=report.tiles,
         causes={kind.cause: kind.count for kind in report.kinds},

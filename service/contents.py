@@ -120,9 +120,10 @@ def read_box_sizes(store: Store, manifest: Manifest) -> schema.BoxSizes:
     key = f"catalog/{manifest.catalog_id}/train.npz"
     try:
         file = SeekableFile(store, key, entry.size if (entry := store.stat(key)) else 0)
-        # Only three of its arrays are read: the polygons of a large source would fill the memory.
+        # Only four of its arrays are read: the polygons of a large source would fill the memory.
         with np.load(io.BufferedReader(file, _READ_BYTES)) as arrays:
             images, boxes, ignored = arrays["rows"], arrays["boxes"], arrays["ignore"]
+            by_class = np.bincount(arrays["classes"][ignored])
         scales = np.repeat(imgsz / np.maximum(images["width"], images["height"]), images["objects"])
         sides = ((boxes[:, 2:] - boxes[:, :2]) * scales[:, None])[~ignored]
     except (NotFoundError, ValueError, LookupError, EOFError, zipfile.BadZipFile) as error:
@@ -141,4 +142,5 @@ def read_box_sizes(store: Store, manifest: Manifest) -> schema.BoxSizes:
         large=large,
         edges=edges.tolist(),
         counts=counts.astype(int).tolist(),
+        ignored=by_class.tolist() if len(manifest.names) != 1 else [ignored.sum()],
     )

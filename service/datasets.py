@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from prep.errors import NotFoundError, PrepError
+from prep.samples.changed_settings import changed_settings
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import Manifest, read_manifest
-from prep.status.origin import as_flags, changed_settings, read_origin
+from prep.status.origin import as_flags, read_origin
 from prep.status.state import Epochs, TrainerStatus, read_status_and_epochs, trainer_status
 from prep.status.trainers import TrainerReport, read_trainer_reports
 from prep.store import Store, is_remote
@@ -64,7 +65,7 @@ class DatasetMonitor:
                 source_options=as_text_within(origin.source_options),
                 source_flags=as_flags(origin.source_options or {}),
                 created=origin.created,
-                changed_settings=changed_settings(manifest),
+                changed_settings=changed_settings(manifest, origin),
             )
 
     def _read_snapshot(self) -> Snapshot:
@@ -84,6 +85,7 @@ class DatasetMonitor:
         found = {
             "name": self.name,
             "url": store.url,
+            "epoch_samples": manifest.epoch_samples,
             "updated": max(filter(None, (e.updated for e in epochs.values())), default=None),
         }
         with as_damage(store, MANIFEST):

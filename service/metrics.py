@@ -38,7 +38,7 @@ _TRAINER_GAUGES = (
     ("epoch_samples", "samples", "Samples consumed in that epoch, by all ranks."),
     ("samples_per_second", "samples_per_second", "Training throughput, while it is at work."),
     ("waiting_ratio", "waiting_share", "Share of its time spent waiting for data, while at work."),
-    ("silent", "silent", "1 if it has not finished, and has stopped reporting."),
+    ("silent", "silent", "1 if it has stopped reporting, with no word of its end."),
     ("holds_from_epoch", "holds_from_epoch", "The first epoch that it keeps from eviction."),
     ("report_timestamp_seconds", "time", "When it last reported."),
 )

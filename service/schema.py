@@ -116,6 +116,7 @@ class Dataset(DatasetStatus):
     width: int
     height: int
     train_samples: int = Field(description="In each epoch.")
+    epoch_samples: int = Field(description="In a training's epoch, where images have weights.")
     val_samples: int
     shard_size: int
     mosaic_until: int | None = Field(description="The first epoch without mosaic.")
@@ -200,9 +201,10 @@ class Grid(BaseModel):
 
 class Trainer(BaseModel):
     name: Text
-    state: Text = Field(description="training, waiting, stopped or finished, as last reported.")
+    state: Text = Field(description="training, waiting, stopped, failed or finished.")
+    cause: Text | None = Field(None, description="Why it failed.")
     at_work: bool = Field(description="It is training or waiting, and its report is fresh.")
-    silent: bool = Field(description="It has not finished, and has stopped reporting.")
+    silent: bool = Field(description="It has stopped reporting, with no word of its end.")
     epoch: int = Field(description="From 0.")
     epochs: int
     stored_epoch: int = Field(description="The dataset's epoch that serves its `epoch`.")
@@ -249,7 +251,16 @@ class TileCounts(BaseModel):
     never_whole: int = Field(description="Objects that no tile holds whole.")
 
 
+class Source(BaseModel):
+    name: Text
+    format: Text
+    weight: float | None = Field(None, description="In a mix: samples an epoch for each image.")
+    images: dict[str, int] = Field({}, description="In a mix: its images in each split.")
+    unlabelled: list[Text] = Field([], description="Classes that are ignored in its images.")
+
+
 class Report(Page):
+    sources: list[Source]
     splits: dict[str, SplitCounts]
     tiles: dict[str, TileCounts] = Field(description="By split, if the frames were cut into tiles.")
     causes: dict[str, int] = Field(description="How many problems have each cause.")
@@ -264,6 +275,7 @@ class BoxSizes(BaseModel):
     large: int = Field(description="Boxes whose area is 96 × 96 or more.")
     edges: list[float] = Field(description="Of the bins. The first also takes what is smaller.")
     counts: list[list[int]] = Field(description="Boxes by their width's bin, then their height's.")
+    ignored: list[int] = Field(description="Ignore regions by class, which the rest leaves out.")
 
 
 class Regions(BaseModel):

@@ -21,6 +21,7 @@ class _StoredTiles(BaseModel):
 class _StoredReport(BaseModel):
     """The parts of report.json that the service shows."""
 
+    sources: list[schema.Source] = []
     splits: dict[str, schema.SplitCounts]
     problems: list[schema.Problem]
     problem_counts: dict[str, int] = {}
@@ -29,6 +30,7 @@ class _StoredReport(BaseModel):
 
 @dataclass(frozen=True)
 class SourceReport:
+    sources: list[schema.Source]
     splits: dict[str, schema.SplitCounts]
     tiles: dict[str, schema.TileCounts]
     problems: list[schema.Problem]
@@ -51,7 +53,10 @@ class SourceReportReader:
                 report = validated(_StoredReport, json.loads(self._store.read(key)))
             kinds = _kinds(report.problems, report.problem_counts)
             tiles = report.tiles.splits if report.tiles else {}
-            self._last = entry, SourceReport(report.splits, tiles, report.problems, kinds)
+            self._last = (
+                entry,
+                SourceReport(report.sources, report.splits, tiles, report.problems, kinds),
+            )
         return self._last[1]
 
 

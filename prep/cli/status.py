@@ -11,9 +11,10 @@ import typer
 
 from prep.cli.tables import shown, table
 from prep.errors import PrepError
+from prep.samples.changed_settings import changed_settings
 from prep.shards.listing import find_datasets, holds_dataset, read_evictions
 from prep.shards.manifest import Manifest, read_manifest
-from prep.status.origin import Origin, as_flags, changed_settings, read_origin
+from prep.status.origin import Origin, as_flags, read_origin
 from prep.status.state import Status, TrainerStatus, read_status, trainer_status
 from prep.status.trainers import read_trainer_reports
 from prep.store import Store, open_store
@@ -40,7 +41,7 @@ def status(
         print(json.dumps(_fields(report), indent=1))
         return
     rows = [("Dataset", store.url), *_origin_rows(report.origin)]
-    rows += _dataset_rows(report.manifest, report.status)
+    rows += _dataset_rows(report.manifest, report.status, report.origin)
     rows += [("Trainer", _trainer_line(trainer)) for trainer in report.trainers]
     print("\n".join(table(rows, gap=1)))
 
@@ -68,7 +69,7 @@ def _fields(report: _Report) -> dict[str, Any]:
         "sources": report.origin.sources,
         "source_options": report.origin.source_options,
         "created": report.origin.created,
-        "changed_settings": changed_settings(report.manifest),
+        "changed_settings": changed_settings(report.manifest, report.origin),
         "trainers": [asdict(trainer) for trainer in report.trainers],
     }
 
@@ -108,7 +109,7 @@ def _cells(report: _Report | PrepError) -> list[str]:
         size(found.bytes),
         _date(report.origin),
         ", ".join(report.origin.sources),
-        f"{manifest.settings.get('recipe')} {_pairs(changed_settings(manifest))}",
+        f"{manifest.settings.get('recipe')} {_pairs(changed_settings(manifest, report.origin))}",
     ]
 
 
@@ -129,12 +130,12 @@ def _pairs(settings: dict[str, Any]) -> str:
     return " ".join(f"{name}={shown(value)}" for name, value in settings.items())
 
 
-def _dataset_rows(manifest: Manifest, found: Status) -> list[tuple[str, str]]:
+def _dataset_rows(manifest: Manifest, found: Status, origin: Origin) -> list[tuple[str, str]]:
     def count(done: int, evicted: int, total: int) -> str:
         return f"{done:,} of {total:,}" + (f", {evicted:,} evicted" if evicted else "")
 
     recipe, seed = manifest.settings.get("recipe"), manifest.settings.get("seed")
-    changed = changed_settings(manifest)
+    changed = changed_settings(manifest, origin)
     changed = {key: changed[key] for key in changed if key not in _IN_THE_RECIPE_ROW}
     shards = count(found.shards_done, found.shards_evicted, found.shards_total)
     shards += f", {found.shards_missing:,} missing" if found.shards_missing else ""
@@ -185,9 +186,10 @@ def _trainer_line(trainer: TrainerStatus) -> str:
     if trainer.at_work:
         parts += (
             f"{trainer.samples_per_second:,.0f} samples/s",
-            f"{trainer.waiting_share:.0%} waiting",
+            f"{trainer.waiting_share:.0%} waiting in the last minute",
         )
     if trainer.holds_from_epoch is not None:
-        until = " until it resumes, or `prep release` lets it go" if trainer.silent else ""
+        is_away = trainer.silent or trainer.state in ("stopped", "failed")
+        until = " until it resumes, or `prep release` lets it go" if is_away else ""
         parts.append(f"holds epochs from {trainer.holds_from_epoch}{until}")
-    return ", ".join(parts)
+    return ", ".join(parts) + (f". {trainer.cause}" if trainer.cause else "")

@@ -5,15 +5,16 @@ import os
 import shlex
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from prep.catalog import Catalog
 from prep.errors import PrepError
 from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.recipe import Warn
-from prep.recipes.resolve import chosen_settings, resolve
+from prep.recipes.resolve import resolve
 from prep.recipes.settings import ImageSize, Settings
+from prep.samples.changed_settings import requested_settings
 from prep.samples.spec import (
     ALL_STEPS,
     DEFAULT_QUALITY,
@@ -113,9 +114,7 @@ def resolve_job(
     base: tuple[str, Mapping[str, Any]] = DEFAULT_RECIPE, {}
     if like:
         spec = SampleSpec.stored_in(like.manifest)
-        # The manifest's values were fitted to the source as it was, so the record's come first.
-        recorded = {k: v for k, v in like.origin.settings.items() if hasattr(spec.settings, k)}
-        base = spec.recipe, chosen_settings(spec.recipe, replace(spec.settings, **recorded))
+        base = spec.recipe, requested_settings(spec, like.origin)
         seed = spec.seed if seed is None else seed
         defer = spec.defer if defer is None else defer
         if spec.shard_size != default_shard_size(spec.recipe, spec.settings):

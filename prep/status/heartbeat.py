@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass, field
 from types import TracebackType
 
-from prep.errors import PrepError, StoreError
+from prep.errors import PrepError, StoreError, describe_error
 from prep.shards.layout import FAILURE, HEARTBEAT
 from prep.shards.manifest import Manifest
 from prep.shards.writer import require_same_dataset
@@ -90,8 +90,7 @@ class HeartbeatThread:
         with contextlib.suppress(PrepError):
             if isinstance(error, Exception):
                 require_same_dataset(store, self._manifest.dataset_id)  # or it is not its failure
-                cause = str(error) if isinstance(error, PrepError) else repr(error)
-                write_failure(store, Failure(cause=cause))
+                write_failure(store, Failure(cause=describe_error(error)))
         with contextlib.suppress(StoreError):
             store.delete([HEARTBEAT])
 

@@ -13,15 +13,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from prep.errors import PrepError
-from prep.recipes import RECIPES
-from prep.recipes.resolve import chosen_settings
 from prep.shards.layout import MANIFEST, ORIGIN
 from prep.shards.manifest import Manifest
 from prep.store import Store
 from prep.validation import validated
 
-_OWN_DEFAULTS = {"seed": 0, "quality": 90, "defer": []}
 _YEAR_10000 = 253_402_300_800
 
 
@@ -78,34 +74,8 @@ def as_flags(source_options: Mapping[str, Any]) -> list[str]:
     return words
 
 
-def changed_settings(manifest: Manifest) -> dict[str, Any]:
-    """Returns the settings that differ from the defaults, by the names that `prep run` takes."""
-    changed = _recipe_settings(manifest)
-    if "width" in changed and changed["width"] == changed.get("height"):
-        changed = {"imgsz": changed.pop("width")} | changed
-        del changed["height"]
-    if changed.get("albumentations"):
-        changed["albumentations"] = True  # the pipeline itself is pages long
-    for name, default in _OWN_DEFAULTS.items():
-        if (value := manifest.settings.get(name, default)) != default:
-            changed |= {"lossless": True} if value is None else {name: value}
-    return changed
-
-
 def close_mosaic(manifest: Manifest) -> int:
     """Returns how many epochs end a training without mosaic. Stored epochs keep only the first."""
     if manifest.mosaic_until is None:
         return int(manifest.settings.get("close_mosaic", 0))
     return manifest.epochs - manifest.mosaic_until
-
-
-def _recipe_settings(manifest: Manifest) -> dict[str, Any]:
-    """Returns the recipe's settings that are not defaults; none for an unknown recipe."""
-    recipe = manifest.settings.get("recipe")
-    values = manifest.settings | {"close_mosaic": close_mosaic(manifest)}
-    try:
-        kind = RECIPES[str(recipe)].settings
-        known = {name: values[name] for name in asdict(kind()) if name in values}
-        return chosen_settings(str(recipe), kind(**known))
-    except (KeyError, TypeError, ValueError, PrepError):
-        return {}

@@ -2,13 +2,14 @@
 
 import contextlib
 import math
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Self
 
-from prep.errors import StoreError
+from prep.errors import StoppedError, StoreError, describe_error
 from prep.shards.layout import epoch_index
 from prep.shards.manifest import Manifest
 from prep.status.records import BEAT_SECONDS, RecentRate
@@ -87,7 +88,13 @@ class Reporter:
         self._thread.start()
 
     def stop(self, *, finished: bool) -> None:
-        """Sends the last report. An unfinished training keeps the epochs that a resume needs."""
+        """Sends the last report. An unfinished training keeps the epochs that a resume needs.
+
+        If an error is being handled, as in a `finally` block, it is reported as the cause.
+        """
+        error = sys.exception()
+        if not finished and isinstance(error, Exception) and not isinstance(error, StoppedError):
+            self._change(cause=describe_error(error))
         thread, self._thread, self._has_ended = self._thread, None, True
         if thread:
             self._news.set()

@@ -156,6 +156,8 @@ def trainer_status(
 ) -> TrainerStatus:
     now = time.time()
     at_work = report.state in ("training", "waiting") and now - report.time < FRESH_SECONDS
+    if report.cause:  # it is stored as "stopped", which every version of prep knows to be an end
+        report = replace(report, state="failed")
     return TrainerStatus(
         **vars(report if at_work else replace(report, samples_per_second=0.0)),
         at_work=at_work,

@@ -24,6 +24,7 @@ class TrainerReport:
     samples_per_second: float
     waiting_share: float  # of its time, spent waiting for data: 0 to 1
     checkpoint_epoch: int | None = None  # the epoch that a resume would go on in
+    cause: str | None = None  # the error that stopped it, unless it was stopped on purpose
     time: float = field(default_factory=time.time)
 
     @property
@@ -33,7 +34,7 @@ class TrainerReport:
 
     def is_silent(self, now: float) -> bool:
         """True if it should still be reporting, and has not been heard from lately."""
-        return self.state != "finished" and now - self.time > SILENT_SECONDS
+        return self.state in ("training", "waiting") and now - self.time > SILENT_SECONDS
 
 
 def trainer_key(name: str) -> str:

@@ -10,7 +10,7 @@ from starlette.responses import HTMLResponse
 
 # They share one module's scope, and each uses only those before it.
 _SCRIPTS = (
-    *("elements", "format", "api", "address"),
+    *("elements", "format", "colours", "api", "address"),
     *("grid", "picture", "gallery", "panels", "about", "source", "dataset", "main"),
 )
 

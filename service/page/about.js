@@ -45,7 +45,8 @@ function settingText(value) {
 }
 
 function settingList({ settings, changed }) {
-  const isChanged = (key) => key in changed || ("imgsz" in changed && (key === "width" || key === "height"));
+  const setBy = { width: "imgsz", height: "imgsz", quality: "lossless", mosaic_until: "close_mosaic" };
+  const isChanged = (key) => key in changed || setBy[key] in changed;
   return Object.entries(settings).map(([key, value]) =>
     html(
       "div",

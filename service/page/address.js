@@ -2,7 +2,8 @@
 //   #demo                                  a dataset
 //   #demo/epoch=2&shard=1&page=2           a page of a shard's samples; split=val for val
 //   #demo/sample=train-0002-00000045       a sample, open over the page that it is on
-//   #demo/problem=clipped&problem-page=3   a page of the source's problems
+//   #demo/problem=clipped.3&problem=tiny   open groups of the source's problems, each with its page
+// What was chosen last comes last, and the page scrolls to that.
 
 const SAMPLES_PER_PAGE = 12;
 const SAMPLE_KEY = /^(?:train-(\d+)|val)-(\d+)$/;
@@ -11,15 +12,18 @@ function readAddress() {
   const [, name, rest] = location.hash.match(/^#?([^/]*)\/?(.*)$/s); // no folder's name holds a slash
   // In an address that someone typed, a %, a + or an & may stand for itself.
   const decoded = new URLSearchParams(`name=${name.replace(/[&+]/g, encodeURIComponent)}`).get("name");
-  return { ...Object.fromEntries(new URLSearchParams(rest)), name: decoded };
+  const query = new URLSearchParams(rest);
+  const groups = query.getAll("problem").map((text) => text.split("."));
+  const problems = groups.map(([cause, page]) => ({ cause, page: within(page, 1, Infinity) }));
+  return { ...Object.fromEntries(query), name: decoded, problems, last: [...query.keys()].at(-1) };
 }
 
 /** The address of a place, which names only what cannot be inferred. */
-function addressOf({ name, split, epoch, shard, page, sample, problem, problemPage }) {
+function addressOf({ name, split, epoch, shard, page, sample, problems = [], last }) {
   const samples = { split: split === "val" && split, epoch: split !== "val" && epoch, shard, page: page > 1 && page };
-  const problems = problem && { problem, "problem-page": problemPage > 1 && problemPage };
-  const parts = Object.entries({ ...(sample ? { sample } : samples), ...problems });
-  const query = String(new URLSearchParams(parts.filter(([, value]) => value || value === 0)));
+  const shown = Object.entries(sample ? { sample } : samples).filter(([, value]) => value || value === 0);
+  const open = problems.map(({ cause, page }) => ["problem", page > 1 ? `${cause}.${page}` : cause]);
+  const query = String(new URLSearchParams(last === "problem" ? [...shown, ...open] : [...open, ...shown]));
   return `#${encodeURIComponent(name)}${query && "/"}${query}`;
 }
 
@@ -55,7 +59,7 @@ function placeIn(dataset, address, defaultEpoch) {
   const asksForVal = key ? !key[1] : address.split === "val";
   const split = asksForVal && dataset.val_samples ? "val" : "train";
   const { samples, shards, start, shardOf, pages } = partitionOf(dataset, split);
-  const position = key && within(key[2], 0, samples - 1);
+  const position = key ? within(key[2], 0, samples - 1) : null;
   const epoch = key ? key[1] : (address.epoch ?? defaultEpoch);
   const shard = key ? shardOf(position) : within(address.shard, 0, shards - 1);
   const page = key
@@ -71,8 +75,8 @@ function placeIn(dataset, address, defaultEpoch) {
     offset,
     count: Math.min(start(shard + 1) - offset, SAMPLES_PER_PAGE),
     sample: address.sample,
-    problem: address.problem,
-    problemPage: within(address["problem-page"], 1, Infinity),
+    position,
+    problems: address.problems,
   };
 }
 
@@ -83,6 +87,14 @@ function neighbouringPages(dataset, place) {
   const earlier = page > 1 ? { page: page - 1 } : shard > 0 && { shard: shard - 1, page: pages(shard - 1) };
   const later = page < pages(shard) ? { page: page + 1 } : shard + 1 < shards && { shard: shard + 1, page: 1 };
   return [earlier, later].map((step) => (step ? addressOf({ ...place, sample: null, ...step }) : null));
+}
+
+/** The addresses of the samples before and after the open one, with null at the epoch's ends. */
+function neighbouringSamples(dataset, place) {
+  const exists = (position) => place.position !== null && position >= 0 && position < dataset[`${place.split}_samples`];
+  return [place.position - 1, place.position + 1].map((position) =>
+    exists(position) ? addressOf({ ...place, sample: sampleKey(place, position) }) : null,
+  );
 }
 
 function sampleKey({ split, epoch }, position) {

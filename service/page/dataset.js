@@ -19,6 +19,10 @@ class DatasetView {
     );
     const closeViewer = () => this.#go({ page: this.#place.page });
     viewer.addEventListener("cancel", closeViewer);
+    viewer.addEventListener("keydown", ({ key, altKey, metaKey }) => {
+      const label = { ArrowLeft: "Previous sample", ArrowRight: "Next sample" }[key];
+      if (label && !altKey && !metaKey) viewer.querySelector(`[aria-label="${label}"]`).click();
+    });
     viewer.addEventListener("click", ({ target }) => target === viewer && closeViewer());
   }
 
@@ -41,7 +45,7 @@ class DatasetView {
     show("heading", dataset, heading);
     show("notice", { dataset, trainers }, notice);
     show("figures", { dataset, rates: this.#rates }, figures);
-    show("trainers", { trainers, perEpoch: dataset.train_samples, problem: training.error?.message }, trainerTable);
+    show("trainers", { trainers, perEpoch: dataset.epoch_samples, problem: training.error?.message }, trainerTable);
     drawAbout(dataset, origin);
     if (isNew) this.#grid.reset();
     this.#grid.update(dataset, rows, trainers, place);

@@ -3,7 +3,6 @@
 const whole = (number) => Math.round(number).toLocaleString("en");
 const counted = (number, one, many = `${one}s`) => `${whole(number)} ${number === 1 ? one : many}`;
 const percent = (share) => `${Math.floor(100 * share + 1e-9)}%`;
-const classColour = (index) => `hsl(${(index * 137.5 + 170) % 360} 85% 55%)`;
 const sampleNoun = ({ pack, tiling }) => (!pack ? "sample" : tiling ? "tile" : "image");
 const shellWord = (text) => (/^[\w/:.,=-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
 

@@ -58,7 +58,7 @@ const galleryTiles = ({ tiles, problem, names }) => [
     html(
       "a",
       { class: url ? "thumbnail sample" : "thumbnail", "aria-label": key, href: address },
-      url ? picture(sample, url, names, 220) : problem && errorText("damaged"),
+      url ? picture(sample, url, names, { shownSize: 220 }) : problem && errorText("damaged"),
     ),
   ),
   problem && errorText(problem),
@@ -72,40 +72,65 @@ function drawViewer(answers, dataset, place) {
   const url = sample && readImage(answers, dataset, key).body;
   const problem = (error ?? outage)?.message;
   const back = addressOf({ ...place, sample: null });
-  show("viewer", { key, sample, url, problem, back, names: dataset.names }, viewerContent);
-  if (!byId("viewer").open) byId("viewer").showModal();
+  const neighbours = neighbouringSamples(dataset, place);
+  // The first drawing lays the frame out, and the next sizes the captions for it.
+  const { clientWidth, clientHeight } = document.querySelector("#viewer .frame") ?? {};
+  const shownSize = sample && Math.max(sample.width, sample.height) * Math.min(clientWidth / sample.width, clientHeight / sample.height);
+  show("viewer", { key, sample, url, problem, back, neighbours, shownSize, names: dataset.names }, viewerContent);
+  if (byId("viewer").open) return;
+  byId("viewer").showModal();
+  drawViewer(answers, dataset, place);
 }
 
-const viewerContent = ({ key, sample, url, problem, back, names }) =>
+const viewerContent = ({ key, sample, url, problem, back, neighbours: [previous, next], shownSize, names }) =>
   html(
     "div",
     {},
-    html("div", { class: "frame" }, url && picture(sample, url, names, 640)),
+    html("div", { class: "frame" }, url && shownSize > 0 && picture(sample, url, names, { shownSize, isLarge: true })),
     html(
       "div",
       {},
-      html("div", { class: "card-head" }, html("h2", { class: "mono" }, key), goButton("Close", "×", back)),
+      html(
+        "div",
+        { class: "card-head" },
+        html("h2", { class: "mono" }, key),
+        html(
+          "div",
+          { class: "controls" },
+          goButton("Previous sample", "‹", previous),
+          goButton("Next sample", "›", next),
+          goButton("Close", "×", back),
+        ),
+      ),
       problem && errorText(problem),
       sample && sampleFacts(sample, names),
     ),
   );
 
-function sampleFacts(sample, names) {
+function classCounts(classes, names, kind = "") {
   const counts = new Map();
-  for (const index of sample.classes) counts.set(index, (counts.get(index) ?? 0) + 1);
-  const objects = [...counts].map(([index, count]) =>
-    html("li", { class: "swatched", "--colour": classColour(index) }, names[index], quiet(` × ${count}`)),
+  for (const index of classes) counts.set(index, (counts.get(index) ?? 0) + 1);
+  const items = [...counts].map(([index, count]) =>
+    html("li", { class: `swatched ${kind}`, "--colour": classColour(index) }, names[index], quiet(` × ${count}`)),
   );
-  const ignored = sample.ignore?.boxes.length;
+  return html("ul", {}, items);
+}
+
+function sampleFacts(sample, names) {
+  const ignored = sample.ignore?.classes ?? [];
   return [
     html("h3", {}, `${counted(sample.boxes.length, "object")} in ${sample.width} × ${sample.height}`),
-    html("ul", {}, objects, ignored > 0 && html("li", {}, quiet(`${counted(ignored, "ignore region")}, dashed`))),
+    classCounts(sample.classes, names),
+    ignored.length > 0 && [
+      html("h3", {}, `${counted(ignored.length, "ignore region")}, dashed`),
+      classCounts(ignored, names, "ignore"),
+    ],
     html("h3", {}, "Sources"),
     html("ul", { class: "mono" }, sample.sources.map((source) => html("li", {}, sourceName(source)))),
   ];
 }
 
-/** A tile is named by its frame, and then by its window in it. */
+/** A tile is named by its frame, and then by its bounds in it. */
 function sourceName(source) {
   const [, frame, x, y, width, height] = source.match(/^(.*)#xywh=(\d+),(\d+),(\d+),(\d+)$/s) ?? [];
   return frame ? [frame, " ", quiet(`${width}×${height} at ${x},${y}`)] : source;

@@ -8,6 +8,7 @@ const answers = new Answers(drawSoon);
 let needsToken = false;
 let isDrawDue = false;
 let nameOnShow;
+let isSeeking = false; // for what the address names, which moves down as the answers above it come
 
 /** Answers come in bursts, and one drawing serves them all. */
 function drawSoon() {
@@ -40,12 +41,23 @@ function drawDatasets() {
   const about = name && !isEmpty ? datasetView.draw(answers, address) : datasetView.hide();
   drawTrouble(list.error ?? about?.error, (about ?? list).receivedAt);
   if (list.body && name !== nameOnShow) reveal(name);
+  if (isSeeking) seek(address);
 }
 
 function reveal(name) {
   nameOnShow = name;
   document.querySelector("nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   scrollTo(0, 0); // a dataset's banners are at its top
+  isSeeking = true;
+}
+
+/** Scrolls to the samples or the problems that an address names, until all has loaded. */
+function seek({ last, problems }) {
+  const groups = [...document.querySelectorAll("#problems details")];
+  const group = groups.find(({ dataset }) => dataset.key === problems.at(-1)?.cause);
+  const target = last === "problem" ? group : last && byId("gallery-card");
+  target?.scrollIntoView({ block: last === "problem" ? "start" : "nearest" });
+  isSeeking = Boolean(answers.find(({ receivedAt }) => !receivedAt));
 }
 
 function drawNothing() {
@@ -102,6 +114,13 @@ document.addEventListener("click", (event) => {
   event.preventDefault();
   go(address);
 });
-addEventListener("hashchange", draw);
+addEventListener("hashchange", (event) => {
+  isSeeking = event.isTrusted && !readAddress().sample; // an address was typed, or gone back to
+  draw();
+});
+for (const kind of ["wheel", "touchmove", "pointerdown", "keydown"]) {
+  addEventListener(kind, () => (isSeeking = false), { passive: true });
+}
+history.scrollRestoration = "manual";
 setInterval(() => document.hidden || drawSoon(), TICK_MILLISECONDS);
 draw();

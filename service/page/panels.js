@@ -29,13 +29,15 @@ const heading = (dataset) => [
 
 function notice({ dataset, trainers }) {
   const { state, cause, waiting_for: awaited, shards_missing: missing, epochs_unneeded: unneeded } = dataset;
+  const isWindow = dataset.ahead !== null;
   const lost = `${counted(missing, "shard")} went missing after being written.`;
-  const holders = trainers.filter(({ silent, holds_from_epoch: epoch }) => silent && epoch !== null);
+  const isAway = ({ silent, state }) => silent || state === "stopped" || state === "failed";
+  const holders = trainers.filter((trainer) => isAway(trainer) && trainer.holds_from_epoch !== null);
   const banner = (tone, title, text) =>
     html("p", { class: `banner ${tone}` }, html("strong", {}, title), " ", text);
   return [
     state === "failed" && banner(state, "The run failed.", cause),
-    state === "stalled" && banner(state, "Work is left, and no run is at it.", RESUME),
+    state === "stalled" && banner(state, "Work is left, and no run is at it.", missing && isWindow ? "" : RESUME),
     awaited &&
       banner("waiting", `The run is waiting for ${awaited}.`, `It stays ${counted(dataset.ahead, "epoch")} ahead of training.`),
     unneeded > 0 &&
@@ -44,9 +46,10 @@ function notice({ dataset, trainers }) {
       dataset.tiling &&
       !shareMade(dataset) &&
       banner(state, "No shard yet.", "The frames are cut into tiles first."),
-    missing > 0 && banner("missing", lost, "The next run makes up the loss."),
-    holders.map(({ name, holds_from_epoch: epoch }) =>
-      banner("silent", `${name} is silent.`, `It holds epochs from ${epoch} until it resumes, or prep release lets it go.`),
+    missing > 0 && banner("missing", lost, isWindow ? "prep verify --repair makes up the loss." : "The next run makes up the loss."),
+    trainers.map(({ name, cause }) => cause && banner("failed", `${name} failed.`, cause)),
+    holders.map(({ name, silent, holds_from_epoch: epoch }) =>
+      banner("silent", `${name} ${silent ? "is silent" : "has not finished"}.`, `It holds epochs from ${epoch} until it resumes, or prep release lets it go.`),
     ),
   ];
 }

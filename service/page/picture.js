@@ -1,18 +1,17 @@
 // A sample's picture, with its labels drawn over it in the sample's own pixels.
 
 const MOST_CAPTIONS = 40; // more would hide the objects, whose colours and tooltips still name them
+const CAPTION_PIXELS = 12;
 
-/** `shownSize` is roughly how large it will be on screen, so that dots and text keep one size. */
-function picture(sample, url, names, shownSize) {
+/** `shownSize` is its longer side on screen, so that dots and text keep one size. */
+function picture(sample, url, names, { shownSize, isLarge }) {
   const { width, height } = sample;
   const unit = Math.max(width, height) / shownSize;
-  const hasCaptions = shownSize > 400 && sample.boxes.length <= MOST_CAPTIONS;
+  const hasCaptions = isLarge && sample.boxes.length <= MOST_CAPTIONS;
   const objects = sample.boxes.map((box, index) => {
     const name = names[sample.classes[index]];
     const corners = sample.corners?.[index];
     const points = (sample.keypoints?.[index] ?? []).filter(([, , visibility]) => visibility);
-    const [x, y] = corners ? topCorner(corners) : box;
-    const caption = { x: x + 4 * unit, y: y + 14 * unit, "font-size": 12 * unit };
     return svg(
       "g",
       { "--colour": classColour(sample.classes[index]) },
@@ -22,16 +21,35 @@ function picture(sample, url, names, shownSize) {
         ? svg("polygon", { class: "oriented", points: corners.join(" ") })
         : [(sample.polygons?.[index] ?? []).map((part) => svg("polygon", { points: part.join(" ") })), rectangle(box)],
       points.map(([cx, cy]) => svg("circle", { cx, cy, r: (1.2 + shownSize / 400) * unit })),
-      hasCaptions && svg("text", caption, name),
+      hasCaptions && caption(name, corners ? topCorner(corners) : box, sample, unit),
     );
+  });
+  const regions = (sample.ignore?.boxes ?? []).map((box, index) => {
+    const number = sample.ignore.classes[index];
+    const title = svg("title", {}, `${names[number]}, ignored`);
+    return svg("g", { class: "ignore", "--colour": classColour(number) }, title, rectangle(box));
   });
   return svg(
     "svg",
     { viewBox: `0 0 ${width} ${height}`, class: "picture" },
     svg("image", { href: url, width, height }),
-    svg("g", { class: "ignore" }, (sample.ignore?.boxes ?? []).map(rectangle)),
+    regions,
     objects,
   );
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = `600 ${CAPTION_PIXELS}px ${getComputedStyle(document.documentElement).fontFamily}`;
+
+/** A name just inside a corner, moved and shortened as far as it takes to stay in the picture. */
+function caption(name, [left, top], { width, height }, unit) {
+  const [margin, size] = [4 * unit, CAPTION_PIXELS * unit];
+  const room = (text) => width - 2 * margin - ruler.measureText(text).width * unit;
+  let [letters, text] = [[...name], name];
+  while (room(text) < 0 && letters.pop()) text = `${letters.join("")}…`;
+  const x = margin + Math.max(Math.min(left, room(text)), 0);
+  const y = Math.min(Math.max(top, 0) + size + margin / 2, height - margin);
+  return svg("text", { x, y, "font-size": size }, text);
 }
 
 const rectangle = ([x, y, right, bottom]) => svg("rect", { x, y, width: right - x, height: bottom - y });

@@ -7,29 +7,48 @@ function drawSource(answers, dataset, place) {
   const { name, dataset_id: version } = dataset;
   const where = `in the train ${dataset.tiling ? "tiles" : "source"}`; // tiles overlap, and so share objects
   show("classes-note", `objects ${where}`);
-  show("classes", { names: dataset.names, counts: dataset.class_counts }, classHistogram);
-
   const sizes = answers.read(route(name, "/box-sizes"), { version });
+  show("classes", { names: dataset.names, counts: dataset.class_counts, ignored: sizes.body?.ignored }, classHistogram);
+
   const measured = dataset.has_corners ? "upright bounds " : "";
   show("box-sizes-note", sizes.body && `${measured}${where}, at ${sizes.body.imgsz} px`);
   show("box-sizes", sizes, ({ body, error }) => (body ? boxSizeChart(body) : error && errorText(error.message)));
 
   const { body: report, error } = answers.read(route(name, "/report", { limit: 1 }), { version });
   show("splits", { splits: report?.splits ?? {}, tiles: report?.tiles }, splitCounts);
+  show("mix", report?.sources.filter(({ weight }) => weight !== null) ?? [], mixRows);
   if (!report) return show("problems", error?.message, errorText);
-  const kind = report.kinds.find(({ cause }) => cause === place.problem);
-  const page = kind && Math.min(place.problemPage, lastProblemPage(kind));
-  const query = kind && { cause: kind.cause, offset: (page - 1) * PROBLEMS_PER_PAGE, limit: PROBLEMS_PER_PAGE };
-  const open = kind && answers.read(route(name, "/report", query), { version });
-  show("problems", { kinds: report.kinds, place: { ...place, problemPage: page }, open }, problemGroups);
+  const groups = report.kinds.map((kind) => {
+    const wanted = place.problems.find(({ cause }) => cause === kind.cause);
+    if (!wanted) return { kind };
+    const page = Math.min(wanted.page, lastProblemPage(kind));
+    const query = { cause: kind.cause, offset: (page - 1) * PROBLEMS_PER_PAGE, limit: PROBLEMS_PER_PAGE };
+    return { kind, page, open: answers.read(route(name, "/report", query), { version }) };
+  });
+  show("problems", { groups, place }, problemGroups);
 }
 
-function classHistogram({ names, counts }) {
+/** Each source of a mix, with the share of an epoch that its weight gives it. */
+function mixRows(sources) {
+  const samplesOf = ({ weight, images }) => weight * images.train;
+  const total = sources.reduce((sum, source) => sum + samplesOf(source), 0);
+  return sources.map((source) => {
+    const { name, weight, images, unlabelled } = source;
+    const counts = Object.entries(images).filter(([, count]) => count).map(([split, count]) => `${whole(count)} ${split}`);
+    const share = images.train > 0 && ` · weight ${weight} · ${Math.round((100 * samplesOf(source)) / total)}% of the weighted images`;
+    const unknown = unlabelled.length > 0 && quiet(`Does not label ${some(unlabelled)}`);
+    return [html("dt", {}, name), html("dd", {}, counts.join(", "), share, unknown)];
+  });
+}
+
+const some = (names) => names.slice(0, 12).join(", ") + (names.length > 12 ? ` and ${whole(names.length - 12)} more` : "");
+
+function classHistogram({ names, counts, ignored = [] }) {
   const order = [...names.keys()].sort((a, b) => counts[b] - counts[a]);
   const rows = order.slice(0, MOST_CLASSES).map((index) => [
     html("span", { class: "name", title: `${index}: ${names[index]}` }, names[index]),
     bar(counts[index] / Math.max(counts[order[0]], 1), { "--tone": classColour(index) }),
-    quiet(whole(counts[index])),
+    quiet(whole(counts[index]), ignored[index] > 0 && html("small", {}, ` + ${whole(ignored[index])} ignored`)),
   ]);
   const more = names.length - MOST_CLASSES;
   return [html("div", { class: "histogram" }, rows), more > 0 && quiet(`and ${whole(more)} rarer ones`)];
@@ -84,31 +103,34 @@ const tileCounts = ({ frames, frame_boxes: boxes, empty_left_out: leftOut, never
 
 const lastProblemPage = ({ listed }) => Math.max(Math.ceil(listed / PROBLEMS_PER_PAGE), 1);
 
-/** One folded group for each kind of problem. The address says which is open. */
-function problemGroups({ kinds, place, open }) {
-  const groups = kinds.map((kind) => {
-    const isOpen = kind.cause === place.problem;
-    const toggled = addressOf({ ...place, problem: isOpen ? null : kind.cause, problemPage: 1 });
+/** The address with a group of problems open at a page, or folded if there is none. */
+function problemAddress(place, { cause }, page) {
+  const others = place.problems.filter((each) => each.cause !== cause);
+  return addressOf({ ...place, problems: page ? [...others, { cause, page }] : others, last: "problem" });
+}
+
+/** One folded group for each kind of problem. The address says which are open. */
+function problemGroups({ groups, place }) {
+  const details = groups.map(({ kind, page, open }) => {
+    const toggled = problemAddress(place, kind, open ? null : 1);
     const title = `${whole(kind.count)} × ${kind.title}`;
     return html(
       "details",
-      { "data-key": kind.cause, open: isOpen ? "" : null },
+      { "data-key": kind.cause, open: open ? "" : null },
       html("summary", { "data-go": toggled }, title, kind.action && quiet(` (${kind.action})`)),
-      isOpen && [
-        problemPager(kind, place),
+      open && [
+        problemPager(kind, page, place),
         html("ul", {}, open.body?.problems.map(problemLine)),
         open.error && errorText(open.error.message),
       ],
     );
   });
-  return groups.length ? groups : quiet("Nothing had to be repaired or left out.");
+  return details.length ? details : quiet("Nothing had to be repaired or left out.");
 }
 
-function problemPager(kind, place) {
+function problemPager(kind, page, place) {
   const { count, listed } = kind;
-  const page = place.problemPage;
-  const to = (problemPage) =>
-    problemPage >= 1 && problemPage <= lastProblemPage(kind) ? addressOf({ ...place, problemPage }) : null;
+  const to = (other) => (other >= 1 && other <= lastProblemPage(kind) ? problemAddress(place, kind, other) : null);
   const range = `${whole((page - 1) * PROBLEMS_PER_PAGE + 1)}–${whole(Math.min(page * PROBLEMS_PER_PAGE, listed))}`;
   const total = listed < count ? `the ${whole(listed)} that the scan recorded` : whole(count);
   return (

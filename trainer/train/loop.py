@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from prep.errors import PrepError
+from prep.errors import PrepError, StoppedError
 from prep.integrations.reporting import ReportingLoader
 from prep.loader import Batch, ShardLoader
 from prep.shards.layout import Split
@@ -236,11 +236,12 @@ class _Training:
     def _stop_together(self, own_problem: PrepError | None) -> NoReturn:
         """Saves, and then raises on every rank what stopped any of them."""
         problems = [problem for problem in self.ranks.gather(own_problem) if problem]
-        cause, fix = self.ranks.run_on_first(lambda: (problems[0].cause, problems[0].fix))
+        [first] = self.ranks.run_on_first(lambda: problems[:1])
+        kind, fix = StoppedError if isinstance(first, StoppedError) else PrepError, first.fix
         if self.learner.steps:
             self._save()
             fix += f" All progress is in {self.artifacts.store.locate(LAST)}: go on with --resume."
-        raise PrepError(cause, fix.strip()) from own_problem
+        raise kind(first.cause, fix.strip()) from own_problem
 
     def _open(self, split: Split, **loader_options: Any) -> ShardLoader:
         return ShardLoader(

@@ -4,7 +4,7 @@ import contextlib
 import signal
 from collections.abc import Callable, Iterator
 
-from prep.errors import PrepError
+from prep.errors import PrepError, StoppedError
 
 
 class LostRankError(PrepError):
@@ -23,7 +23,7 @@ class StopRequest:
 
     def raise_if_requested(self) -> None:
         if self._signal:
-            raise PrepError(f"Stopped by {self._signal.name}.")
+            raise StoppedError(f"Stopped by {self._signal.name}.")
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ from prep.events import Listener
 from prep.shards.listing import read_evictions
 from prep.shards.manifest import Manifest
 from prep.shards.writer import require_same_dataset
+from prep.status.records import SILENT_SECONDS
 from prep.status.trainers import TrainerReport, list_trainer_files, read_trainer_files
 from prep.status.window import evict, first_held_epoch, next_readable_epoch, wanted_epochs
 from prep.store import Entry, Store
@@ -90,11 +91,12 @@ def _warn_of_silent(
     named: set[str],
     listener: Listener,
 ) -> set[str]:
-    silent = [trainer for trainer in trainers if trainer.is_silent(time.time())]
+    silent = [trainer for trainer in trainers if time.time() - trainer.time > SILENT_SECONDS]
     for trainer in silent:
         if trainer.name not in named:
+            state = "has stopped" if trainer.state == "stopped" else "is silent"
             listener.warn(
-                f"The trainer {trainer.name!r} is silent, and holds the epochs from "
+                f"The trainer {trainer.name!r} {state}, and holds the epochs from "
                 f"{first_held_epoch(manifest, trainer, evicted)} on. If it will not resume, run "
                 f"`prep release {store.url} NAME` with its name."
             )

@@ -12,10 +12,11 @@ import prep
 from prep.cli.remove import remove
 from prep.engine.versions.diff import compare, open_versions
 from prep.events import Listener
+from prep.samples.changed_settings import changed_settings
 from prep.shards.manifest import read_manifest
 from prep.status import activity
 from prep.status.heartbeat import HeartbeatThread
-from prep.status.origin import changed_settings
+from prep.status.origin import read_origin
 from prep.status.reporter import Reporter
 from prep.store import open_store
 from tests.engine.conftest import SMALL
@@ -90,14 +91,17 @@ def test_diff_compares_the_training_lengths_of_two_packs(run, out, tmp_path):
     ("options", "changed"),
     [
         ({}, {}),
+        ({"recipe": "ultralytics"}, {}),  # whose close_mosaic is longer than these epochs
         ({"settings": {"degrees": 10, "close_mosaic": 1}}, {"degrees": 10, "close_mosaic": 1}),
         ({"settings": {"rect": True}, "seed": 3}, {"rect": True, "seed": 3}),
         ({"recipe": "yolov4", "settings": {"mosaic": 0}}, {"mosaic": False}),
         ({"lossless": True, "defer": "hsv"}, {"lossless": True, "defer": ["hsv"]}),
     ],
 )
-def test_changed_settings_are_those_that_were_given(run, options, changed):
-    assert changed_settings(run(2, **options).manifest) == {"imgsz": 64} | changed
+def test_changed_settings_are_those_that_were_given(run, out, options, changed):
+    manifest = run(2, **options).manifest
+    origin = read_origin(open_store(out), manifest)
+    assert changed_settings(manifest, origin) == {"imgsz": 64, "shard_size": 5} | changed
 
 
 def test_status_lists_the_datasets_below_a_folder(pristine, run, source, tmp_path):
@@ -112,8 +116,8 @@ def test_status_lists_the_datasets_below_a_folder(pristine, run, source, tmp_pat
     _, broken, pets = prep_command("status", root).stdout.splitlines()
     assert re.match(r"broken +unreadable .*manifest.json is damaged", broken)
     today = time.strftime("%Y-%m-%d", time.localtime((root / "pets").stat().st_mtime))
-    assert re.fullmatch(rf"pets/v2 +complete +1/1 +15 .* {today} .* {source} .*degrees=10", pets)
-    assert "Settings degrees=10\n" in prep_command("status", root / "pets/v2").stdout
+    assert re.fullmatch(rf"pets/v2 +complete +1/1 +15 .* {today} .* {source} .*degrees=10.*", pets)
+    assert "Settings degrees=10 shard_size=5\n" in prep_command("status", root / "pets/v2").stdout
 
 
 def test_status_lists_and_remove_empties_a_prefix(source, bucket):
