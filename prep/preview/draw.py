@@ -4,6 +4,7 @@ import colorsys
 import functools
 import io
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,8 +15,9 @@ from PIL import Image, ImageDraw, ImageFont
 from prep.images import Pixels
 from prep.labels import Floats, Labels
 
-_PAPER, _INK, _IGNORED = (24, 26, 31), (214, 218, 226), (170, 170, 170)
+_PAPER, _INK = (24, 26, 31), (214, 218, 226)
 _GAP, _LINE = 8, 17
+_HATCH = 14  # pixels between the stripes of an ignore region
 _CELL_SIDE = 400
 _PIXELS_FOR_A_NAME = 4000  # of the picture: about five times a name's own
 _LINES_IN_AN_OBJECT = 12  # a typical object is at least this many times as large as lines are thick
@@ -31,9 +33,11 @@ class Panel:
     scores: Floats | None = None  # of detections, shown after their names
 
 
-def sheet(panels: Sequence[Panel], names: Sequence[str], notes: Sequence[str] = ()) -> Image.Image:
+def sheet(
+    panels: Sequence[Panel], names: Sequence[str], notes: Sequence[str] = (), columns: int = 0
+) -> Image.Image:
     """Lays the panels out in a grid, above any notes."""
-    columns = max(math.ceil(math.sqrt(len(panels))), min(len(panels), 4))
+    columns = columns or max(math.ceil(math.sqrt(len(panels))), min(len(panels), 4))
     side = _CELL_SIDE if len(panels) > 1 else 2 * _CELL_SIDE
     cell_width, cell_height = side + _GAP, side + _LINE + _GAP
     grid_height = _GAP + math.ceil(len(panels) / columns) * cell_height
@@ -67,7 +71,8 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
     zoom = side / max(width, height)
     size = max(round(width * zoom), 1), max(round(height * zoom), 1)
     picture = Image.fromarray(panel.rgb).resize(size, Image.Resampling.BILINEAR)
-    pen, labels = ImageDraw.Draw(picture, "RGBA"), panel.labels
+    legend = _shade_ignored(picture, panel.labels.take(panel.labels.ignore), zoom, names)
+    pen, labels = ImageDraw.Draw(picture, "RGBA"), panel.labels.take(~panel.labels.ignore)
     weight = _weight(side, labels.boxes * zoom)
     # Names would hide the picture, and drawing thousands of them takes seconds.
     is_crowded = len(labels) * _PIXELS_FOR_A_NAME * weight**2 > side**2
@@ -76,22 +81,22 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
     thickness = weight if is_crowded else 2 * weight
     boxes = np.rint(labels.boxes * zoom).astype(int).tolist()
     tags = []
-    for row, (kind, ignored) in enumerate(zip(labels.classes.tolist(), labels.ignore, strict=True)):
-        colour = _IGNORED if ignored else _colour(kind)
+    for row, kind in enumerate(labels.classes.tolist()):
+        colour = _colour(kind)
         for part in labels.polygons[row] if labels.polygons else ():
             pen.polygon((part * zoom - 0.5).ravel().tolist(), (*colour, 60), colour)
         x1, y1, x2, y2 = boxes[row]
-        if labels.corners is None or ignored:
-            box, shade = (x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), (*colour, 70)
-            pen.rectangle(box, shade if ignored else None, colour, width=thickness)
+        if labels.corners is None:
+            pen.rectangle((x1, y1, max(x2 - 1, x1), max(y2 - 1, y1)), None, colour, width=thickness)
         else:
             ring = labels.corners[row, (0, 1, 2, 3, 0)] * zoom - 0.5
             pen.line(ring.ravel().tolist(), colour, width=thickness)
             x1 = max(round(ring[ring[:, 1].argmin(), 0]), x1)  # the name sits on the top corner
         if row in named or not is_crowded:
             score = "" if panel.scores is None else f" {panel.scores[row]:.2f}"
-            tags.append((x1, y1, _name(names, kind) + score + " (ignore)" * bool(ignored), colour))
+            tags.append((x1, y1, _name(names, kind) + score, colour))
     font, tall = _font(11 * weight), 13 * weight
+    tags += ((0, size[1] - line * tall, *entry) for line, entry in enumerate(legend))
     for x, y, text, colour in tags:
         length = round(pen.textlength(text, font)) + 4 * weight
         x, y = min(x, size[0] - length), y - tall if y >= tall else y
@@ -102,6 +107,32 @@ def labelled(panel: Panel, names: Sequence[str], side: int) -> Image.Image:
             if visibility:
                 pen.circle((x * zoom - 0.5, y * zoom - 0.5), 2.5 * weight, _colour(slot), (0, 0, 0))
     return picture
+
+
+def _shade_ignored(
+    picture: Image.Image, regions: Labels, zoom: float, names: Sequence[str]
+) -> list[tuple[str, Colour]]:
+    """Hatches the ignore regions, and returns a legend of their captions and colours.
+
+    Classes that are ignored in the same place, as those that a source does not label are, share
+    one hatching and one caption.
+    """
+    boxes, areas = np.rint(regions.boxes * zoom).astype(int), defaultdict(list)
+    for kind in np.unique(regions.classes).tolist():
+        areas[tuple(map(tuple, boxes[regions.classes == kind].tolist()))].append(kind)
+    down, across = np.ogrid[: picture.height, : picture.width]
+    legend = []
+    for number, (area, kinds) in enumerate(areas.items()):
+        inside = np.zeros((picture.height, picture.width), np.bool_)
+        for x1, y1, x2, y2 in area:
+            inside[y1:y2, x1:x2] = True
+        stripes = (across + (-1) ** number * down + 3 * number) % _HATCH < 2
+        colour, opacity = _colour(kinds[0]), inside * (15 + 130 * stripes)
+        picture.paste(colour, mask=Image.fromarray(opacity.astype(np.uint8)))
+        text = ", ".join(_name(names, kind) for kind in kinds[:2])
+        text += f" and {len(kinds) - 2:,} more" if kinds[2:] else ""
+        legend.append((f"{text} (ignore)", colour))
+    return legend
 
 
 def _weight(side: int, boxes: Floats) -> int:

@@ -25,3 +25,15 @@ def test_lines_do_not_cover_the_small_objects_of_a_large_frame():
     picture = np.asarray(draw.labelled(panel, ["car"], 5000))
     assert picture[207, 900].any()
     assert not picture[202:212, 902:912].any()
+
+
+def test_classes_that_are_ignored_in_one_place_share_a_hatching_and_a_caption(monkeypatch):
+    written = []
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", lambda *given: written.append(given[2]))
+    steps = np.float32([[200 + y, y, 400, y + 1] for y in range(100)]).repeat(5, axis=0)
+    labels = Labels(steps, np.tile(np.arange(5, dtype=np.int32), 100), np.ones(500, bool))
+    panel = draw.Panel(np.zeros((400, 400, 3), np.uint8), labels, "")
+    shaded = np.asarray(draw.labelled(panel, "abcde", 400))[:380].any(axis=2)
+    down, across = np.indices(shaded.shape)
+    assert (shaded == ((down < 100) & (across >= 200 + down))).all()
+    assert written == ["a, b and 3 more (ignore)"]
