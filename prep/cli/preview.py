@@ -8,7 +8,7 @@ from prep.cli import job_options as job
 from prep.cli.console import ConsoleListener, printable
 from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.errors import NotFoundError, PrepError
-from prep.sources import SourceOptions
+from prep.sources import SourceOptions, read_sources
 
 
 @with_source_flags
@@ -20,6 +20,9 @@ def preview(
     key: Annotated[
         str | None, typer.Option(help="Show this one sample's sources, draws and stages.")
     ] = None,
+    duplicates: Annotated[
+        bool, typer.Option("--duplicates", help="Show val images beside their copies in train.")
+    ] = False,
     split: Annotated[Literal["train", "val"], typer.Option(help="Which split.")] = "train",
     epoch: Annotated[
         int | None,
@@ -41,7 +44,9 @@ def preview(
 ) -> None:
     """Draw a contact sheet with labels, from shards or straight from a source and settings."""
     from prep.preview import draw, stored
+    from prep.preview.duplicates import duplicate_pairs
     from prep.shards.manifest import read_manifest
+    from prep.shards.stored_catalog import read_catalog, read_report
     from prep.store import open_file, open_store
 
     if not out.lower().endswith((".png", ".jpg", ".jpeg")):
@@ -58,7 +63,7 @@ def preview(
         except NotFoundError as error:
             fix = "Check the path; to preview a source, give it as --src."
             raise NotFoundError(error.cause, fix) from error
-        makes_samples = manifest.pack and split == "train" and not key
+        makes_samples = manifest.pack and split == "train" and not (key or duplicates)
         has_settings = any((recipe, hyp, pairs, imgsz, seed))
         if shard_size or source_flags or (has_settings and not makes_samples):
             raise PrepError(
@@ -81,6 +86,10 @@ def preview(
                 epoch=epoch or 0,
                 count=count,
             )
+        elif duplicates:
+            page = duplicate_pairs(
+                read_catalog(store, manifest), read_report(store, manifest), count
+            )
         elif key:
             from prep.preview.rendered import explain
 
@@ -88,6 +97,10 @@ def preview(
             print(printable("\n".join(lines)))
         else:
             page = stored.from_shards(store, manifest, split, epoch, count)
+    elif duplicates:
+        options = SourceOptions(sources=tuple(src or ()), **source_flags)
+        scanned = read_sources(options, ConsoleListener())
+        page = duplicate_pairs(scanned.catalog, scanned.report, count)
     else:
         from prep.preview.rendered import try_settings
 

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image, ImageDraw, ImageEnhance
 
 from prep.errors import PrepError
+from prep.preview.duplicates import duplicate_pairs
 from tests.sources.support import ROW, read, write
 
 SIZE = 320, 240
@@ -82,3 +83,13 @@ def test_blank_images_are_no_copies(tmp_path):
     noise = np.random.default_rng(0).integers(0, 9, (6, 240, 320), np.uint8)
     images = {f"{('train', 'val')[n % 2]}/{n}.jpg": Image.fromarray(noise[n] + n) for n in range(6)}
     assert read(labelled(tmp_path, images)).causes == []
+
+
+@pytest.mark.parametrize("tile", [None, 160])
+def test_the_preview_draws_a_pair_side_by_side(tmp_path, tile):
+    images = {"train/a.jpg": scene(0), "train/b.jpg": scene(1), "val/c.png": scene(1)}
+    found = read(labelled(tmp_path, images), tile=tile)
+    page = duplicate_pairs(found.catalog, found.report, 4)
+    for left in (8, 416):
+        drawn = np.asarray(page.crop((left, 58, left + 400, 358)).resize(SIZE), int)
+        assert np.abs(drawn - scene(1)).mean() < 4
