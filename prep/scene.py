@@ -18,7 +18,7 @@ class Patch:
     image: int  # its index in the pool
     matrix: Floats  # 3×3, from the source's full-size pixels
     bounds: Box
-    outline: Floats | None = None  # P×2, inside the bounds; None for all of them
+    outline: Floats | None = None  # P×2, inside the bounds; None only for an upright rectangle
 
 
 @dataclass(frozen=True, slots=True)

@@ -142,19 +142,27 @@ def _pair(two_bytes: Any) -> tuple[Any, Any]:
 
 
 def write_rgb(planes: Planes, target: Pixels) -> None:
-    """Writes what `picture.to_rgb` gives, to within rounding, into H×W×3 `target`."""
+    """Writes what `picture.to_rgb` gives, to within rounding, into H×W×3 `target`.
+
+    `target` may be a view of channels-first memory.
+    """
     if not picture.is_planar(planes):
         target[...] = planes[0]
-    elif target.flags.c_contiguous and planes[0].flags.c_contiguous:
-        _interleave_rgb(planes[0], planes[1], planes[2], target.reshape(len(target), -1))
-    else:
-        whole = np.empty(target.shape, np.uint8)
-        write_rgb((np.ascontiguousarray(planes[0]), *planes[1:]), whole)
+        return
+    lumas, by_channel = np.ascontiguousarray(planes[0]), target.transpose(2, 0, 1)
+    if by_channel.flags.c_contiguous:
+        _convert(lumas, planes[1], planes[2], by_channel)
+    elif target.flags.c_contiguous:
+        _convert(lumas, planes[1], planes[2], target.reshape(1, len(target), -1))
+    else:  # part of a padded image, in either layout
+        whole = np.empty_like(target)
+        write_rgb(planes, whole)
         target[...] = whole
 
 
 @compiled
-def _interleave_rgb(lumas: Pixels, blues: Pixels, reds: Pixels, target: Pixels) -> None:
+def _convert(lumas: Pixels, blues: Pixels, reds: Pixels, target: Pixels) -> None:
+    """Writes RGB to `target`, which is 3×H×W, or 1×H×3W for interleaved channels."""
     height, width = lumas.shape
     count = blues.shape[1]
     padded = np.empty(count + 2, i16)
@@ -164,7 +172,7 @@ def _interleave_rgb(lumas: Pixels, blues: Pixels, reds: Pixels, target: Pixels) 
         near, far = y // 2, min(max(y // 2 + y % 2 * 2 - 1, 0), len(blues) - 1)
         _upsample_chroma(blues[near], blues[far], padded, cbs)
         _upsample_chroma(reds[near], reds[far], padded, crs)
-        row, out = lumas[y], target[y]
+        row = lumas[y]
         # A loop for each channel: with terms in common, the compiler would add in 64 bits.
         for x in range(width):
             rs[x] = _to_byte(row[x], crs[x] + _times(crs[x], 0.402))
@@ -172,8 +180,13 @@ def _interleave_rgb(lumas: Pixels, blues: Pixels, reds: Pixels, target: Pixels) 
             gs[x] = _to_byte(row[x], _times(crs[x], 0.285864) - crs[x] - _times(cbs[x], 0.344136))
         for x in range(width):
             bs[x] = _to_byte(row[x], 2 * cbs[x] - _times(cbs[x], 0.228))
-        for x in range(width):
-            out[3 * x], out[3 * x + 1], out[3 * x + 2] = rs[x], gs[x], bs[x]
+        if len(target) == 1:
+            out = target[0, y]
+            for x in range(width):
+                out[3 * x], out[3 * x + 1], out[3 * x + 2] = rs[x], gs[x], bs[x]
+        else:
+            for x in range(width):
+                target[0, y, x], target[1, y, x], target[2, y, x] = rs[x], gs[x], bs[x]
 
 
 @inlined

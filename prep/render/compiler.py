@@ -14,29 +14,46 @@ from typing import Any, TypeVar, cast
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FOLDER = Path(__file__).parent
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_LOCK_SECONDS = 20
 
 
-def compiled(function: F, **options: Any) -> F:
+def compiled(function: F) -> F:
     """Makes a kernel of a function. It is compiled, or loaded from the cache, on first use."""
     import numba
 
-    options |= {"nogil": True, "error_model": "numpy"}
     try:
-        return cast(F, numba.njit(**{"cache": True} | options)(function))
+        kernel = numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # nowhere to write the cache, as in a read-only container
-        return cast(F, numba.njit(**options)(function))
+        return cast(F, numba.njit(**_OPTIONS)(function))
+    lock = Path(kernel.stats.cache_path, f"{function.__name__}.lock")
+    kernel.compile = _in_turn(lock)(kernel.compile)
+    return cast(F, kernel)
 
 
 def inlined(function: F) -> F:
     """Makes a helper that is compiled into the kernels that call it."""
-    return compiled(function, cache=False, forceinline=True)
+    import numba
+
+    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
+
+
+@contextlib.contextmanager
+def _in_turn(path: Path) -> Iterator[None]:
+    """Lets one process compile a kernel, while others wait and then find it in the cache."""
+    import filelock
+
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError, NotImplementedError):  # timed out, or no locks here
+            held.enter_context(filelock.FileLock(path, timeout=_LOCK_SECONDS))
+        yield
 
 
 @contextlib.contextmanager
 def warming_up() -> Iterator[Callable[[], object]]:
     """Compiles in another process, if Numba's cache is empty or stale. Yields a wait for that.
 
-    Otherwise each worker would compile for itself, and only once Ray had started.
+    Otherwise the compiling would begin only once Ray had started.
     """
     if not _is_worth_it():
         yield lambda: None

@@ -10,7 +10,7 @@ import numpy as np
 from prep import user_pipeline
 from prep.images import Pixels
 from prep.labels import Floats, Labels
-from prep.labels.points import is_upright
+from prep.labels.points import affine
 from prep.render import colour, effects, picture, resample, spatial
 from prep.render.picture import Planes
 from prep.scene import (
@@ -43,7 +43,7 @@ class DecodedImage:
         """Returns the matrix from a plane's indices to full-size coordinates."""
         height, width = self.planes[number].shape[:2]
         x, y = self.width / width, self.height / height
-        return np.array([[x, 0, x / 2], [0, y, y / 2], [0, 0, 1]])
+        return affine(x, y, x / 2, y / 2)
 
 
 def paint(scene: Scene, sources: Mapping[int, DecodedImage], *, planar: bool) -> Planes:
@@ -52,12 +52,20 @@ def paint(scene: Scene, sources: Mapping[int, DecodedImage], *, planar: bool) ->
 
 
 def paint_sample(
-    scene: Scene, labels: Labels, sources: Mapping[int, DecodedImage], *, planar: bool
+    scene: Scene,
+    labels: Labels,
+    sources: Mapping[int, DecodedImage],
+    *,
+    planar: bool,
+    opencv_warp: bool = False,
 ) -> tuple[Planes, Labels]:
-    """Paints a scene. Its labels come back as they are, unless a user's pipeline moves them."""
-    width, height = scene.width, scene.height
+    """Paints a scene. Its labels come back as they are, unless a user's pipeline moves them.
+
+    `opencv_warp` gives turned patches the very bytes that they had before version 0.3.0.
+    """
+    painter, width, height = _Painter(sources, planar, opencv_warp), scene.width, scene.height
     region = _even((0, 0, width, height))
-    planes = _patches(scene, sources, planar, region)
+    planes = painter.patches(scene, region)
     for operation in scene.operations:
         if isinstance(operation, UserPipeline) and user_pipeline.is_spatial(operation.saved):
             rgb = np.ascontiguousarray(picture.to_rgb(planes)[:height, :width])
@@ -65,62 +73,61 @@ def paint_sample(
             to_even = (0, height % 2), (0, width % 2), (0, 0)
             planes = picture.from_rgb(np.pad(rgb, to_even, "edge"), planar)
         else:
-            planes = _apply(operation, planes, sources, region)
+            planes = painter.apply(operation, planes, region)
     return (planes[0][:height, :width], *planes[1:]), labels
+
+
+@dataclass(frozen=True, slots=True)
+class _Painter:
+    """Paints regions of one sample's scenes. A region is aligned to whole chroma samples."""
+
+    sources: Mapping[int, DecodedImage]
+    planar: bool
+    opencv_warp: bool
+
+    def scene(self, scene: Scene, region: Region) -> Planes:
+        planes = self.patches(scene, region)
+        for operation in scene.operations:
+            planes = self.apply(operation, planes, region)
+        return planes
+
+    def patches(self, scene: Scene, region: Region) -> Planes:
+        left, top, right, bottom = region
+        if isinstance(scene.fill, MeanColour):
+            fill = self.sources[scene.fill.image].mean()
+        else:
+            fill = picture.grey(scene.fill, self.planar)
+        planes = picture.filled(right - left, bottom - top, fill, self.planar)
+        for patch in scene.patches:
+            if self.planar and patch.outline is None:
+                draw = _stretch_patch
+            else:
+                draw = _warp_patch if self.planar and not self.opencv_warp else _warp_with_opencv
+            draw(planes, patch, self.sources[patch.image], left, top)
+        return planes
+
+    def apply(self, operation: Operation, planes: Planes, region: Region) -> Planes:
+        left, top, _, _ = region
+        if isinstance(operation, Colour):
+            colour.recolour(planes, operation)
+        elif isinstance(operation, Blend):
+            for ours, theirs in zip(planes, self.scene(operation.scene, region), strict=True):
+                cv2.addWeighted(ours, 1 - operation.weight, theirs, operation.weight, 0, dst=ours)
+        elif isinstance(operation, Inset):
+            inner = _even(operation.region)
+            inset, shrinks = self.scene(operation.scene, inner), picture.shrinks(self.planar)
+            for ours, theirs, shrink in zip(planes, inset, shrinks, strict=True):
+                covered = picture.covered(theirs, operation.region, inner[0], inner[1], shrink)
+                ours[picture.covered(ours, operation.region, left, top, shrink)] = theirs[covered]
+        else:
+            return effects.apply(operation, planes, left, top)
+        return planes
 
 
 def _even(region: Region) -> Region:
     """Grows a region to whole chroma samples."""
     x1, y1, x2, y2 = region
     return x1 - x1 % 2, y1 - y1 % 2, x2 + x2 % 2, y2 + y2 % 2
-
-
-def _paint(
-    scene: Scene, sources: Mapping[int, DecodedImage], planar: bool, region: Region
-) -> Planes:
-    """Paints one region of a scene."""
-    planes = _patches(scene, sources, planar, region)
-    for operation in scene.operations:
-        planes = _apply(operation, planes, sources, region)
-    return planes
-
-
-def _patches(
-    scene: Scene, sources: Mapping[int, DecodedImage], planar: bool, region: Region
-) -> Planes:
-    left, top, right, bottom = region
-    if isinstance(scene.fill, MeanColour):
-        fill = sources[scene.fill.image].mean()
-    else:
-        fill = picture.grey(scene.fill, planar)
-    planes = picture.filled(right - left, bottom - top, fill, planar)
-    for patch in scene.patches:
-        is_plain = planar and patch.outline is None and is_upright(patch.matrix)
-        draw = _stretch_patch if is_plain else _warp_patch
-        draw(planes, patch, sources[patch.image], left, top)
-    return planes
-
-
-def _apply(
-    operation: Operation, planes: Planes, sources: Mapping[int, DecodedImage], region: Region
-) -> Planes:
-    """Applies an operation to `planes`, which hold `region` of the scene."""
-    planar, (left, top, _, _) = picture.is_planar(planes), region
-    if isinstance(operation, Colour):
-        colour.recolour(planes, operation)
-    elif isinstance(operation, Blend):
-        weight, other = operation.weight, _paint(operation.scene, sources, planar, region)
-        for ours, theirs in zip(planes, other, strict=True):
-            cv2.addWeighted(ours, 1 - weight, theirs, weight, 0, dst=ours)
-    elif isinstance(operation, Inset):
-        inner = _even(operation.region)
-        inset = _paint(operation.scene, sources, planar, inner)
-        for ours, theirs, shrink in zip(planes, inset, picture.shrinks(planar), strict=True):
-            covered = picture.covered(theirs, operation.region, inner[0], inner[1], shrink)
-            ours[picture.covered(ours, operation.region, left, top, shrink)] = theirs[covered]
-    else:
-        return effects.apply(operation, planes, left, top)
-    return planes
 
 
 def _stretch_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int, top: int) -> None:
@@ -133,7 +140,28 @@ def _stretch_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int
 
 
 def _warp_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int, top: int) -> None:
-    # Cb and Cr share their geometry, so it is worked out once for both.
+    assert patch.outline is not None
+    (x1, y1, x2, y2), (height, width) = patch.bounds, planes[0].shape
+    if x2 <= left or y2 <= top or x1 >= left + width or y1 >= top + height:
+        return
+    to_source, outline = (
+        np.linalg.inv(patch.matrix),
+        np.subtract(patch.outline, (left, top), order="C"),
+    )
+    for shrink, numbers in ((1, (0,)), (2, (1, 2))):  # Cb and Cr share their geometry
+        spans = resample.spans_inside(outline / shrink, width // shrink, height // shrink)
+        rows, columns = source.planes[numbers[0]].shape
+        to_indices = affine(columns / source.width, rows / source.height, -0.5, -0.5)
+        matrix = (
+            to_indices @ to_source @ affine(shrink, shrink, left + shrink / 2, top + shrink / 2)
+        )
+        for number in numbers:
+            resample.warp(source.planes[number], planes[number], spans, matrix)
+
+
+def _warp_with_opencv(
+    planes: Planes, patch: Patch, source: DecodedImage, left: int, top: int
+) -> None:
     for shrink, numbers in ((1, (0,)), (2, (1, 2))) if picture.is_planar(planes) else ((1, (0,)),):
         rows, columns = picture.covered(planes[numbers[0]], patch.bounds, left, top, shrink)
         if rows.start >= rows.stop or columns.start >= columns.stop:
@@ -144,7 +172,9 @@ def _warp_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int, t
         mask = None
         if patch.outline is not None:
             mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), np.uint8)
-            resample.fill_outline(mask, patch.outline / shrink - (x, y))
+            outline = np.subtract(patch.outline / shrink, (x, y), order="C")
+            for row, start, stop in resample.spans_inside(outline, *mask.shape[::-1]).tolist():
+                mask[row, start:stop] = 1
         for number in numbers:
             target = planes[number][rows, columns]
             warped = target if mask is None else np.empty_like(target)

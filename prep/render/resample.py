@@ -1,12 +1,15 @@
-"""Geometric kernels: bilinear resampling, and the filling of outlines.
+"""Geometric kernels: bilinear resampling of a plane, upright or turned.
 
-OpenCV's warp looks up four bytes for each pixel, and waits for memory as it goes. `stretch` works
-on four rows at once, with one row in each byte of a word, and prefetches the source's rows.
+OpenCV's warp looks up four bytes for each pixel, and waits for memory as it goes. These kernels
+read the source in order first, and divide a row's work into short loops that vectorise. Indices
+are unsigned, since a check for negative ones would stop that.
 """
 
 from typing import Any
 
 import numpy as np
+from numpy import float32 as f32
+from numpy import int32 as i32
 from numpy import uint16 as u16
 from numpy import uint32 as u32
 from numpy import uint64 as u64
@@ -17,6 +20,7 @@ from prep.render.compiler import compiled, inlined
 
 _ROWS_AHEAD = 32
 _CACHE_LINE = 64
+_LANES = 32  # rows are worked out in multiples of this, so that no loop has a scalar tail
 
 # Along one axis, in the target's pixels: where the patch begins and ends, and where the
 # whole source begins and its length, which is negative in a mirror.
@@ -27,8 +31,8 @@ Span = tuple[float, float, float, float]
 def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: int) -> int:
     """Paints a rectangle of `target`, a plane in which one sample spans `shrink` pixels.
 
-    The result means nothing: returning it keeps the reads in advance from being optimised out.
-    Indices are unsigned, since a check for negative ones would stop the loops from vectorising.
+    It works on four rows at once, with one row in each byte of a word. The result means nothing:
+    returning it keeps the prefetching reads from being optimised out.
     """
     left, lefts, rights, weights = _taps(across, shrink, source.shape[1], target.shape[1])
     top, uppers, lowers, lower_weights = _taps(down, shrink, source.shape[0], target.shape[0])
@@ -88,17 +92,123 @@ def _mix(first: Any, second: Any, weight: Any) -> Any:
 
 
 @compiled
-def fill_outline(mask: Pixels, outline: NDArray[np.float64]) -> None:
-    """Sets a zeroed mask to 1 where pixel centres are inside the outline (even-odd rule)."""
-    height, width = mask.shape
-    for end in range(len(outline)):
-        (x1, y1), (x2, y2) = outline[end - 1], outline[end]
-        first = int(np.ceil(min(max(min(y1, y2), 0.0), height) - 0.5))
-        last = int(np.ceil(min(max(max(y1, y2), 0.0), height) - 0.5))
-        for row in range(first, last):
-            crossing = x1 + (x2 - x1) * (row + 0.5 - y1) / (y2 - y1)
-            if crossing - 0.5 <= width - 1:
-                mask[row, int(np.ceil(max(crossing, 0.0) - 0.5))] ^= 1
-    for row in range(height):
-        for column in range(1, width):
-            mask[row, column] ^= mask[row, column - 1]
+def spans_inside(outline: NDArray[np.float64], width: int, height: int) -> NDArray[i32]:
+    """Returns the runs of pixels whose centres are inside an outline, by the even-odd rule.
+
+    Each is a row, its first column, and the column after its last.
+    """
+    top = int(np.ceil(min(max(outline[:, 1].min(), 0.0), height) - 0.5))
+    bottom = int(np.ceil(min(max(outline[:, 1].max(), 0.0), height) - 0.5))
+    spans = np.empty(((bottom - top) * (min(len(outline), width + 1) // 2), 3), i32)
+    crossings, count = np.empty(len(outline), i32), 0
+    for row in range(top, bottom):
+        y, found = row + 0.5, 0
+        for end in range(len(outline)):
+            x1, y1, x2, y2 = (
+                outline[end - 1, 0],
+                outline[end - 1, 1],
+                outline[end, 0],
+                outline[end, 1],
+            )
+            if (y1 <= y) != (y2 <= y):
+                x = x1 + (x2 - x1) * (y - y1) / (y2 - y1)
+                found = _toggle(crossings, found, int(np.ceil(min(max(x, 0.0), width) - 0.5)))
+        for n in range(0, found, 2):
+            spans[count, 0], spans[count, 1], spans[count, 2] = row, crossings[n], crossings[n + 1]
+            count += 1
+    return spans[:count]
+
+
+@inlined
+def _toggle(columns: NDArray[i32], count: int, column: int) -> int:
+    """Adds a column to a sorted list, or removes it if it is there. Returns the new length."""
+    at = 0
+    while at < count and columns[at] < column:
+        at += 1
+    if at < count and columns[at] == column:
+        for n in range(at + 1, count):
+            columns[n - 1] = columns[n]
+        return count - 1
+    for n in range(count, at, -1):
+        columns[n] = columns[n - 1]
+    columns[at] = column
+    return count + 1
+
+
+@compiled
+def warp(source: Pixels, target: Pixels, spans: NDArray[i32], matrix: NDArray[np.float64]) -> None:
+    """Paints spans of `target`. The 3×3 `matrix` takes its indices to those of `source`."""
+    left, top, right, bottom = _footprint(source, spans, matrix)
+    width = right - left + 2
+    pairs = _row_pairs(source, left, top, right, bottom)
+    size = target.shape[1] + _LANES
+    offsets, across, down = np.empty(size, u32), np.empty(size, u16), np.empty(size, u32)
+    squares, halves = np.empty(size, u32), np.empty(size, u16)
+    square_pairs, half_bytes, down_twice = squares.view(u16), halves.view(np.uint8), down.view(u16)
+    # Coordinates are in 256ths of a pixel, from the footprint's corner.
+    (a, b, c), (d, e, f), (g, h, k) = matrix
+    a, b, c = 256 * (a - left * g), 256 * (b - left * h), 256 * (c - left * k)
+    d, e, f = 256 * (d - top * g), 256 * (e - top * h), 256 * (f - top * k)
+    last_x, last_y = f32(256 * (right - left)), f32(256 * (bottom - top))
+    for n in range(len(spans)):
+        row, start, stop = spans[n, 0], spans[n, 1], spans[n, 2]
+        count = (stop - start + _LANES - 1) // _LANES * _LANES
+        x0, y0 = f32(a * start + b * row + c), f32(d * start + e * row + f)
+        w0 = f32(g * start + h * row + k)
+        for i in range(i32(count)):
+            step = f32(i32(i))
+            scale = f32(1) / (w0 + f32(g) * step)
+            x = _fixed((x0 + f32(a) * step) * scale, last_x)
+            y = _fixed((y0 + f32(d) * step) * scale, last_y)
+            offsets[i] = u32(u32(y >> 8) * u32(width)) + u32(x >> 8)
+            across[i], down[i] = x & 255, (y & 255) * 0x10001
+        for i in range(stop - start):
+            offset = u64(offsets[i])
+            squares[i] = u32(pairs[offset]) | u32(pairs[offset + u64(1)]) << 16
+        for i in range(2 * count):
+            half_bytes[i] = _mix(square_pairs[i] & 255, square_pairs[i] >> 8, down_twice[i])
+        pixels = target[row, start:stop]
+        for i in range(len(pixels)):
+            pixels[i] = _mix(halves[i] & 255, halves[i] >> 8, across[i])
+
+
+@inlined
+def _footprint(
+    source: Pixels, spans: NDArray[i32], matrix: NDArray[np.float64]
+) -> tuple[int, int, int, int]:
+    """Returns the first and last column and row of `source` that the spans are painted from."""
+    last_x, last_y = source.shape[1] - 1.0, source.shape[0] - 1.0
+    left, top, right, bottom = last_x, last_y, 0.0, 0.0
+    for n in range(len(spans)):
+        for column in (spans[n, 1] + 0, spans[n, 2] - 1):
+            row = spans[n, 0]
+            w = matrix[2, 0] * column + matrix[2, 1] * row + matrix[2, 2]
+            x = (matrix[0, 0] * column + matrix[0, 1] * row + matrix[0, 2]) / w
+            y = (matrix[1, 0] * column + matrix[1, 1] * row + matrix[1, 2]) / w
+            left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
+    left, top = max(left, 0.0), max(top, 0.0)
+    right, bottom = max(min(right + 1, last_x), left), max(min(bottom + 1, last_y), top)
+    return int(left), int(top), int(right), int(bottom)
+
+
+@inlined
+def _row_pairs(source: Pixels, left: int, top: int, right: int, bottom: int) -> NDArray[u16]:
+    """Copies a rectangle, each byte beside the one below it, so one read gets a 2×2 square.
+
+    Each row has one spare column, whose weight is always 0.
+    """
+    pairs = np.empty((bottom - top + 1, right - left + 2), u16)
+    for y in range(top, bottom + 1):
+        upper, lower = source[y, left : right + 1], source[min(y + 1, bottom), left : right + 1]
+        row = pairs[y - top]
+        for x in range(len(upper)):
+            row[x] = upper[x] | lower[x] << 8
+    return pairs.reshape(-1)
+
+
+@inlined
+def _fixed(value: Any, last: Any) -> Any:
+    """Rounds a coordinate to a whole number from 0 to `last`. NaN becomes 0."""
+    value += f32(0.5)
+    value = value if value > f32(0) else f32(0)
+    return u32(i32(value if value < last else last))

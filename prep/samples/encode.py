@@ -39,11 +39,12 @@ def _train_samples(
     dropped: Counter[str],
 ) -> Iterator[Sample]:
     spec, compositions = pool.spec, pool.compose(epoch)
+    how = {"planar": spec.is_planar, "opencv_warp": spec.shrink == "area"}  # from before 0.3.0
     # Work on small arrays runs faster in one go than between passes over pixels, which evict it.
     while some := list(itertools.islice(compositions, _COMPOSED_TOGETHER)):
         images = []
         for each in some:
-            planes, labels = paint_sample(each.scene, each.labels, decoded, planar=spec.is_planar)
+            planes, labels = paint_sample(each.scene, each.labels, decoded, **how)
             images.append((picture.encode(planes, spec.quality), labels))
         for composition, (image, labels) in zip(some, images, strict=True):
             scene, context = composition.scene, composition.context

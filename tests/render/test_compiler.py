@@ -1,4 +1,8 @@
-"""Compiling ahead, in a process of its own."""
+"""Kernels are compiled once for an installation."""
+
+import os
+import subprocess
+import sys
 
 from prep.render import compiler
 from tests.shapes import write_source
@@ -16,3 +20,19 @@ def test_a_run_finds_every_kernel_compiled_and_nothing_is_compiled_twice(tmp_pat
     said = prep_command("run", source, *flags, env={"NUMBA_DEBUG_CACHE": "1"}).stdout
     assert "data loaded" in said
     assert "data saved" not in said
+
+
+def test_of_processes_that_start_together_only_one_compiles(tmp_path):
+    (tmp_path / "kernel.py").write_text(
+        "from prep.render.compiler import compiled\n"
+        "@compiled\ndef double(x): return 2 * x\n"
+        "print('ready', flush=True), input(), double(1)\n"
+    )
+    environment = os.environ | {"NUMBA_DEBUG_CACHE": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
+    both = [subprocess.Popen([sys.executable, tmp_path / "kernel.py"], **pipes) for _ in range(2)]
+    assert [process.stdout.readline() for process in both] == ["ready\n"] * 2
+    for process in both:
+        print(file=process.stdin, flush=True)
+    said = "".join(process.communicate()[0] for process in both)
+    assert (said.count("data saved"), said.count("data loaded")) == (1, 1)

@@ -3,14 +3,16 @@ import io
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from PIL import Image
 
 from prep import images, scene
+from prep.labels import Labels, polygons
 from prep.render import effects, picture
-from prep.render.paint import DecodedImage, paint
-from prep.render.resample import fill_outline, stretch
+from prep.render.colour import write_rgb
+from prep.render.paint import DecodedImage, paint, paint_sample
+from prep.render.resample import spans_inside, stretch
 from prep.samples.image_cache import ImageCache, read_images
 from tests.render import plain
 from tests.shapes import scanned, spec_for
@@ -89,7 +91,8 @@ def test_the_colour_kernels_agree_with_opencv_on_flat_colours(change, planar, in
 def test_an_outline_is_filled_at_the_pixel_centres_inside_it(points):
     outline = np.array(points).round(1) + np.array([0.0137, 0.0271])  # no centre lies on an edge
     mask = np.zeros((17, 21), np.uint8)
-    fill_outline(mask, outline)
+    for row, start, stop in spans_inside(outline, 21, 17):
+        mask[row, start:stop] += 1
     np.testing.assert_array_equal(mask, plain.inside(outline, 21, 17))
 
 
@@ -178,3 +181,42 @@ def test_stretching_is_bilinear_and_stays_in_its_window(width, height, across, d
     # Each of the two passes rounds its shares and its result by up to half a level.
     np.testing.assert_allclose(target[window], expected[window], atol=2)
     assert np.count_nonzero(target) == target[window].size
+
+
+@given(
+    st.tuples(st.integers(1, 90), st.integers(1, 90)),
+    st.lists(st.floats(-1, 1), min_size=8, max_size=8),
+)
+def test_the_turned_kernel_paints_what_opencv_does(size, values):
+    matrix = np.eye(3) + np.reshape([*values, 0], (3, 3)) * [
+        [2, 2, 60],
+        [2, 2, 60],
+        [0.02, 0.02, 0],
+    ]
+    outlines = polygons.project((polygons.corners((0, 0, *size)),), matrix)
+    assume(outlines and abs(np.linalg.det(matrix)) > 0.05)
+    outline = outlines[0] + (0.0137, 0.0271)  # no centre lies on an edge
+    patch = scene.Patch(0, matrix, polygons.extent((outline,)), outline)
+    rgb = np.random.default_rng(0).integers(60, 200, (*size[::-1], 3), np.uint8)
+    sources = {0: DecodedImage(picture.from_rgb(rgb, True), *size)}
+    inset = scene.Inset(scene.Scene(75, 70, 0, (patch,)), (9, 13, 75, 70))
+    turned = scene.Scene(75, 70, 255, (patch,), (inset,))
+    ours, theirs = (
+        paint_sample(turned, Labels.empty(), sources, planar=True, opencv_warp=plain)[0]
+        for plain in (False, True)
+    )
+    for one, other in zip(ours, theirs, strict=True):
+        # Older OpenCVs place a pixel to a 32nd, which on noise is worth a few levels.
+        np.testing.assert_allclose(one, other.astype(int), atol=5)
+        assert np.abs(one - other.astype(int)).mean() < 0.6
+
+
+@pytest.mark.parametrize("margin", [0, 3])
+def test_rgb_is_written_alike_in_either_layout(photo, margin):
+    planes = picture.from_rgb(photo, True)
+    last = np.zeros((240 + margin, 320 + margin, 3), np.uint8)
+    first = np.zeros((3, 240 + margin, 320 + margin), np.uint8).transpose(1, 2, 0)
+    for batch in (last, first):
+        write_rgb(planes, batch[margin:, margin:])
+    np.testing.assert_array_equal(first, last)
+    np.testing.assert_allclose(last[margin:, margin:], picture.to_rgb(planes).astype(int), atol=2)
