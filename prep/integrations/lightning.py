@@ -54,7 +54,7 @@ class ShardDataModule(LightningDataModule):
         normalize: The mean and deviation of R, G and B, for a model that does not apply its own.
         name: What the dataset's status calls this training.
         **loader_options: Any other option of `ShardLoader`. By default `epochs`, `device` and
-            the ranks follow the `Trainer`.
+            the ranks follow the `Trainer`, and `masked_loss` is False.
     """
 
     def __init__(
@@ -146,7 +146,8 @@ class ShardDataModule(LightningDataModule):
             keeper.stop(finished=finished)
 
     def _open(self, split: Split, **more: Any) -> ShardLoader:
-        options: dict[str, Any] = {"split": split} | self._placement() | self._options | more
+        options: dict[str, Any] = {"split": split, "masked_loss": False}
+        options |= self._placement() | self._options | more
         self._loaders.append(ShardLoader(self.url, self.batch_size, **options))
         return self._loaders[-1]
 

@@ -83,13 +83,14 @@ class DetrTrainer(Trainer):
 
     def _open(self, batch_size: int, **options: Any) -> Any:
         args = self.args
-        placement = {
+        defaults = {
             "device": args.device if args.device.type == "cuda" else "cpu",
+            "masked_loss": False,
             "rank": args.process_index,
             "world_size": args.world_size,
             "seed": args.seed if args.data_seed is None else args.data_seed,
         }
-        loader = ShardLoader(self._url, batch_size, **placement | options | self._loader_options)
+        loader = ShardLoader(self._url, batch_size, **defaults | options | self._loader_options)
         return _SizedLoader(loader, self._model_inputs)
 
     def _model_inputs(self, batch: Batch) -> dict[str, Any]:
