@@ -34,9 +34,10 @@ class PerImageConverter:
         if self.normalize:
             mean, deviation = images.new_tensor(self.normalize)[..., None, None]
             images.sub_(mean).div_(deviation)
-        targets = self._by_image(batch, batch.targets, batch.keypoints)
+        targets = self._by_image(batch, batch.targets, batch.counts, batch.keypoints)
         if batch.ignore is not None:
-            for own, regions in zip(targets, self._by_image(batch, batch.ignore), strict=True):
+            ignored = self._by_image(batch, batch.ignore, batch.ignore_counts)
+            for own, regions in zip(targets, ignored, strict=True):
                 own |= {f"ignore_{name}": column for name, column in regions.items()}
         val_fields = {name: getattr(batch, name) for name in _VAL_FIELDS}
         return {
@@ -47,7 +48,7 @@ class PerImageConverter:
         } | {name: value for name, value in val_fields.items() if value is not None}
 
     def _by_image(
-        self, batch: Batch, rows: Tensor, points: Tensor | None = None
+        self, batch: Batch, rows: Tensor, counts: list[int], points: Tensor | None = None
     ) -> list[dict[str, Tensor]]:
         """Converts the batch's objects or ignore regions, and splits them by image."""
         if self.target_format == "detr":
@@ -55,7 +56,6 @@ class PerImageConverter:
             columns = {"class_labels": rows[:, 1].long(), "boxes": boxes}
         else:
             columns = self._in_pixels(rows, points, rows.new_tensor(batch.images.shape[:1:-1]))
-        counts = rows[:, 0].long().bincount(minlength=len(batch.images)).tolist()
         by_image = zip(*(column.split(counts) for column in columns.values()), strict=True)
         return [dict(zip(columns, parts, strict=True)) for parts in by_image]
 

@@ -34,6 +34,7 @@ class Batch:
     keypoints: Tensor | None = None  # N×K×3: x, y in 0..1, visibility; a missing point is 0, 0, 0
     polygons: list[list[Tensor]] | None = None  # for each target, its parts: P×2 in 0..1
     ignore: Tensor | None = None  # M×6, like `targets`
+    ignore_counts: list[int] = field(default_factory=list)
     # Oriented datasets only. N×4×2: x, y as fractions of the image, in order round a rectangle.
     # They may lie outside 0..1.
     corners: Tensor | None = None

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from prep.images import Pixels
+from prep.loader.prefetch import Resources
 from prep.loader.transfer import pinned_bytes
 from prep.samples.collate import BatchLayout
 from prep.samples.pack.system import SharedMemory
@@ -53,7 +54,8 @@ class BatchSlots:
     One thread reserves slots, at most `prefetch` at a time, and another lends or releases them.
     """
 
-    def __init__(self, batch_bytes: int, prefetch: int, pin_for: torch.device | None) -> None:
+    def __init__(self, batch_bytes: int, resources: Resources) -> None:
+        prefetch = resources.prefetch
         self._stride = batch_bytes + -batch_bytes % mmap.PAGESIZE
         self._most_lent = prefetch + _HELD_BEYOND_PREFETCH
         slots = self._most_lent + prefetch
@@ -62,7 +64,11 @@ class BatchSlots:
         self._is_reserved = [False] * slots
         self._users: dict[int, weakref.ref[Pixels]] = {}  # the array that each slot was lent as
         self._forked: dict[int, Pixels] = {}
-        self._copies = BatchBuffers(prefetch, pin_for)
+        self._copies = BatchBuffers(prefetch, resources.pin_for)
+        # We wait for our own copies to a GPU, so they may read a slot. A caller's may not.
+        self._gpu = resources.device if resources.device.type == "cuda" else None
+        self._may_lend = resources.pin_for is None or self._gpu is not None
+        self._pinned: dict[int, bool] = {}  # by address: whether pinning the slot succeeded
         _all_slots.add(self)
 
     def reserve(self) -> int:
@@ -82,7 +88,8 @@ class BatchSlots:
     def lend(self, offset: int, layout: BatchLayout) -> torch.Tensor:
         """Returns a slot's pixels, which are the caller's to keep. Past a few, they are copies."""
         pixels = self.pixels(offset, layout)
-        if self._copies.pin_for is None and len(self._lent()) < self._most_lent:
+        if self._may_lend and len(self._lent()) < self._most_lent:
+            self._pin(self._memory.ctypes.data + offset)
             self._users[offset // self._stride] = weakref.ref(pixels)
             return torch.from_numpy(pixels)
         tensor, copy = self._copies.allocate(layout)
@@ -92,6 +99,21 @@ class BatchSlots:
     def keep_lent(self) -> None:
         """Never reuses the slots that are now lent, since a forked child may go on reading them."""
         self._forked |= self._lent()
+
+    def close(self) -> None:
+        for address in filter(self._pinned.get, self._pinned):
+            with torch.cuda.device(self._gpu):
+                torch.cuda.cudart().cudaHostUnregister(address)
+        self.shared.close()
+
+    def _pin(self, address: int) -> None:
+        """Lets the GPU read a slot by itself. If that is refused, the driver copies it instead."""
+        if self._gpu is not None and address not in self._pinned:
+            with torch.cuda.device(self._gpu):
+                error = torch.cuda.cudart().cudaHostRegister(
+                    address, self._stride, 1
+                )  # for any GPU
+            self._pinned[address] = not int(error)
 
     def _lent(self) -> dict[int, Pixels]:
         arrays = {slot: user() for slot, user in self._users.copy().items()}

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import torch
+
 from prep.errors import PrepError
 from prep.loader.decode import DecodingPainter
 from prep.loader.deferred import deferred_strengths
@@ -65,7 +67,13 @@ class TrainingData(ABC):
 
     def prefetcher(self, planner: BatchPlanner, resources: Resources) -> Prefetcher:
         """Prepares the threads that make the planner's batches."""
-        uses_gpu = resources.device.type == "cuda" and self.manifest.image_format == "jpg"
+        uses_gpu = (
+            resources.device.type == "cuda"
+            and self.manifest.image_format == "jpg"
+            and resources.decoder != "cpu"
+            # The two decoders' pixels differ a little, so a race must not choose between them.
+            and (resources.decoder == "gpu" or not torch.are_deterministic_algorithms_enabled())
+        )
         painter = partial(GpuPainter if uses_gpu else DecodingPainter, resources)
         reader = Reader(self.store, self.manifest, planner.split, resources.tar_grace)
         return Prefetcher(reader, painter, resources, read_ahead=resources.read_concurrency)

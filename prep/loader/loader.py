@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
-from typing import Any, NoReturn, Self
+from typing import Any, Literal, NoReturn, Self
 
 import torch
 
@@ -72,7 +72,9 @@ class ShardLoader:
         url: A folder, or an s3://, gs://, az:// or http(s):// URL.
         batch_size: Samples in a step on each rank.
         global_batch_size: Instead, samples in a step on all ranks together.
-        device: Where batches arrive. On "cuda", JPEGs are decoded there.
+        device: Where batches arrive.
+        decoder: With a "cuda" device, what decodes stored JPEGs: "cpu", "gpu", or by default
+            whichever is faster on the first batch.
         rank, world_size: By default, those of `torch.distributed`.
         threads: Decoding threads. By default, this rank's share of the cores.
         workers: Processes that make a pack's samples. By default, this rank's share of the
@@ -109,6 +111,7 @@ class ShardLoader:
         global_batch_size: int | None = None,
         split: Split = "train",
         device: str | torch.device = "cpu",
+        decoder: Literal["auto", "cpu", "gpu"] = "auto",
         rank: int | None = None,
         world_size: int | None = None,
         threads: int | None = None,
@@ -139,11 +142,19 @@ class ShardLoader:
         self.wait_seconds = 0.0
         if multi_scale and random_size:
             raise PrepError("multi_scale and random_size both set the size.", "Choose one.")
+        if decoder not in ("auto", "cpu", "gpu"):
+            raise PrepError(f"decoder cannot be {decoder!r}.", "Give 'auto', 'cpu' or 'gpu'.")
+        if memory_format not in (torch.channels_last, torch.contiguous_format):
+            raise PrepError(
+                f"memory_format cannot be {memory_format}.",
+                "Give torch.channels_last or torch.contiguous_format.",
+            )
         self._timeout = math.inf if timeout is None else timeout
         threads = default_threads() if threads is None else whole_number("threads", threads)
         workers = min(threads, _MOST_DEFAULT_WORKERS) if workers is None else workers
         self._resources = Resources(
             device=self.device,
+            decoder=decoder,
             threads=threads,
             workers=whole_number("workers", workers, 0),
             cache_bytes=cache_bytes and whole_number("cache_bytes", cache_bytes, 0),

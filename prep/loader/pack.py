@@ -49,7 +49,7 @@ class PackPainter(Painter):
         self._table = table
         # A short last batch may join the one before it.
         batch_bytes = (planner.rank_batch + 1) * planner.largest_sample_bytes()
-        self._memory = BatchSlots(batch_bytes, resources.prefetch, resources.pin_for)
+        self._memory = BatchSlots(batch_bytes, resources)
         self._cache_file, self._cache = open_cache(
             url,
             planner.manifest,
@@ -103,7 +103,7 @@ class PackPainter(Painter):
     def close(self) -> None:
         for worker in self._workers:
             worker.close()
-        self._memory.shared.close()
+        self._memory.close()
         if self._cache_file:
             self._cache_file.close()
 

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import torch
 
@@ -40,6 +40,7 @@ class Resources:
 
     device: torch.device
     pin_for: torch.device | None = None  # the GPU that batches are bound for
+    decoder: Literal["auto", "cpu", "gpu"]
     threads: int
     workers: int
     cache_bytes: int | None

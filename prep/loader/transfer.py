@@ -36,8 +36,10 @@ class SideStream:
         """
         with torch.cuda.device(self.device), torch.cuda.stream(self._stream):
             self._drain()
-            yield
-            self._drain()
+            try:
+                yield
+            finally:
+                self._drain()
 
     def close(self) -> None:
         _idle_streams[self.device].append(self._stream)
@@ -71,11 +73,13 @@ class CudaTransfer(Transfer):
         self._stream = SideStream(device)
 
     def send(self, batch: Batch) -> Batch:
-        with self._stream.alone():
+        with contextlib.suppress(torch.OutOfMemoryError), self._stream.alone():
             return batch.to(self.device, non_blocking=True)
+        return batch  # the running step has the memory, and will have freed it by the hand-over
 
     def hand_over(self, batch: Batch) -> Batch:
         """Keeps the batch's memory from reuse until the current stream has finished with it."""
+        batch = batch if batch.targets.is_cuda else batch.to(self.device)
         stream = torch.cuda.current_stream(self.device)
         # All the polygons are views of one allocation.
         part = next((part for polygon in batch.polygons or () for part in polygon), None)

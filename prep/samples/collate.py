@@ -160,8 +160,10 @@ class Collator:
         """Collates one sample for each of the layout's placements, which fill whole images."""
         labels = self._batch_labels(layout, samples)
         fields = {k: v for k, v in vars(labels).items() if isinstance(v, np.ndarray | list)}
-        owners = labels.targets[:, 0].astype(np.intp) - labels.images.start
-        fields["counts"] = np.bincount(owners, minlength=len(labels.images)).tolist()
+        for name, rows in ("counts", labels.targets), ("ignore_counts", labels.ignore):
+            if rows is not None:
+                owners = rows[:, 0].astype(np.intp) - labels.images.start
+                fields[name] = np.bincount(owners, minlength=len(labels.images)).tolist()
         if labels.outlines and self.sends_polygons:
             fields["polygon_points"], fields["polygon_lengths"] = labels.outlines()
         return Collated(fields, dict(self.convert(labels)) if self.convert else {})

@@ -154,7 +154,9 @@ def test_a_small_box_keeps_an_area_in_16_bits():
 
     targets = torch.tensor([[0, 0, 600.0 / 640, 0.5, 1 / 640, 0.5]])
     images = torch.zeros(1, 3, 2, 640, dtype=torch.uint8)
-    batch = Batch(images=images, targets=targets, keys=["a"], paths=["a"], global_size=1)
+    batch = Batch(
+        images=images, targets=targets, keys=["a"], paths=["a"], global_size=1, counts=[1]
+    )
     convert = PerImageConverter(target_format="torchvision", dtype=torch.bfloat16)
     assert convert(batch)["targets"][0]["boxes"][0, ::2].tolist() == [600, 604]
 
