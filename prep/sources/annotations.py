@@ -24,6 +24,7 @@ class RawObject(NamedTuple):
     keypoints: Sequence[float] = ()  # x, y, visibility, x, y, visibility, ...
     polygon: tuple[Sequence[float], ...] = ()  # each part x, y, x, y, ...
     oriented: bool = False  # a rotated box: `polygon` is its four corners, and `box` their extent
+    corners: Sequence[float] = ()  # a rotated box that was drawn as well as `polygon`
     difficult: bool = False  # with `ignore`: one object that is hard to see, and not a crowd
 
     def marked(self, *, difficult: bool) -> "RawObject":
@@ -43,6 +44,7 @@ class Annotation:
     image_id: int | str | None = None
     drawn_upright: bool = False  # whatever `size` suggests; see `scan.upright`
     row_traits: Sequence[tuple[str, int]] = ()  # evidence for `formats.row_traits`
+    skipped: list[tuple[str, Problem]] = field(default_factory=list)  # see `pass_over`
 
     def report(self, cause: str, message: str, line: int | None = None) -> None:
         """Records a problem in this file. `cause` is a key of `CAUSES`."""
@@ -56,9 +58,14 @@ class Annotation:
         except LabelError as error:
             self.report(error.cause, where + error.message, line)
 
-    def pass_over(self, what: str, line: int | None = None) -> None:
-        """Reports an annotation that has no place in a catalog, such as "a polyline"."""
+    def pass_over(self, what: str, line: int | None = None, label: str | None = None) -> None:
+        """Reports an annotation that has no place in a catalog, such as "a polyline".
+
+        If `label` turns out to be a class of the source, it was an object, and the image goes.
+        """
         self.report("unread-annotation", f"{what} is not read", line)
+        if label:
+            self.skipped.append((label, self.problems[-1]._replace(cause="unread-object")))
 
 
 class InlineLabels(Protocol):
@@ -123,6 +130,8 @@ class LabelSchema(NamedTuple):
     classes: int | None  # how many there are, if that is known
     kpt_shape: tuple[int, int] | None = None
     tracked_rows: frozenset[int] = frozenset()  # YOLO rows this long end in a confidence and an id
+    has_angles: bool = False  # in rows of six fields, the last is neither a confidence nor an id
+    skipped_classes: frozenset[str] = frozenset()  # those that have both objects and unread shapes
     has_field_before_box: bool = False  # in rows of six fields, the second is an id or a confidence
 
     @staticmethod

@@ -138,6 +138,9 @@ class SourceOptions:
         _fold,
         "Give K/N, with K from 1 and at least 2 folds, as in 1/5.",
     )
+    val_split: str | None = _choice(
+        ("val", "test"), "The source's split to score on. `test` takes the place of any other val."
+    )
     val_group: str | None = _flag(
         str,
         "REGEX",
@@ -170,6 +173,10 @@ class SourceOptions:
     box_format: str | None = _choice(
         BOX_FORMATS,
         "What a box's four numbers mean, where a CSV or a Hugging Face dataset does not say.",
+    )
+    size_mismatch: str | None = _choice(
+        ("scale", "ignore"),
+        "Whether labels are scaled to an image of another size than their file states.",
     )
     exif: str | None = _choice(("apply", "ignore"), "Whether EXIF orientation turns the images.")
     pixel_range: tuple[float, float] | None = _flag(
@@ -223,6 +230,8 @@ class SourceOptions:
                     raise PrepError(f"{flag_name(name)} is {quoted(given)}.", flag.fix) from None
         if not self.sources or not all(self.sources):
             raise PrepError("No source was given.", "Name a folder or annotation file, or `demo`.")
+        for name in _VAL_CHOICES if self.val_split == "test" else ():
+            object.__setattr__(self, name, None)
         rivals = [flag_name(name) for name in _VAL_CHOICES if getattr(self, name) is not None]
         if len(rivals) > 1:
             raise PrepError(f"{rivals[0]} and {rivals[1]} both choose the val split.", "Give one.")

@@ -81,7 +81,13 @@ def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
             whose = found.name if found.prefix else "the source"
             listener.note(f"{flag} takes the place of {whose}'s own val split.")
     sources = [_only(one, "train", "train") if one.options.replaces_val else one for one in sources]
-    sources += _val_sources(mix, sources, listener, audits)
+    if options.val_split != "test":
+        sources += _val_sources(mix, sources, listener, audits)
+    elif not any(subset.split == "val" for found in sources for subset in found.subsets):
+        raise PrepError(
+            f"{', '.join(options.sources)} has no test split.",
+            "Name one under `test` in its dataset YAML, or call its folder or file `test`.",
+        )
     for found, audit in zip(sources, audits, strict=True):
         found.problems.extend(
             unused_files(audit, [other for other in audits if other is not audit])
@@ -213,7 +219,17 @@ def _read(source: Source, name: str, listener: Listener) -> tuple[str, list[Subs
             f"The source {source.tree.locate(source.path)} has no training images.",
             "Check that it is the dataset's folder or annotation file.",
         )
-    return format_name, subsets
+    tests = [entry for subset in subsets if subset.split == "test" for entry in subset.entries]
+    if tests and all(entry.labels is None for entry in tests):
+        raise PrepError(
+            f"The test split of {source.tree.locate(source.path)} has no labels to score on.",
+            "Label it, or score on the val split.",
+        )
+    return format_name, [
+        dataclasses.replace(subset, split="val") if subset.split == "test" else subset
+        for subset in subsets
+        if subset.split in source.splits
+    ]
 
 
 def _checked(source: Source, subset: Subset) -> Subset:

@@ -35,7 +35,7 @@ class Source:
     def __init__(self, location: str, options: SourceOptions) -> None:
         self.options = options
         # The test split is read only on request, since it often has no labels.
-        self.splits = ("train", "val")
+        self.splits = ("train", "test" if options.val_split == "test" else "val")
         self.problems: list[Problem] = []
         self.searched: set[str] = set()  # folders where a new image or label would be picked up
         self.audited: set[str] = set()  # folders whose files must all be used or reported

@@ -168,7 +168,9 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             subsets.append(
                 Subset(split=split, entries=found, names=names, named_in_labels=not is_numbered)
             )
-    for file, images in (groups[key] for key in groups if key not in used):
+    for file, images in (
+        groups[key] for key in groups if key not in used and "test" not in source.splits
+    ):
         message = f"the test split is not used: {counted(len(images), 'image')}"
         source.report("unused-images", message, file)
     return subsets

@@ -195,8 +195,10 @@ def read_drawing(layout: KeypointLayout, data: bytes, file: str) -> Drawing:
 
 def _add(drawing: Drawing, shape: dict[str, Any]) -> None:
     kind, label = str(shape.get("shape_type") or "polygon"), shape.get("label")
+    group = None if shape.get("group_id") is None else str(shape["group_id"])
     if kind != "point" and kind not in _POINT_COUNTS:
-        drawing.annotation.pass_over(f"a shape of type {quoted(kind)}")
+        line_class = class_name(str(label)) if kind in ("line", "linestrip", "points") else None
+        drawing.skip(f"a shape of type {quoted(kind)}", line_class, group)
         return
     if not isinstance(label, str | int) or not (label := class_name(str(label))):
         raise LabelError("malformed-label", "it has no label")
@@ -206,7 +208,6 @@ def _add(drawing: Drawing, shape: dict[str, Any]) -> None:
     values = finite_numbers(point_pairs(shape.get("points")))
     if len(values) // 2 not in _POINT_COUNTS.get(kind, (1,)):
         raise LabelError("malformed-label", f"a {kind} cannot have {len(values) // 2} points")
-    group = None if shape.get("group_id") is None else str(shape["group_id"])
     if kind == "point":
         visibility = 1 if shape.get("difficult") is True else 2
         drawing.points.append(Point(("", label), values[0], values[1], group, visibility))

@@ -25,10 +25,10 @@ _NONE = (0.0,) * 8
 
 def drawn_corners(objects: Sequence[RawObject], scale: tuple[float, float]) -> Floats | None:
     """Returns the unclipped corners of objects drawn as quadrilaterals, and zeros for others."""
-    is_drawn = [len(raw.polygon) == 1 and len(raw.polygon[0]) == 8 for raw in objects]
-    if not any(is_drawn):
+    drawn = [raw.corners or (raw.polygon[0] if len(raw.polygon) == 1 else ()) for raw in objects]
+    if not any(len(values) == 8 for values in drawn):
         return None
-    rows = [raw.polygon[0] if has else _NONE for raw, has in zip(objects, is_drawn, strict=True)]
+    rows = [values if len(values) == 8 else _NONE for values in drawn]
     return np.array(rows, np.float64).reshape(-1, 4, 2) * scale
 
 

@@ -44,13 +44,23 @@ def _scaled(raw: RawObject, scale: Scale) -> RawObject:
     return raw._replace(box=box, polygon=tuple(parts))
 
 
-def was_resized(objects: list[RawObject], stated: tuple[int, int], size: tuple[int, int]) -> bool:
-    """Whether the labels were drawn on a copy of the stated size, and not merely misstate it."""
-    rounding = max(*stated, *size)
-    is_same_shape = abs(stated[0] * size[1] - stated[1] * size[0]) <= rounding
-    return is_same_shape and all(
-        raw.box[2] <= stated[0] + 1 and raw.box[3] <= stated[1] + 1 for raw in objects
+def needs_scaling(annotation: Annotation, size: tuple[int, int], flag: str | None) -> bool | None:
+    """Decides whether labels were drawn on a copy of their stated size, or only misstate it.
+
+    Returns None where both are possible, and `flag`, which is `--size-mismatch`, does not say.
+    """
+    stated = annotation.size
+    if not stated or stated == size or annotation.normalised:
+        return False
+    if flag:
+        return flag == "scale"
+    fits_stated, fits_image = (
+        all(raw.box[2] <= width + 1 and raw.box[3] <= height + 1 for raw in annotation.objects)
+        for width, height in (stated, size)
     )
+    if fits_stated and abs(stated[0] * size[1] - stated[1] * size[0]) <= max(*stated, *size):
+        return True  # the shape is the same, to within rounding
+    return False if not annotation.objects or (fits_image and not fits_stated) else None
 
 
 def fit_labels(

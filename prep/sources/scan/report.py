@@ -51,7 +51,7 @@ def build_report(
 
 
 def missing_objects(catalog: Catalog) -> Iterator[Problem]:
-    """Notes a train split with no box, and each class that it holds only as ignore regions."""
+    """Notes a train split with no box, and each class that only ignore regions or val have."""
     labels = catalog.train.labels
     if labels.ignore.all():
         yield Problem("few-labels", "no training image has a box", ".")
@@ -64,6 +64,13 @@ def missing_objects(catalog: Catalog) -> Iterator[Problem]:
             "(marked as crowds or as difficult), so a model cannot learn it"
         )
         yield Problem("only-ignored", message, ".")
+    in_val = np.array(catalog.val.class_counts(len(catalog.names)))
+    for number in np.flatnonzero(is_unseen & (ignored == 0) & (in_val > 0)).tolist():
+        message = (
+            f"val has {counted(in_val[number], 'object')} of {quoted(catalog.names[number])}, and "
+            "train has none to learn from; if train spells it otherwise, give --rename-class"
+        )
+        yield Problem("only-in-val", message, ".")
 
 
 def name_doubts(catalog: Catalog) -> Iterator[Problem]:

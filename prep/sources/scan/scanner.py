@@ -76,8 +76,10 @@ def scan_sources(
     known = ScanCache.join([result.cache for result in gathered.results])
     plain = LabelSchema.of(None)
     has_extras = any(with_extra_fields(plain, traits) != plain for traits in gathered.traits)
-    if has_extras:  # only the labels are read again
-        gathered = _run_tasks(discovery, listener, map_tasks, known, gathered.traits)
+    skipped = frozenset[str]().union(*(result.skipped for result in gathered.results))
+    skipped &= {category for result in gathered.results for category in result.categories}
+    if has_extras or skipped:  # only the labels are read again
+        gathered = _run_tasks(discovery, listener, map_tasks, known, gathered.traits, skipped)
 
     problems, unlisted = _source_problems(discovery, gathered)
     exif_ignored = sum(result.exif_ignored for result in gathered.results)
@@ -125,6 +127,7 @@ def _run_tasks(
     map_tasks: MapTasks,
     cache: ScanCache,
     traits: list[Counter[Trait]],
+    skipped_classes: frozenset[str] = frozenset(),
 ) -> _TaskResults:
     """Runs every task once. `traits` is what an earlier round saw of each source's rows."""
     sources, packed = discovery.sources, discovery.packed
@@ -143,10 +146,11 @@ def _run_tasks(
             entries=packed[number],
             cached=cache.lookup(versions) | {v: refused[v] for v in refused.keys() & versions},
             parse=subset.parse,
-            schema=schema,
+            schema=schema._replace(skipped_classes=skipped_classes),
             points=discovery.kpt_shape[0] if discovery.kpt_shape else 0,
             exif=subset.exif,
             forced_exif=sources[root].options.exif,
+            size_mismatch=sources[root].options.size_mismatch,
         )
 
     logs: list[dict[str, ProblemLog]] = [defaultdict(ProblemLog) for _ in sources]

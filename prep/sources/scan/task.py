@@ -20,7 +20,7 @@ from prep.sources.paths import below, portable, stem_of
 from prep.sources.problems import Problem
 from prep.sources.scan.cache import ProbeResult, ScanCache
 from prep.sources.scan.oriented import fit_rectangles
-from prep.sources.scan.repair import Scale, fit_labels, set_upright, was_resized
+from prep.sources.scan.repair import Scale, fit_labels, needs_scaling, set_upright
 from prep.store import ReadableStore, is_remote
 
 _REMOTE_THREADS, _READS_AHEAD = 16, 24
@@ -43,6 +43,7 @@ class ScanTask:
     points: int  # keypoints for each object
     exif: str  # the format's rule
     forced_exif: str | None
+    size_mismatch: str | None  # the flag
 
 
 @dataclass(kw_only=True)
@@ -56,6 +57,7 @@ class ScanTaskResult:
     categories: dict[Category, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
     exif_ignored: int = 0
+    skipped: set[str] = field(default_factory=set)  # the labels of shapes that are not read
     row_traits: Counter[Trait] = field(default_factory=Counter)
     shapes: Counter[str] = field(default_factory=Counter)  # see `fit_rectangles`
     spans: dict[int, ValueSpan] = field(default_factory=dict)  # of deep images, by row of `table`
@@ -80,7 +82,8 @@ def run_scan_task(task: ScanTask) -> ScanTaskResult:
         probes[entry.version], first = probed, len(result.problems)
         if annotation.row_traits:
             result.row_traits.update(annotation.row_traits)
-        if problems := _reasons_to_leave_out(entry, probed, annotation):
+        result.skipped.update(label for label, _ in annotation.skipped)
+        if problems := _reasons_to_leave_out(task, entry, probed, annotation):
             result.problems += problems
         elif not isinstance(probed, str):
             if probed[0].span:
@@ -163,7 +166,7 @@ def _still_there() -> Iterator[None]:
 
 
 def _reasons_to_leave_out(
-    entry: ImageEntry, probed: ProbeResult, annotation: Annotation
+    task: ScanTask, entry: ImageEntry, probed: ProbeResult, annotation: Annotation
 ) -> list[Problem]:
     if isinstance(probed, str):
         return [Problem("unreadable-image", probed, entry.image)]
@@ -182,7 +185,21 @@ def _reasons_to_leave_out(
         return [
             Problem("fraction-coordinates", message, annotation.file, annotation.objects[0].line)
         ]
-    return [problem for problem in annotation.problems if problem.action == LEFT_OUT]
+    if annotation.drawn_upright and task.forced_exif != "ignore":
+        set_upright(annotation, info)
+    size = info.size(_orientation(task, info, annotation.size))
+    if needs_scaling(annotation, size, task.size_mismatch) is None:
+        message = (
+            f"{_both_sizes(annotation, size)}; give --size-mismatch scale if it was stretched "
+            "since, or ignore if that size is only wrong"
+        )
+        return [Problem("unknown-scale", message, entry.image)]
+    lost = [one for label, one in annotation.skipped if label in task.schema.skipped_classes]
+    return lost + [problem for problem in annotation.problems if problem.action == LEFT_OUT]
+
+
+def _both_sizes(annotation: Annotation, size: tuple[int, int]) -> str:
+    return "it is {}×{}, but its annotation says {}×{}".format(*size, *annotation.size or ())
 
 
 def _holds_fractions(annotation: Annotation) -> bool:
@@ -208,18 +225,15 @@ def _source_image(
     if info.lost_share:
         message = f"{max(info.lost_share, 0.0001):.2%} of its picture is lost"
         result.problems.append(Problem("short-jpeg", message, entry.image))
-    if annotation.drawn_upright and task.forced_exif != "ignore":
-        set_upright(annotation, info)
     orientation = _orientation(task, info, annotation.size)
     result.exif_ignored += orientation != info.orientation
     size = info.size(orientation)
     scale: Scale = size if annotation.normalised else (1, 1)
     if (stated := annotation.size) and stated != size:
         cause = "size-mismatch"
-        if was_resized(annotation.objects, stated, size):
+        if needs_scaling(annotation, size, task.size_mismatch):
             cause, scale = "resized-image", (size[0] / stated[0], size[1] / stated[1])
-        message = "it is {}×{}, but its annotation says {}×{}".format(*size, *stated)
-        result.problems.append(Problem(cause, message, entry.image))
+        result.problems.append(Problem(cause, _both_sizes(annotation, size), entry.image))
     result.shapes["stated"] += any(raw.oriented for raw in annotation.objects)
     labels = fit_labels(annotation, size, scale, task.points, result.categories, result.problems)
     key = below(entry.image, task.folder)

@@ -236,17 +236,19 @@ def test_a_class_with_only_ignore_regions_is_noted(tmp_path):
     assert "dog only as 1 ignore region" in found.problem("only-ignored")["message"]
 
 
-@pytest.mark.parametrize(
-    "objects",
-    [
-        voc_object(before="<keypoints><x1>90</x1><y1>50</y1></keypoints>"),
-        voc_object() + voc_object().replace("object", "item"),
-        voc_object(before=voc_object("face")),
-    ],
-)
-def test_a_voc_shape_that_is_not_read_is_reported(tmp_path, objects):
-    found = read(write(tmp_path, {"a.jpg": None, "a.xml": voc(objects)}))
+def test_a_voc_shape_that_is_not_read_is_reported(tmp_path):
+    text = voc(voc_object(before="<keypoints><x1>90</x1><y1>50</y1></keypoints>"))
+    found = read(write(tmp_path, {"a.jpg": None, "a.xml": text}))
     assert (found.boxes, found.causes) == ([BOX], ["unread-annotation"])
+
+
+@pytest.mark.parametrize(
+    "objects", [voc_object().replace("object", "item"), voc_object(before=voc_object("face"))]
+)
+def test_a_voc_box_that_is_not_read_leaves_its_image_out(tmp_path, objects):
+    files = {"a.jpg": None, "a.xml": CAT, "b.jpg": None, "b.xml": voc(voc_object(), objects)}
+    found = read(write(tmp_path, files))
+    assert (found.catalog.train.paths, found.causes) == (["a.jpg"], ["unread-object"])
 
 
 @pytest.mark.parametrize(

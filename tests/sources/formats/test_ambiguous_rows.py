@@ -54,8 +54,9 @@ def test_an_id_or_a_confidence_may_come_before_the_box(frames, fields):
     assert (found.boxes, found.causes) == ([BOX] * 3, ["confidence"] * 3)
 
 
-def test_a_last_field_that_cannot_be_a_confidence_is_not_called_one(frames):
-    assert "angle" in frames(f"0 {SHAPE} 37.5").problem("confidence")["message"]
+def test_rows_that_may_end_in_an_angle_leave_their_images_out(frames):
+    found = frames(f"0 {SHAPE} 1.57", f"0 {SHAPE} 0.4", f"0 {SHAPE}")
+    assert (found.catalog.train.paths, found.causes) == (["images/2.jpg"], ["malformed-label"] * 2)
 
 
 def test_a_box_with_one_keypoint_is_no_triangle(frames):

@@ -92,7 +92,6 @@ def test_images_that_share_an_id_are_left_out(dataset, tmp_path):
     [
         ((400, 200), [160, 80, 80, 40], "resized-image"),
         ((100, 50), [80, 40, 40, 20], "size-mismatch"),
-        ((640, 480), [80, 40, 40, 20], "size-mismatch"),
     ],
 )
 def test_labels_are_scaled_only_to_an_image_that_was_resized(dataset, size, bbox, cause):
@@ -177,3 +176,11 @@ def test_the_category_ids_reach_the_manifest(tmp_path):
     files = {"a.jpg": None, "set.json": coco([{"category_id": 3}], categories=table)}
     prep.run(write(tmp_path / "set", files), out=tmp_path / "out", epochs=1, workers=0, imgsz=64)
     assert json.loads((tmp_path / "out/manifest.json").read_text())["category_ids"] == [0, 3, 12]
+
+
+def test_labels_of_another_shape_than_their_image_are_not_guessed_at(dataset):
+    document = coco([{}], [{"id": 1, "file_name": "a.jpg", "width": 400, "height": 400}])
+    with pytest.raises(PrepError, match=r"left out.*says 400×400; give --size-mismatch"):
+        dataset(document)
+    assert dataset(document, size_mismatch="scale").boxes == [[40, 10, 60, 15]]
+    assert dataset(document, size_mismatch="ignore").boxes == [BOX]

@@ -186,3 +186,9 @@ def test_sizes_in_a_file_with_no_header_are_not_taken_for_corners(tmp_path):
     with pytest.raises(PrepError, match="Give --box-format"):
         read(tmp_path)
     assert read(tmp_path, box_format="xywh").boxes == [BOX]
+
+
+def test_a_class_that_only_val_has_is_noted(tmp_path):
+    for split, name in (("train", "cat"), ("valid", "Katze")):
+        write(tmp_path / split, {"a.jpg": None, "set.csv": HEADER + CAT.replace("cat", name)})
+    assert "1 object of 'Katze'" in read(tmp_path).problem("only-in-val")["message"]

@@ -86,10 +86,34 @@ def test_a_skeleton_gives_keypoints_in_its_labels_order(dataset):
     assert found.catalog.flip_idx == (0, 2, 1)
 
 
-def test_shapes_that_a_catalog_cannot_hold_are_reported(dataset):
-    others = '<tag label="dog"/><polyline label="dog" points="1,1;9,9"/><cuboid label="dog"/>'
-    found = dataset(CAT.format("") + others + '<points label="dog" points="90,50"/>')
+def test_shapes_that_are_no_objects_are_reported_and_cost_nothing(dataset):
+    others = '<tag label="cat"/><polyline label="lane" points="1,1;9,9"/>'
+    others += '<cuboid label="cat" group_id="1"/><points label="cat" points="90,50"/>'
+    found = dataset(CAT.format(' group_id="1"') + others)
     assert (found.boxes, found.causes) == ([BOX], ["unread-annotation"] * 4)
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        '<polyline label="cat" points="1,1;9,9"/>',
+        '<points label="cat" points="9,9"/>',
+        '<cuboid label="dog"/>',
+    ],
+)
+def test_an_object_that_is_not_read_leaves_its_image_out(tmp_path, shape):
+    xml = export(image(CAT.format("")) + image(shape, "b.jpg"))
+    found = read(write(tmp_path, {"a.jpg": None, "b.jpg": None, "set.xml": xml}))
+    assert (found.catalog.train.paths, found.causes) == (["a.jpg"], ["unread-object"])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_rotated_box_and_its_polygon_are_one_object(dataset, order):
+    part = '<polygon label="cat" group_id="1" points="90,{0};110,{0};100,{1}"/>'
+    shapes = [CAT.format(' rotation="90" group_id="1"'), part.format(30, 45), part.format(70, 55)]
+    found = dataset("".join(shapes[::order]))
+    assert (found.boxes, len(found.labels.polygons[0])) == ([[90, 30, 110, 70]], 2)
+    assert sorted(rounded(found.labels.corners[0])) == [[90, 30], [90, 70], [110, 30], [110, 70]]
 
 
 def test_a_projects_subsets_are_its_splits(tmp_path):

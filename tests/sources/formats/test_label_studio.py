@@ -108,7 +108,10 @@ def test_a_bitmask_is_where_its_picture_is_painted(dataset, opacity):
 def test_a_closed_vector_is_a_polygon_in_the_order_of_its_links(dataset):
     links = [(40, 40, "a", None), (60, 60, "c", "b"), (40, 60, "d", "c"), (60, 40, "b", "a")]
     vertices = [dict(zip(("x", "y", "id", "prevPointId"), one, strict=True)) for one in links]
-    shapes = (region("vectorlabels", id=str(n), vertices=vertices, closed=bool(n)) for n in (0, 1))
+    shapes = (
+        region("vectorlabels", name, name, vertices=vertices, closed=name == "cat")
+        for name in ("lane", "cat")
+    )
     found = dataset(task(*shapes))
     assert rounded(found.labels.polygons[0][0]) == [[80, 40], [120, 40], [120, 60], [80, 60]]
     assert (found.boxes, found.causes) == ([BOX], ["unread-annotation"])

@@ -55,7 +55,9 @@ def test_each_shape_gives_its_box(dataset, drawn, box):
 
 
 def test_lines_are_reported_and_the_ignore_label_is_no_class(dataset):
-    found = dataset(shape("rectangle", [[1, 1], [9, 9]], "__ignore__"), CAT, shape("line", []))
+    found = dataset(
+        shape("rectangle", [[1, 1], [9, 9]], "__ignore__"), CAT, shape("line", [], "lane")
+    )
     assert (found.catalog.names, found.labels.ignore.tolist()) == (("cat",), [False, True])
     assert found.causes == ["unread-annotation"]
 
@@ -149,3 +151,10 @@ def test_a_source_with_no_class_at_all_is_read_and_said_to_have_no_box(dataset, 
 def test_x_anylabelings_quadrilateral_is_a_polygon(dataset):
     found = dataset(shape("quadrilateral", [[90, 40], [120, 40], [110, 60], [80, 60]]))
     assert (found.boxes, found.labels.corners, found.causes) == ([BOX], None, [])
+
+
+@pytest.mark.parametrize("drawn", [shape("linestrip", []), shape("cuboid", [], "dog")])
+def test_an_object_that_is_not_read_leaves_its_image_out(tmp_path, drawn):
+    files = {"a.jpg": None, "a.json": document(CAT), "b.jpg": None, "b.json": document(CAT, drawn)}
+    found = read(write(tmp_path, files))
+    assert (found.catalog.train.paths, found.causes) == (["a.jpg"], ["unread-object"])

@@ -39,6 +39,7 @@ class Drawing:
         self._joins_loose = joins_loose
         self._groups: dict[Hashable, list[int]] = {}
         self._boxed: set[int] = set()  # objects whose box was drawn, not derived from a polygon
+        self._skipped: list[tuple[str, str | None, Hashable, int | None]] = []
 
     def add(self, raw: RawObject, group: Hashable = None) -> None:
         objects = self.annotation.objects
@@ -46,7 +47,16 @@ class Drawing:
         for index in members:
             known = objects[index]
             is_boxed = index in self._boxed
-            if known.category != raw.category or known.oriented or raw.oriented:
+            if known.category != raw.category:
+                continue
+            if known.oriented != raw.oriented and known.polygon and raw.polygon:
+                turned, outline = (known, raw) if known.oriented else (raw, known)
+                parts = (turned.polygon if turned.corners else ()) + outline.polygon
+                corners = turned.corners or turned.polygon[0]
+                box = outline_extent(parts)
+                objects[index] = turned._replace(box=box, polygon=parts, corners=corners)
+                return
+            if known.oriented or raw.oriented:
                 continue
             if raw.polygon:
                 box = known.box if is_boxed else outline_extent([known.box, raw.box])
@@ -61,6 +71,10 @@ class Drawing:
             self._boxed.add(len(objects))
         objects.append(raw)
 
+    def skip(self, what: str, label: str | None, group: Hashable, line: int | None = None) -> None:
+        """Passes over a shape. `label` is a line's class, and None for what must be an object."""
+        self._skipped.append((what, label, group, line))
+
     def has_group(self, group: Hashable) -> bool:
         return group in self._groups
 
@@ -71,9 +85,18 @@ class Drawing:
     def finished(self, slots: Mapping[PointName, int]) -> Annotation:
         """Returns the annotation, with each point in its slot among its object's keypoints."""
         objects, placed = self.annotation.objects, dict[int, dict[int, Point]]()
+        for what, label, group, line in self._skipped:
+            if self.has_group(group):  # its object is read from another shape
+                self.annotation.pass_over(what, line)
+            elif label is None:
+                self.annotation.report("unread-object", f"{what} is not read", line)
+            else:
+                self.annotation.pass_over(what, line, label)
         for point in self.points:
             owner, what = self._owner(point), f"the point {quoted(point.name[1])}"
-            if owner is None and self._joins_loose:
+            if owner is None and not any(_holds(raw, point) for raw in objects):
+                self.annotation.pass_over(f"{what}, which is in no box,", point.line, point.name[1])
+            elif owner is None and self._joins_loose:
                 self.annotation.pass_over(f"{what}, in no group and no single box,", point.line)
             elif owner is None or point.name not in slots:
                 message = (

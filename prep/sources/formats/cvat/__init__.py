@@ -149,7 +149,7 @@ def _saved_frames(
         return saved
     first = min(moved)
     message = f"the saved frames are not numbered as CVAT's: its frame {first} is {moved[first]}"
-    source.report("moved-paths", message, file)
+    source.report("frame-numbers", message, file)
     return moved
 
 

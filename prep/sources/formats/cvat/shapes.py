@@ -196,8 +196,12 @@ class CvatImage(NamedTuple):
                     if raw.category in self.helpers and group and group in skeletons:
                         raw = raw._replace(category=_label(skeletons[group]))
                     drawing.add(raw, group)
-                else:
+                elif shape.tag == "polyline":
+                    drawing.skip("a <polyline>", _label(shape), group, shape.line)
+                elif shape.tag == "tag" or "label" not in shape.attributes:
                     drawing.annotation.pass_over(f"a <{shape.tag}>", shape.line)
+                else:
+                    drawing.skip(f"a <{shape.tag}>", None, group, shape.line)
         return drawing
 
 

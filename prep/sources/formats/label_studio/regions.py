@@ -80,9 +80,6 @@ def _add(drawing: Drawing, region: dict[str, Any], task: int | str) -> None:
     if not any(key in value for key in GEOMETRY):
         annotation.pass_over(f"a result of type {quoted(region.get('type'))} in task {task}")
         return
-    if "vertices" in value and not _is_polygon(value):
-        annotation.pass_over(f"a vector that is open or curved, in task {task},")
-        return
     keys = [key for key in value if key.endswith("labels")] + ["choices", "taxonomy"]
     lists = [value[key] for key in keys if isinstance(value.get(key), list) and value[key]]
     # A control with no labels of its own, such as <Rectangle>, marks the one class of its name.
@@ -94,7 +91,10 @@ def _add(drawing: Drawing, region: dict[str, Any], task: int | str) -> None:
         raise LabelError("malformed-label", "a region has no label")
     for name in names[1:]:
         annotation.pass_over(f"{quoted(name)}, a region's second label in task {task},")
-    if _is_point(value):
+    if "vertices" in value and not _is_polygon(value):
+        what = f"a vector that is open or curved, in task {task},"
+        drawing.skip(what, None if value.get("closed") else label, None)
+    elif _is_point(value):
         x, y = finite_numbers([value["x"], value.get("y")])
         parent = str(region["parentID"]) if region.get("parentID") else None
         drawing.points.append(Point(("", label), x / 100, y / 100, parent))

@@ -99,7 +99,8 @@ def _report_unread_shapes(
     if len(everywhere := list(root.iter("bndbox"))) > len(boxes):
         boxes += (box for part in root.iter("part") for box in part.iter("bndbox"))
         for box in set(everywhere).difference(boxes):
-            annotation.pass_over("a <bndbox> outside the top level's <object>s", lines[box])
+            message = "a <bndbox> outside the top level's <object>s is not read"
+            annotation.report("unread-object", message, lines[box])
     for element in (root, *objects):
         for shape in element:
             if shape.tag in _OTHER_SHAPES and _has_content(shape):

@@ -23,7 +23,7 @@ def recognises(source: Source) -> bool:
 
 
 def find(source: Source) -> list[str]:
-    words = "|".join([*source.splits, "valid", "validation"])
+    words = "|".join([*source.splits, "val", "valid", "validation"])
     for pattern in (template.format(words) for template in _LISTS):
         lists = [file for file in source.files_like(pattern, depth=0) if _is_list(source, file)]
         if any(split_named(posixpath.basename(file)) == "train" for file in lists):

@@ -58,7 +58,7 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     settings = DatasetYaml(source, files[0])
     keys = {
         split: key
-        for split in source.splits
+        for split in ("train", "val", *source.splits)
         if (key := next(filter(settings.texts, _SPLIT_KEYS[split]), None))
     }
     no_train = PrepError(
@@ -82,12 +82,12 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             raise no_train
         keys["train"] = keys.pop("val")
     splits = {}
-    for split, key in keys.items():
+    for split, key in ((split, keys[split]) for split in source.splits if split in keys):
         try:
             groups = [_images(source, top, path, key, settings) for path in settings.texts(key)]
             splits[split] = [image for group in groups for image in group]
         except PrepError:
-            if split != "val" or not (source.options.replaces_val or "test" in keys):
+            if split != "val" or not source.options.replaces_val:
                 raise
     if "test" not in keys:
         _audit_test_split(source, top, settings.values.get("test"))

@@ -141,6 +141,12 @@ def _drop_extra_fields(
     if len(values) == 5 and schema.has_field_before_box:
         annotation.report("confidence", "the second field is taken for an id or a confidence", line)
         del values[0]
+    elif len(values) == 5 and schema.has_angles:
+        raise LabelError(
+            "malformed-label",
+            "the last field is no confidence or id, and may be an angle; write an oriented box "
+            "as its four corners, or remove the field",
+        )
     elif len(values) in (5, 5 + points * depth):
         last = values.pop()
         if 0 <= last <= 1:

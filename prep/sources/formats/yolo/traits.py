@@ -25,6 +25,7 @@ _NEARLY_ALL = 0.95
 def box_traits(values: Sequence[float]) -> list[Trait]:
     """Notes where a plausible box lies among a row's five numbers: first, last or both."""
     fits = {"box": True, "box first": _is_box(values), "box last": _is_box(values[1:])}
+    fits["angle"] = not (0 <= values[4] <= 1 or (values[4] >= -1 and values[4].is_integer()))
     return [(name, _ONE_EXTRA_FIELD) for name in fits if fits[name]]
 
 
@@ -77,7 +78,10 @@ def with_extra_fields(schema: LabelSchema, traits: Counter[Trait]) -> LabelSchem
     """Tells the schema which fields of a source's rows are a confidence or a track's id."""
     boxes, first, last = (traits[n, _ONE_EXTRA_FIELD] for n in ("box", "box first", "box last"))
     is_box_last = first < _MOST * boxes and last >= _NEARLY_ALL * boxes
-    return schema._replace(tracked_rows=_tracked_rows(traits), has_field_before_box=is_box_last)
+    has_angles = not is_box_last and traits["angle", _ONE_EXTRA_FIELD] > (1 - _NEARLY_ALL) * boxes
+    return schema._replace(
+        tracked_rows=_tracked_rows(traits), has_field_before_box=is_box_last, has_angles=has_angles
+    )
 
 
 def doubts(traits: Counter[Trait]) -> Iterator[tuple[str, str]]:
