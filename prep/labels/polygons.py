@@ -1,7 +1,8 @@
 """Polygons. Their column has, for each object, its parts: P×2 points, each a closed outline."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+import operator
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,10 @@ from prep.labels.points import NEAR_HORIZON, Box, Floats, is_upright, rounded
 
 Polygon = tuple[Floats, ...]  # empty for an object that has only a box
 Polygons = tuple[Polygon, ...]
+# One part's xs and ys. A part has few points, so plain lists are clipped faster than arrays.
+_Outline = list[list[float]]
+
+_SAME = 1e-6  # pixels
 
 
 def blank(example: Polygons, count: int) -> Polygons:
@@ -21,29 +26,33 @@ def mapped(
     polygons: Polygons, boxes: Floats, matrix: Floats, flip_idx: tuple[int, ...] | None
 ) -> Polygons:
     """Maps the polygons, and fits each one's box to it, which is tighter after a turn."""
-    outlines = tuple(project(polygon, matrix) for polygon in polygons)
+    if matrix[2, 0] or matrix[2, 1]:
+        outlines = tuple(project(polygon, matrix) for polygon in polygons)
+    else:
+        outlines = _with_points(polygons, _points(polygons) @ matrix[:2, :2].T + matrix[:2, 2])
     if not is_upright(matrix):
-        for row, polygon in enumerate(polygons):
-            if polygon:
-                boxes[row] = extent(outlines[row])
+        boxes[np.array([bool(polygon) for polygon in polygons], np.bool_)] = 0
+        rows = [row for row, polygon in enumerate(outlines) if polygon]
+        starts = np.cumsum([0, *(sum(map(len, outlines[row])) for row in rows)])[:-1]
+        points = _points(outlines)
+        boxes[rows, :2] = np.minimum.reduceat(points, starts)
+        boxes[rows, 2:] = np.maximum.reduceat(points, starts)
     return outlines
 
 
 def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, bounds: Box) -> Polygons:
     """Clips the polygons to the bounds, and shrinks each one's box to what is left."""
-    cut = np.any(boxes != uncut, axis=1).tolist()
-    gone = np.any(boxes[:, 2:] <= boxes[:, :2], axis=1).tolist()
-    kept = []
-    for row, (polygon, is_cut, is_gone) in enumerate(zip(polygons, cut, gone, strict=True)):
-        if is_gone:
-            polygon = ()
-        elif polygon and is_cut:
-            polygon = clip(polygon, bounds)
-            boxes[row] = extent(polygon)
-        else:  # a file's polygon may stray a little outside its own box
-            polygon = tuple(np.minimum(np.maximum(p, bounds[:2]), bounds[2:]) for p in polygon)
-        kept.append(polygon)
-    return tuple(kept)
+    kept = list(polygons)
+    for row, (box, whole) in enumerate(zip(boxes.tolist(), uncut.tolist(), strict=True)):
+        if box[2] <= box[0] or box[3] <= box[1]:
+            kept[row] = ()
+        elif box != whole and kept[row]:
+            kept[row] = clip(kept[row], bounds)
+            boxes[row] = extent(kept[row])
+    # A file's polygon may stray a little outside its own box.
+    points = _points(kept)
+    inside = np.minimum(np.maximum(points, bounds[:2]), bounds[2:])
+    return tuple(kept) if np.array_equal(inside, points) else _with_points(kept, inside)
 
 
 def to_arrays(polygons: Polygons) -> dict[str, NDArray[Any]]:
@@ -83,70 +92,97 @@ def extent(polygon: Polygon) -> Box:
     """Returns a polygon's bounding box. An empty one gives a box of no size."""
     if not polygon:
         return 0.0, 0.0, 0.0, 0.0
-    points = polygon[0] if len(polygon) == 1 else np.concatenate(polygon)
-    (x1, y1), (x2, y2) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
-    return x1, y1, x2, y2
+    xs, ys = (polygon[0] if len(polygon) == 1 else np.concatenate(polygon)).T.tolist()
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 def project(polygon: Polygon, matrix: Floats) -> Polygon:
     """Maps one polygon, and cuts off what passes the horizon."""
     if not (matrix[2, 0] or matrix[2, 1]):
         return tuple(part @ matrix[:2, :2].T + matrix[:2, 2] for part in polygon)
-    visible = _whole(
-        _cut(part, part @ matrix[2, :2] + matrix[2, 2] - NEAR_HORIZON) for part in polygon
-    )
+    distances = ((part @ matrix[2, :2] + matrix[2, 2] - NEAR_HORIZON).tolist() for part in polygon)
+    visible = _parts(map(_cut, (part.T.tolist() for part in polygon), distances))
     lifted = (part @ matrix[:, :2].T + matrix[:, 2] for part in visible)
     return tuple(points[:, :2] / points[:, 2:] for points in lifted)
 
 
 def clip(polygon: Polygon, bounds: Box) -> Polygon:
     """Clips one polygon to `bounds`."""
-    return _whole(_clip_part(part, bounds) for part in polygon)
+    return _parts(_clip_outline(part.T.tolist(), bounds) for part in polygon)
 
 
-def _whole(parts: Iterable[Floats]) -> Polygon:
-    return tuple(part for part in parts if len(part) >= 3)
+def _points(polygons: Sequence[Polygon]) -> Floats:
+    """Concatenates all the polygons' points, so that one array operation serves them all."""
+    return np.concatenate([np.zeros((0, 2)), *itertools.chain.from_iterable(polygons)])
 
 
-def _clip_part(part: Floats, bounds: Box) -> Floats:
+def _with_points(polygons: Sequence[Polygon], points: Floats) -> Polygons:
+    """Divides `points` into polygons and parts as long as these."""
+    end = 0
+    return tuple(
+        tuple([points[end : (end := end + len(part))] for part in polygon]) for polygon in polygons
+    )
+
+
+def _parts(outlines: Iterable[_Outline]) -> Polygon:
+    return tuple(np.array(outline).T for outline in outlines if len(outline[0]) >= 3)
+
+
+def _clip_outline(outline: _Outline, bounds: Box) -> _Outline:
     borders = []
-    for side, bound in enumerate(bounds):
-        axis = side % 2
-        inside_by = part[:, axis] - bound if side < 2 else bound - part[:, axis]
-        if len(part) and inside_by.min() < 0:
-            part = _cut(part, inside_by)
-            borders.append((axis, bound))
-    if not borders:
-        return part
-    part = np.minimum(np.maximum(part, bounds[:2]), bounds[2:])
-    return _without_spurs(part, borders) if len(borders) > 1 else part
+    for side, bound in enumerate(map(float, bounds)):
+        values = outline[side % 2]
+        if side < 2 and min(values, default=bound) < bound:
+            outline = _cut(outline, [value - bound for value in values])
+        elif side >= 2 and max(values, default=bound) > bound:
+            outline = _cut(outline, [bound - value for value in values])
+        else:
+            continue
+        borders.append((side % 2, bound))
+    for axis, values in enumerate(outline):  # a crossing may be rounded to just outside
+        low, high = float(bounds[axis]), float(bounds[axis + 2])
+        if values and (min(values) < low or max(values) > high):
+            outline[axis] = [min(max(value, low), high) for value in values]
+    return _without_spurs(outline, borders) if len(borders) > 1 else outline
 
 
-def _cut(part: Floats, inside_by: Floats) -> Floats:
-    """Sutherland-Hodgman against one line: keeps where `inside_by` is not negative."""
-    inside = inside_by >= 0
-    following = np.arange(1, len(part) + 1) % max(len(part), 1)
-    starts = np.flatnonzero(inside != inside[following])
-    ends = following[starts]
-    fraction = inside_by[starts] / (inside_by[starts] - inside_by[ends])
-    crossings = part[starts] + fraction[:, None] * (part[ends] - part[starts])
-    order = np.argsort(np.concatenate([np.flatnonzero(inside), starts + 0.5]))
-    return np.concatenate([part[inside], crossings])[order]
+def _cut(outline: _Outline, distances: list[float]) -> _Outline:
+    """Sutherland-Hodgman against one line: keeps the points whose distance is not negative."""
+    is_inside = [distance >= 0 for distance in distances]
+    changes = map(operator.ne, is_inside, is_inside[1:] + is_inside[:1])
+    kept: _Outline = [[], []]
+    start = 0
+    for last in itertools.compress(itertools.count(), changes):  # the last point before a crossing
+        following = (last + 1) % len(distances)
+        fraction = distances[last] / (distances[last] - distances[following])
+        for new, old in zip(kept, outline, strict=True):
+            if is_inside[last]:
+                new += old[start : last + 1]
+            new.append(old[last] + fraction * (old[following] - old[last]))
+        start = last + 1
+    if any(is_inside[start:]):
+        kept = [new + old[start:] for new, old in zip(kept, outline, strict=True)]
+    return kept
 
 
-def _without_spurs(part: Floats, borders: list[tuple[int, float]]) -> Floats:
+def _without_spurs(outline: _Outline, borders: list[tuple[int, float]]) -> _Outline:
     """Drops points that only run along a border.
 
     A hollow shape that goes round a corner outside the bounds leaves a spur of no width out to
     that corner, which would stretch its box.
     """
-    while len(part) >= 3:
-        part = part[np.abs(part - np.roll(part, 1, axis=0)).max(axis=1) > 1e-6]
-        spurs = np.zeros(len(part), np.bool_)
+    points = list(zip(*outline, strict=True))
+    while len(points) >= 3:
+        points = [
+            (x, y)
+            for (x, y), (last_x, last_y) in zip(points, points[-1:] + points[:-1], strict=True)
+            if abs(x - last_x) > _SAME or abs(y - last_y) > _SAME
+        ]
+        spurs = set()
         for axis, bound in borders:
-            on_border = np.abs(part[:, axis] - bound) < 1e-6
-            spurs |= on_border & np.roll(on_border, 1) & np.roll(on_border, -1)
-        if not spurs.any():
+            on = {n for n, point in enumerate(points) if abs(point[axis] - bound) < _SAME}
+            spurs |= {n for n in on if {(n - 1) % len(points), (n + 1) % len(points)} <= on}
+        if not spurs:
             break
-        part = part[~spurs]
-    return part
+        points = [point for n, point in enumerate(points) if n not in spurs]
+    return [[x for x, _ in points], [y for _, y in points]]

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.labels import boxes, corners, difficult, keypoints, polygons
-from prep.labels.points import Box, Floats, rounded
+from prep.labels.points import Box, Floats, project, rounded
 from prep.labels.polygons import Polygons
 
 
@@ -72,6 +72,10 @@ class Labels:
         """Returns a mask of the objects that have a polygon."""
         return np.array([bool(p) for p in self.polygons or ()] or [False] * len(self), bool)
 
+    def is_area(self) -> NDArray[np.bool_]:
+        """Returns a mask of the ignore regions that are not one difficult object."""
+        return self.ignore if self.difficult is None else self.ignore & ~self.difficult
+
     def take(self, rows: slice | NDArray[Any]) -> "Labels":
         """Selects objects by a slice, by indices or by a mask."""
         more = {name: _take(column, rows) for name, _, column in self._columns()}
@@ -92,8 +96,16 @@ class Labels:
             **{name: _join(groups, name, example) for name, example in examples.items()},
         )
 
-    def mapped(self, matrix: Floats, flip_idx: tuple[int, ...] | None = None) -> "Labels":
-        """Applies a 3×3 transform to every object. Nothing is clipped or dropped."""
+    def mapped(
+        self, matrix: Floats, flip_idx: tuple[int, ...] | None = None, *, loose: bool = False
+    ) -> "Labels":
+        """Applies a 3×3 transform to every object. Nothing is clipped or dropped.
+
+        `loose` leaves oriented boxes to a later `tightened`, where their polygons can refit them.
+        """
+        if loose and self.corners is not None and self._can_refit():
+            rest = replace(self, corners=None).mapped(matrix, flip_idx)
+            return replace(rest, corners=project(self.corners, matrix)[0])
         moved = boxes.mapped(self.boxes, matrix)
         more = {
             name: kind.mapped(column, moved, matrix, flip_idx)
@@ -101,8 +113,10 @@ class Labels:
         }
         return Labels(boxes=moved, classes=self.classes, ignore=self.ignore, **more).tightened()
 
-    def clipped(self, bounds: Box) -> "Labels":
+    def clipped(self, bounds: Box, *, loose: bool = False) -> "Labels":
         """Clips every object to `bounds`. One that lies outside stays, with a box of no area."""
+        if loose and self.corners is not None and self._can_refit():
+            return replace(replace(self, corners=None).clipped(bounds), corners=self.corners)
         cut = boxes.clipped(self.boxes, bounds)
         more = {
             name: kind.clipped(column, cut, self.boxes, bounds)
@@ -165,6 +179,10 @@ class Labels:
         if "ignore" in fields:
             return Labels.join([labels, Labels.from_json(fields["ignore"], ignore=True)])
         return labels
+
+    def _can_refit(self) -> bool:
+        """True if every object that is left has a polygon."""
+        return bool((self.has_polygon() | self.ignore | (boxes.areas(self.boxes) <= 0)).all())
 
     def _boxes_json(self) -> dict[str, Any]:
         return {"boxes": rounded(self.boxes), "classes": self.classes.tolist()}

@@ -46,7 +46,7 @@ class Canvas:
     width: int
     height: int
     pieces: tuple[Placed, ...]
-    labels: Labels  # not yet clipped
+    labels: Labels  # not yet clipped, and with oriented boxes that may be loose
 
     @property
     def mirror(self) -> Floats:
@@ -126,6 +126,11 @@ def _around_the_first(crops: list[_Crop]) -> list[_Corner]:
     ]
 
 
+def keeps_angles(settings: Yolov5Settings) -> bool:
+    """True if the warp skews no rectangle, so that oriented boxes need fitting only at its end."""
+    return not (settings.shear or settings.perspective)
+
+
 def filtered(
     settings: Yolov5Settings, context: SampleContext, labels: Labels, whole_areas: Floats
 ) -> Labels:
@@ -191,7 +196,8 @@ def _canvas(
     pieces, groups = [], []
     for (image, whole, (w, h), (left, top)), (x, y) in zip(crops, corners, strict=True):
         matrix = geometry.placement(context.pool[image], x - left, y - top, *whole)
-        bounds, labels = (x, y, x + w, y + h), context.labels(image).mapped(matrix)
+        bounds = x, y, x + w, y + h
+        labels = context.labels(image).mapped(matrix, loose=keeps_angles(settings))
         if (w, h) != whole:
             labels = filtered(settings, context, labels.clipped(bounds), boxes.areas(labels.boxes))
         pieces.append(Placed(image, matrix, geometry.overlap(bounds, (0, 0, *size)), len(labels)))

@@ -82,10 +82,10 @@ class SampleContext:
         """Returns an image's labels. Ignore regions that cover all of it go to `unknown`."""
         image = self.pool[index]
         labels = image.labels
-        if not labels.ignore.any():
+        if not np.count_nonzero(labels.ignore):
             return labels
         whole = 0, 0, image.width, image.height
-        is_whole = labels.ignore & (np.abs(labels.boxes - whole) < 0.5).all(axis=1)
+        is_whole = labels.is_area() & (np.abs(labels.boxes - whole) < 0.5).all(axis=1)
         if not is_whole.any():
             return labels
         self.unknown[index] = labels.classes[is_whole].tolist()

@@ -16,6 +16,7 @@ from prep.scene import Blend, Colour, Inset, Operation, Region, Scene, SwapRedAn
 
 FILL = 114
 _LEAST_ZOOM = 1e-3
+_STRAY = 16  # pixels by which a file's polygon may lie outside its own box
 
 Flips = tuple[bool, bool]  # upside down, and left to right
 
@@ -66,10 +67,17 @@ def warp(
     width, height = size
     matrix, zoom = _draw_warp(settings, context, canvas, width, height)
     view = points.mirror(width, height, down=flips[0], across=flips[1]) @ matrix
-    before = canvas.labels.clipped((0, 0, canvas.width, canvas.height))
-    after = before.mapped(view, context.flip_idx).clipped((0, 0, width, height))
+    loose = canvases.keeps_angles(settings)
+    shown = canvas.labels
+    if shown.polygons:  # which are slow to clip, and mostly out of view
+        near = -_STRAY, -_STRAY, width + _STRAY, height + _STRAY
+        is_near = boxes.areas(boxes.clipped(boxes.mapped(shown.boxes, view), near)) > 0
+        shown = context.keep(shown, outside=is_near)
+    before = shown.clipped((0, 0, canvas.width, canvas.height), loose=loose)
+    after = before.mapped(view, context.flip_idx, loose=loose)
+    after = after.clipped((0, 0, width, height), loose=loose)
     labels = canvases.filtered(settings, context, after, boxes.areas(before.boxes) * zoom**2)
-    return Scene(width, height, FILL, canvas.patches(view)), labels
+    return Scene(width, height, FILL, canvas.patches(view)), labels.tightened() if loose else labels
 
 
 def _draw_warp(

@@ -33,7 +33,8 @@ def transformed(pipeline: UserPipeline, rgb: Pixels, labels: Labels) -> tuple[Pi
 
 def _moved(pipeline: UserPipeline, rgb: Pixels, labels: Labels) -> tuple[Pixels, Labels]:
     height, width = rgb.shape[:2]
-    objects = labels.take(~labels.ignore & (boxes.areas(labels.boxes) > 0))
+    is_area = labels.is_area()
+    objects = labels.take(~is_area & (boxes.areas(labels.boxes) > 0))
     shapes = [_shapes(objects, row) for row in range(len(objects))]
     if any(shapes) and user_pipeline.shuffles_cells(pipeline.saved):
         raise PrepError(
@@ -43,7 +44,7 @@ def _moved(pipeline: UserPipeline, rgb: Pixels, labels: Labels) -> tuple[Pixels,
     points = np.concatenate([np.zeros((0, 2)), *(part for each in shapes for part in each)])
     # Ignore regions follow a map of the pixels: as boxes, they would steer a box-safe crop.
     mask = None
-    if labels.ignore.any() or labels.keypoints is not None:
+    if is_area.any() or labels.keypoints is not None:
         mask = np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32) + 1
     given = user_pipeline.Targets(rgb, _numbered(objects.boxes), _numbered(points - 0.5), mask)
     moved = user_pipeline.apply_spatial(pipeline.saved, pipeline.seed, given)
@@ -54,15 +55,17 @@ def _moved(pipeline: UserPipeline, rgb: Pixels, labels: Labels) -> tuple[Pixels,
         # A point that a crop cut off may land on a border that is added later.
         x, y = np.minimum(kept.keypoints[..., :2].astype(np.intp), _last_pixel(moved.rgb)).T
         kept.keypoints[moved.mask[y, x, 0].T == 0] = 0
-    if moved.mask is not None and labels.ignore.any():
-        ignored = regions.remapped(labels.take(labels.ignore), moved.mask - 1, width, height)
+    if moved.mask is not None and is_area.any():
+        ignored = regions.remapped(labels.take(is_area), moved.mask - 1, width, height)
         kept = Labels.join([kept, ignored])
     return moved.rgb, kept
 
 
 def _shapes(objects: Labels, row: int) -> list[Floats]:
     """Lists an object's points: its keypoints with their axes, its corners, and its polygon."""
-    shapes = []
+    shapes: list[Floats] = []
+    if objects.ignore[row]:  # a difficult object has only its box
+        return shapes
     if objects.keypoints is not None:
         centre = objects.boxes[row].reshape(2, 2).mean(axis=0)
         shapes += objects.keypoints[row, :, :2], centre + _AXES
@@ -83,6 +86,9 @@ def _objects(
     starts = np.cumsum([0, *(sum(map(len, each)) for each in shapes)])
     outlines: list[Polygon] = []
     for new, row in enumerate(rows.tolist() if starts[-1] else ()):
+        if not shapes[row]:
+            outlines.append(())
+            continue
         box = kept.boxes[new]
         points = _found(moved.points, starts[row], starts[row + 1], box)
         parts = np.split(points, np.cumsum([len(part) for part in shapes[row]], dtype=int))[:-1]

@@ -140,7 +140,7 @@ def test_dota_is_oriented_and_its_difficult_objects_have_no_corners(tmp_path):
     found = read(write(tmp_path, {"images/a.jpg": None, "labelTxt/a.txt": rows}))
     stored = found.labels.to_json(with_ignore=True)
     assert stored["corners"] == [np.ravel(TURNED).tolist()]
-    assert stored["ignore"] == {"boxes": [[10, 10, 30, 20]], "classes": [0]}
+    assert stored["ignore"] == {"boxes": [[10, 10, 30, 20]], "classes": [0], "difficult": [True]}
 
 
 @pytest.mark.parametrize(
