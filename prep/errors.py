@@ -46,10 +46,6 @@ class AccessDeniedError(StoreError):
     """A bucket refused the credentials, or they lack a right."""
 
 
-class ForkedError(StoreError):
-    """A remote store was used in a forked child, where its client would hang."""
-
-
 class StoppedError(PrepError):
     """The work was stopped on purpose, by a signal."""
 

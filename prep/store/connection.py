@@ -13,10 +13,9 @@ from typing import Any
 
 from obstore.store import GCSStore, HTTPStore
 
-from prep.errors import ForkedError, StoreError
+from prep.errors import StoreError
 
 _PROBE_SECONDS = 3
-_first_user: int | None = None
 
 
 class Connection:
@@ -97,14 +96,6 @@ def checked_endpoint(endpoint: str, origin: str) -> str:
 
 def connection_to(root: str) -> Connection:
     """Returns the connection to a bucket (`s3://name`) or HTTP origin, from the environment."""
-    global _first_user
-    if _first_user not in (None, os.getpid()):
-        # obstore's threads do not survive a fork: a request here would hang, and the parent too.
-        raise ForkedError(
-            f"{root} cannot be used in a process forked after its parent used a remote store.",
-            "Read from the parent process, or start workers with 'spawn' or 'forkserver'.",
-        )
-    _first_user = os.getpid()
     settings = tuple(
         (name, os.environ[name])
         for name in os.environ

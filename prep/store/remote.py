@@ -1,5 +1,6 @@
 """A store in a bucket or behind HTTP: retries passing faults, and explains lasting ones."""
 
+import functools
 import itertools
 import math
 import time
@@ -10,7 +11,7 @@ from typing import Any, Self, TypeVar
 from obstore import exceptions
 
 from prep.errors import NotFoundError, StoreError
-from prep.store import faults
+from prep.store import faults, helper
 from prep.store.base import Data, Entry, Store, offset_of
 from prep.store.connection import client_for, connection_to
 
@@ -68,7 +69,7 @@ class RemoteStore(Store):
                     return memoryview(b"")
                 raise
 
-        return self._request("read", key, fetch)
+        return memoryview(self._request("read", key, fetch))  # a helper returns bytes
 
     def write(self, key: str, data: Data) -> None:
         self._request("write", key, lambda client, path: client.put(path, data), len(data))
@@ -130,6 +131,12 @@ class RemoteStore(Store):
                 f"Cannot {action} {self.url}: plain HTTP can only be read, file by file.",
                 "Give the folder or bucket behind it.",
             )
+        if helper.must_delegate():
+            result = helper.delegate(
+                functools.partial(self._request, action, key, send, upload_size)
+            )
+            self._has_answered = True
+            return result
         connection = connection_to(self._root)
         silence, pause, first_fault = _silence_allowed(upload_size), 0.1, None
         has_asked_region = False

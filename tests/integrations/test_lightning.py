@@ -1,5 +1,7 @@
 import json
+import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -9,7 +11,7 @@ from prep import PrepError
 from prep.loader import ShardLoader
 from tests.loader.datasets import LABELLED, build, marked_sample, train_keys
 from tests.support import free_port
-from tests.trainer.builders import TORCHRUN, report_of
+from tests.trainer.builders import LOOPBACK, TORCHRUN, report_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -190,3 +192,29 @@ def test_a_torchvision_detector_lowers_its_loss(parts, blocks):
     parts.quiet_trainer(max_epochs=15, check_val_every_n_epoch=15).fit(Detector(), data)
     assert sum(losses[-4:]) < 0.6 * sum(losses[:4])
     assert len(scored) == 3
+
+
+NOTEBOOK = """
+import sys
+from prep.integrations.lightning import ShardDataModule
+from tests.integrations.lightning_parts import Recorder, quiet_trainer
+
+class Saved(Recorder):
+    def on_train_end(self):
+        with open(f"{sys.argv[2]}/rank-{self.global_rank}.txt", "w") as file:
+            print(*self.keys, file=file)
+
+data = ShardDataModule(sys.argv[1], batch_size=2)
+assert data.num_classes  # which reads the bucket before the ranks are forked
+quiet_trainer(devices=2, strategy="ddp_notebook", max_epochs=1).fit(Saved(), data)
+"""
+
+
+def test_a_notebook_forks_its_ranks_after_it_has_read_the_bucket(bucket, tmp_path):
+    build(bucket, val_samples=0)
+    environment = os.environ | {"MASTER_PORT": str(free_port()), "GLOO_SOCKET_IFNAME": LOOPBACK}
+    command = [sys.executable, "-c", NOTEBOOK, bucket, tmp_path]
+    subprocess.run(command, check=True, timeout=300, env=environment, cwd=Path(__file__).parents[2])
+    seen = [key for file in tmp_path.glob("rank-*.txt") for key in file.read_text().split()]
+    assert sorted(seen) == train_keys(0, range(12))
+    assert report_of(bucket).state == "finished"

@@ -11,7 +11,7 @@ import tracemalloc
 import pytest
 import torch
 
-from prep.errors import ForkedError, PrepError
+from prep.errors import PrepError
 from prep.loader import ShardLoader
 from tests.loader.datasets import build, keys_of, plan, shade, train_keys, write
 from tests.loader.servers import folder_server
@@ -72,16 +72,16 @@ def test_parent_and_child_both_finish_an_epoch_forked_in_the_middle(tmp_path):
     assert keys_of(batches) == train_keys(0, range(2, 12))
 
 
-def test_a_forked_child_cannot_hang_on_a_bucket_or_hang_its_parent(bucket):
+def test_a_forked_child_reads_a_bucket_and_does_not_hang_its_parent(bucket):
     build(bucket, epochs=2)
     loader = ShardLoader(bucket, 2, read_concurrency=1, prefetch=1)
     next(iter(loader))
 
     inherited, new, closed = in_forks(
-        lambda: list(loader), lambda: ShardLoader(bucket, 2), loader.close
+        lambda: keys_of(loader), lambda: keys_of(ShardLoader(bucket, 2)), loader.close
     )
 
-    assert (type(inherited), type(new), closed) == (ForkedError, ForkedError, None)
+    assert (inherited, new, closed) == (train_keys(0, range(2, 12)), train_keys(0, range(12)), None)
     assert keys_of(loader) == train_keys(0, range(2, 12))
     others = torch.utils.data.DataLoader(range(6), num_workers=1, multiprocessing_context="fork")
     pairs = list(zip(others, loader, strict=True))

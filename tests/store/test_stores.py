@@ -111,25 +111,30 @@ def test_a_url_that_cannot_be_used_is_refused(url, message):
 
 
 FORKING = """
-import os, sys
-from prep.errors import ForkedError
+import os, sys, psutil
+from prep.errors import StoreError
 from prep.store import open_store
 store = open_store(sys.argv[1])
 store.write("key", b"value")
 if not os.fork():
+    store.write("child", store.read_range("key", 1, 3))
+    print([entry.key for entry in store.walk()], store.create("key", b""), store.stat("none"))
+    [helper] = psutil.Process().children()
+    helper.kill()
     try:
         store.read("key")
-    except ForkedError as error:
-        print(error, flush=True)
+    except StoreError:  # unless the next helper had already taken over
+        pass
+    store.delete(["key"])
+    print(store.read_if_present("key"), flush=True)
     os._exit(0)
 os.wait()
-print(store.read("key"))
+print(store.read("child"))
 """
 
 
-def test_a_forked_child_gets_an_error_where_it_would_hang(bucket):
+def test_a_forked_child_uses_a_bucket_after_its_parent_has(bucket):
     printed = subprocess.check_output(
-        [sys.executable, "-c", FORKING, bucket], timeout=60, text=True
+        [sys.executable, "-c", FORKING, bucket], timeout=120, text=True
     )
-    assert "forkserver" in printed
-    assert "b'value'" in printed
+    assert printed.splitlines() == ["['child', 'key'] False None", "None", "b'alu'"]
