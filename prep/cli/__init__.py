@@ -16,6 +16,7 @@ from prep.version import __version__
 # Each command's module in this package, in the order of the help.
 _OWN_COMMANDS = {
     "check": "check",
+    "convert": "convert",
     "pack": "run",
     "run": "run",
     "status": "status",
@@ -27,7 +28,7 @@ _OWN_COMMANDS = {
     "release": "remove",
 }
 # The commands whose first parameter may be given bare, or after this flag.
-_INPUT_FLAGS = dict.fromkeys(("check", "pack", "run"), "--src") | dict.fromkeys(
+_INPUT_FLAGS = dict.fromkeys(("check", "convert", "pack", "run"), "--src") | dict.fromkeys(
     ("train", "val"), "--data"
 )
 

@@ -41,10 +41,10 @@ def _of_one_frame(
     for rgb in decode_windows(
         read(frame), windows, orientation=frame.orientation, pixel_range=frame.pixel_range
     ):
-        yield _encoded(rgb, encoding)
+        yield encode_pixels(rgb, encoding)
 
 
-def _encoded(rgb: Pixels, encoding: TileEncoding) -> bytes:
+def encode_pixels(rgb: Pixels, encoding: TileEncoding) -> bytes:
     if encoding.quality is None:
         return picture.encode((rgb,), None)
     quality, chroma = encoding

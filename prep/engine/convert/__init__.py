@@ -1,0 +1,171 @@
+"""`prep convert`: writes a source, a mix or a pack as a plain YOLO or COCO folder."""
+
+import contextlib
+import itertools
+import os
+import shutil
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from prep.catalog import Catalog, ImageTable
+from prep.causes import NOTED
+from prep.engine.convert.images import file_stems, write_images
+from prep.engine.convert.writers import WRITERS
+from prep.engine.executors.executor import open_executor
+from prep.engine.pack_source import find_pack
+from prep.errors import PrepError
+from prep.events import Listener
+from prep.frames import frame_member, is_tile
+from prep.samples.image_cache import image_reader
+from prep.shards.stored_catalog import read_report
+from prep.sources import SourceOptions, read_sources
+from prep.store import is_remote
+from prep.units import counted
+
+_DRAFT = ".prep-convert"  # holds the files until all are written
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` wrote."""
+
+    folder: Path
+    report: dict[str, Any]  # on the source
+    splits: dict[str, ImageTable]  # with the images' new names, sizes and labels
+    notes: list[str]  # what the format cannot hold, and which images are not exact copies
+
+
+def convert(options: SourceOptions, to: str, out: str, listener: Listener) -> Conversion:
+    """Reads a source with its flags, and writes it to the new or empty folder `out`.
+
+    >>> convert(SourceOptions(sources=("demo",)), "coco", "demo-coco", Listener())  # doctest: +SKIP
+    """
+    if to not in WRITERS:
+        raise PrepError(f"--to is {to!r}.", f"Give {' or '.join(WRITERS)}.")
+    folder = _empty_folder(out)
+    _require_outside(folder, options.sources)
+    catalog, report, notes, test = _read(options, listener)
+    _require_outside(folder, catalog.roots)
+    parts = {"train": (catalog, catalog.train), "val": (catalog, catalog.val)}
+    parts |= {"test": (test, test.val)} if test else {}
+    writer, encoded, splits = WRITERS[to], Counter[str](), dict[str, ImageTable]()
+    listener.begin("Writing", sum(len(table) for _, table in parts.values()), "images")
+    with _draft_of(folder) as draft, contextlib.ExitStack() as cleanup:
+        cleanup.callback(listener.end)
+        pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
+        cleanup.callback(pool.shutdown, cancel_futures=True)
+        for split, (owner, table) in parts.items():
+            if len(table):
+                (place := draft / writer.image_folders[split]).mkdir(parents=True)
+                read, stems = image_reader(owner.roots), file_stems(table.paths)
+                write = partial(write_images, table, stems, read, place, writer.applies_exif)
+                written = []
+                for images, reasons in pool.map(write, _by_file(table)):
+                    written += images
+                    encoded.update(reasons)
+                    listener.advance(len(images))
+                splits[split] = ImageTable.of(written)
+        named = replace(catalog, names=test.names) if test else catalog
+        notes += writer.write_labels(draft, named, report, splits)
+    notes += (f"{counted(n, 'image')} saved anew: {reason}." for reason, n in encoded.items())
+    return Conversion(folder, report, splits, notes)
+
+
+def _read(
+    options: SourceOptions, listener: Listener
+) -> tuple[Catalog, dict[str, Any], list[str], Catalog | None]:
+    """Returns the catalog, its report, any notes, and a catalog whose val is the test split."""
+    if pack := find_pack(options):
+        with open_executor(0, None, listener) as executor:
+            catalog = pack.scan(executor, listener)
+        notes = ["The images are the pack's, at the size and quality at which it stores them."]
+        return catalog, read_report(pack.store, pack.manifest), notes, None
+    scanned = read_sources(options, listener)
+    catalog, report = scanned.catalog, scanned.report
+    unused = [problem for problem in report["problems"] if "test split" in problem["message"]]
+    if not unused or options.val_split == "test":
+        return catalog, report, [], None
+    try:
+        test = read_sources(replace(options, val_split="test"), Listener(), scanned.cache)
+    except PrepError as error:
+        return catalog, report, [f"The test split is not written. {error.cause}"], None
+    # Both readings meet train's problems, and only the second meets those of the test split.
+    problems = [problem for problem in report["problems"] if problem not in unused]
+    known = set(map(repr, problems))
+    problems += (
+        p for p in test.report["problems"] if p["action"] != NOTED and repr(p) not in known
+    )
+    counts = Counter(report["problem_counts"]) - Counter(problem["cause"] for problem in unused)
+    counts += Counter(p["cause"] for p in problems[len(report["problems"]) - len(unused) :])
+    report = report | {"problems": problems, "problem_counts": dict(counts)}
+    return catalog, report, [], _with_classes_of(catalog, test.catalog)
+
+
+def _with_classes_of(catalog: Catalog, test: Catalog) -> Catalog:
+    """Numbers the test split's classes as the other splits do, and its own after theirs."""
+    if test.names == catalog.names:
+        return test
+    names = (*catalog.names, *(name for name in test.names if name not in catalog.names))
+    numbers = np.array([names.index(name) for name in test.names], np.int32)
+    labels = replace(test.val.labels, classes=numbers[test.val.labels.classes])
+    return replace(test, names=names, val=replace(test.val, labels=labels))
+
+
+def _by_file(table: ImageTable) -> Iterator[list[int]]:
+    """Groups the rows that are tiles of one frame, so that it is decoded once."""
+
+    def shared(row: int) -> object:
+        member = table.members[row]
+        frame = table.keys[row], frame_member(member) if is_tile(member) else member
+        return table.rows["root"][row], frame
+
+    return (list(rows) for _, rows in itertools.groupby(range(len(table)), shared))
+
+
+def _empty_folder(out: str) -> Path:
+    if is_remote(out):
+        raise PrepError(f"--out is {out}.", "Give a folder on this machine, and upload that.")
+    folder = Path(os.path.realpath(os.path.expanduser(out.removeprefix("file://"))))
+    if folder.exists() and (not folder.is_dir() or os.listdir(folder)):
+        what = f"already holds {min(os.listdir(folder))}" if folder.is_dir() else "is a file"
+        raise PrepError(f"The output, {folder}, {what}.", "Give a new or empty folder as --out.")
+    return folder
+
+
+def _require_outside(folder: Path, places: Iterable[str]) -> None:
+    for place in places:
+        if os.path.isdir(place) and folder.is_relative_to(os.path.realpath(place)):
+            raise PrepError(
+                f"The output, {folder}, is inside the source {place}.",
+                "prep never writes into a source: give an --out elsewhere.",
+            )
+
+
+@contextlib.contextmanager
+def _draft_of(folder: Path) -> Iterator[Path]:
+    """Yields a hidden folder to fill, whose contents move up once it is whole."""
+    draft, is_new = folder / _DRAFT, not folder.exists()
+    with contextlib.ExitStack() as cleanup:
+        try:
+            draft.mkdir(parents=True)
+            cleanup.callback(_remove_draft, draft, is_new)
+            yield draft
+            for path in sorted(draft.iterdir(), key=Path.is_file):  # the YAML comes last
+                path.rename(folder / path.name)
+        except OSError as error:
+            cause = f"Cannot write {error.filename or folder}: {error.strerror}."
+            raise PrepError(cause, "Free some space, or choose another --out.") from error
+
+
+def _remove_draft(draft: Path, with_folder: bool) -> None:
+    shutil.rmtree(draft, ignore_errors=True)
+    if with_folder:
+        with contextlib.suppress(OSError):  # it holds the result, unless that failed
+            draft.parent.rmdir()
