@@ -220,7 +220,7 @@ def settings_in_the_manual(recipe):
 
 @pytest.mark.parametrize("recipe", sorted(RECIPES.keys() - {"ultralytics"}))
 def test_the_manual_lists_every_setting(recipe):
-    assert settings_in_the_manual(recipe) == {
+    assert settings_in_the_manual(recipe) | settings_in_the_manual("Every recipe") == {
         item.name for item in fields(RECIPES[recipe].settings)
     }
 
