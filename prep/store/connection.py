@@ -6,12 +6,11 @@ import os
 import re
 import ssl
 import urllib.request
-from collections.abc import Mapping
 from datetime import timedelta
 from email.message import Message
 from typing import Any
 
-from obstore.store import GCSStore, HTTPStore
+from obstore.store import HTTPStore
 
 from prep.errors import StoreError
 
@@ -71,19 +70,6 @@ class HttpConnection(Connection):
         return HTTPStore(self._url, client_options=client_options, retry_config=retry_config)
 
 
-class GoogleConnection(Connection):
-    credentials_hint = "GOOGLE_APPLICATION_CREDENTIALS, or `gcloud auth application-default login`"
-    address_hint = "storage.googleapis.com, or GOOGLE_BASE_URL"
-
-    def __init__(self, bucket: str, environment: Mapping[str, str]) -> None:
-        endpoint = environment.get("GOOGLE_BASE_URL") or "https://storage.googleapis.com"
-        self._bucket = bucket
-        self.probe_url = f"{checked_endpoint(endpoint, 'GOOGLE_BASE_URL')}/{bucket}"
-
-    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> GCSStore:
-        return GCSStore(self._bucket, client_options=client_options, retry_config=retry_config)
-
-
 def checked_endpoint(endpoint: str, origin: str) -> str:
     """Returns an endpoint without its last slash, and refuses one on which obstore would panic."""
     if not re.fullmatch(r"https?://\S+", endpoint, re.IGNORECASE):
@@ -115,7 +101,11 @@ def _connection(root: str, settings: tuple[tuple[str, str], ...]) -> Connection:
         from prep.store.azure import AzureConnection
 
         return AzureConnection(name, dict(settings))
-    return GoogleConnection(name, dict(settings)) if scheme == "gs" else HttpConnection(root)
+    if scheme == "gs":
+        from prep.store.gcs import GoogleConnection
+
+        return GoogleConnection(name, dict(settings))
+    return HttpConnection(root)
 
 
 @functools.lru_cache(maxsize=64)

@@ -66,7 +66,7 @@ def explained(
         reason = " ".join(str(connection.credential_failure).split()).rstrip(".")
         return StoreError(
             f"{failed}: the credentials could not be got or renewed ({reason}).",
-            "Sign in again, or check the role or process that the profile gets them from.",
+            "Sign in again, or check the role, process or provider that they come from.",
         )
     if isinstance(error, _REFUSED) or status in (401, 403) or code == "AccessDenied":
         return AccessDeniedError(

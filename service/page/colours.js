@@ -15,7 +15,7 @@ function distinctColours() {
   const candidates = levels
     .flatMap((red) => levels.flatMap((green) => levels.map((blue) => [red, green, blue])))
     .map((rgb) => ({ rgb, lab: oklab(rgb), gap: Infinity }))
-    .filter(({ lab: [light, a, b] }) => light > 0.45 && light < 0.92 && Math.hypot(a, b) > 0.06); // seen on photos
+    .filter(({ lab: [light, a, b] }) => light > 0.45 && light < 0.92 && Math.hypot(a, b) > 0.09); // seen on photos
   let next = candidates.find(({ rgb }) => String(rgb) === String([0, levels[9], levels[8]]));
   return Array.from({ length: MOST_COLOURS }, () => {
     const { rgb, lab } = next;

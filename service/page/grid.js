@@ -64,7 +64,7 @@ class Grid {
     // A pack's trainers draw from all of it in every epoch, so they have no place in it.
     this.#marks = trainers
       .filter((trainer) => trainer.state !== "finished" && !this.#isPack)
-      .map((trainer) => trainer.stored_epoch + Math.min(trainer.samples / dataset.train_samples, 1));
+      .map((trainer) => trainer.stored_epoch + Math.min(trainer.samples / dataset.epoch_samples, 1));
     byId("trainer-key").hidden = this.#isPack;
     byId("evicted-key").hidden = !dataset.epochs_evicted;
     byId("next-missing").hidden = !dataset.shards_missing;
