@@ -194,7 +194,7 @@ def read_drawing(layout: KeypointLayout, data: bytes, file: str) -> Drawing:
 
 
 def _add(drawing: Drawing, shape: dict[str, Any]) -> None:
-    kind, label = str(shape.get("shape_type") or "polygon"), shape.get("label")
+    kind, label = str(shape.get("shape_type") or "polygon").strip().lower(), shape.get("label")
     group = None if shape.get("group_id") is None else str(shape["group_id"])
     if kind != "point" and kind not in _POINT_COUNTS:
         line_class = class_name(str(label)) if kind in ("line", "linestrip", "points") else None

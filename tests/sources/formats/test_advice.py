@@ -107,3 +107,8 @@ def test_a_coco_file_that_was_not_found_is_to_be_given(tmp_path, name):
 )
 def test_a_spoilt_annotation_file_is_named(tmp_path, name, text, words):
     assert words in refusal(write(tmp_path, {"a.jpg": None, name: text}))
+
+
+def test_an_empty_xml_file_is_called_empty(tmp_path):
+    with pytest.raises(PrepError, match=r"a\.xml is empty"):
+        read(write(tmp_path, {"a.jpg": None, "a.xml": ""}))

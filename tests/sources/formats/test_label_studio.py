@@ -174,8 +174,9 @@ def test_an_upload_is_matched_to_the_users_own_copy(tmp_path):
     assert read(write(tmp_path, files)).catalog.train.paths == ["my photo (1).jpg"]
 
 
-def test_a_cell_that_a_spreadsheet_cut_short_leaves_its_image_out(tmp_path):
-    rows = "annotation_id,annotator,id,image,cat\n1,1,1,a.jpg,\"[{'x': 4, 'y\"\n"
+@pytest.mark.parametrize("cell", ["[{'x': 4, 'y", f"see {[PLACE | SIZE]}"])
+def test_a_cell_that_was_cut_short_or_typed_in_leaves_its_image_out(tmp_path, cell):
+    rows = f'annotation_id,annotator,id,image,cat\n1,1,1,a.jpg,"{cell}"\n'
     files = {"a.jpg": None, "b.jpg": None, "p.csv": f'{rows}2,1,2,b.jpg,"{[PLACE]}"'}
     found = read(write(tmp_path, files))
     assert (found.catalog.train.paths, found.causes) == (["b.jpg"], ["malformed-label"])

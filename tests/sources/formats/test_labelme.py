@@ -158,3 +158,7 @@ def test_an_object_that_is_not_read_leaves_its_image_out(tmp_path, drawn):
     files = {"a.jpg": None, "a.json": document(CAT), "b.jpg": None, "b.json": document(CAT, drawn)}
     found = read(write(tmp_path, files))
     assert (found.catalog.train.paths, found.causes) == (["a.jpg"], ["unread-object"])
+
+
+def test_a_shapes_type_may_have_any_case(dataset):
+    assert dataset(CAT | {"shape_type": "Rectangle "}).boxes == [BOX]

@@ -32,6 +32,7 @@ _MIN_KEYS = re.compile(r'"(original_width|annotation_id)"\s*:')
 _NO_CHOICES = re.compile(r"^annotat(or|ion_id)$|_at$|_time$|text|transcri|caption|comment|note")
 _ATTRIBUTE_TYPES = ("choices", "taxonomy", "textarea", "number", "rating")
 _FEWEST_TEXTS = 20  # so many different values, seldom repeated, are typed and not chosen
+_REGIONS_TEXT = re.compile(r"^\[\s*\{|original_width")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
 _Labelled = list[tuple[str, TaskRegions]]  # each task's image, as it is written, and its regions
@@ -229,7 +230,7 @@ def _flat_results(row: dict[str, Any]) -> Iterator[Any]:
     A shape and its label, from two controls, are matched by their equal coordinates.
     """
     for control, regions in row.items():
-        if isinstance(regions, str) and regions.startswith("[{"):
+        if isinstance(regions, str) and _REGIONS_TEXT.search(regions):
             yield regions  # a cell that is not whole JSON, which leaves its image out
         seen: Counter[str] = Counter()
         for region in regions if isinstance(regions, list) else ():

@@ -187,7 +187,7 @@ def _advice(source: Source, image_name: str) -> str:
             return f"{path} holds YOLO rows: move or link the label files to either place."
         if other := next(filter(None, map(other_format, rows)), None):
             return f"{path} {other}."
-        if not rows and not is_namesake(posixpath.basename(file)):
+        if not rows and not (is_namesake(posixpath.basename(file)) and path.endswith(".txt")):
             empty.append(path)
             continue
         # A line of other text before it is named once the file is parsed.
