@@ -159,18 +159,23 @@ def train(
 
 
 def val(
-    data: Annotated[str, typer.Option(help="The dataset: a folder or URL from `prep run`.")],
+    data: Annotated[str, typer.Option(help="A dataset from `prep run`, or a source.")],
     weights: Weights,
     batch_size: Annotated[int, typer.Option(min=1, help="Images in one forward pass.")] = 16,
     max_det: MaxDet = None,
     device: Device = "auto",
     as_json: Annotated[bool, typer.Option("--json", help="Print the scores as JSON.")] = False,
+    split: Annotated[
+        Literal["val", "test"], typer.Option(help="A dataset's test split is read from its source.")
+    ] = "val",
 ) -> None:
-    """Score a checkpoint on a dataset's val split, overall and by class."""
+    """Score a checkpoint on a val or test split, overall and by class."""
     require_extra("train")
     from trainer.evaluate.validate import print_scores, validate
 
-    scores = validate(weights, data, batch_size=batch_size, limit=max_det, device=device)
+    scores = validate(
+        weights, data, batch_size=batch_size, limit=max_det, device=device, split=split
+    )
     print_scores(scores, as_json=as_json)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from faster_coco_eval import COCO, COCOeval_faster
 
-from prep.catalog import SourceImage
+from prep.catalog import ImageTable, SourceImage
 from prep.errors import DamagedError
 from prep.labels import Floats
 from prep.loader import Batch
@@ -80,8 +80,12 @@ def enough_detections(store: Store, manifest: Manifest) -> int:
         catalog = read_catalog(store, manifest)
     except DamagedError:  # shards may be copied without their catalog
         return _COCO_DETECTIONS
-    table = catalog.val if len(catalog.val) else catalog.train
-    owners = np.repeat(np.arange(len(table)), table.rows["objects"])[~table.labels.ignore]
+    return enough_for(catalog.val if len(catalog.val) else catalog.train)
+
+
+def enough_for(table: ImageTable) -> int:
+    """Like `enough_detections`, for the images of a catalog."""
+    owners = table.owners[~table.labels.ignore]
     return max(_COCO_DETECTIONS, math.ceil(1.5 * np.bincount(owners).max(initial=0)))
 
 

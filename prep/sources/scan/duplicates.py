@@ -113,7 +113,8 @@ def _candidates(hashes: NDArray[np.uint8]) -> NDArray[np.intp]:
         for step in range(1, _WINDOW + 1):
             counts = np.bitwise_count(ordered[step:] ^ ordered[:-step])
             differing = np.einsum("ij->i", counts, dtype=np.int16)
-            close = np.flatnonzero(differing <= _MOST_DIFFERING_BITS)
+            if not len(close := np.flatnonzero(differing <= _MOST_DIFFERING_BITS)):
+                continue
             for one, other in itertools.permutations((order[close], order[close + step])):
                 worst = distances[one].argmax(axis=1)
                 is_new = (nearest[one] != other[:, None]).all(axis=1)
