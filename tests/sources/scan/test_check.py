@@ -59,6 +59,6 @@ def test_a_refusal_is_one_line_and_a_failure(folder, flags, message):
 
 
 def test_the_manual_lists_every_cause():
-    manual = (Path(__file__).parents[3] / "docs/sources.md").read_text(encoding="utf-8")
-    table = manual.partition("| Cause |")[2].partition("\n\n")[0]
-    assert sorted(re.findall(r"^\| `(.+?)`", table, re.MULTILINE)) == sorted(CAUSES)
+    manual = (Path(__file__).parents[3] / "docs/formats.md").read_text(encoding="utf-8")
+    table = manual.partition("| Action | Causes |")[2].partition("\n\n")[0]
+    assert sorted(re.findall("`(.+?)`", table)) == sorted(CAUSES)
