@@ -1,4 +1,7 @@
+import re
+from pathlib import Path
 from statistics import mean
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,7 +9,7 @@ import torch
 import prep
 from prep import PrepError
 from prep.loader import ShardLoader
-from tests.loader.datasets import build, marked_sample, shade
+from tests.loader.datasets import LABELLED, build, marked_sample, shade
 from tests.trainer.builders import report_of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -86,6 +89,45 @@ def test_a_detr_lowers_its_loss(blocks, tmp_path, caplog):
     assert caplog.text.count("stores 2 of the 50 epochs") == (not prep.open(blocks).manifest.pack)
     assert mean(losses[-12:]) < 0.7 * mean(losses[:12])
     assert trainer.evaluate()["eval_loss"] < before
+
+
+class Oracle(Recorder):
+    """Finds each image's object, at a share of its width, and is surer still of its crowd."""
+
+    def __init__(self, share):
+        super().__init__()
+        self.scale, self.seen = torch.tensor([1, 1, share, 1]), []
+
+    def forward(self, pixel_values, labels=None):
+        if labels:
+            self.seen.append(labels)
+            return super().forward(pixel_values, labels)
+        labels = self.seen.pop(0)
+        boxes = [torch.cat([each["boxes"] * self.scale, each["ignore_boxes"]]) for each in labels]
+        classes = [each["class_labels"].expand(2) for each in labels]
+        logits = torch.nn.functional.one_hot(torch.stack(classes), 4) * torch.tensor([[3.0], [6.0]])
+        return SimpleNamespace(logits=logits, pred_boxes=torch.stack(boxes))
+
+
+@pytest.mark.parametrize(("share", "expected"), [(1, 1), (0.72, 0.5)])  # IoUs, against ten limits
+def test_the_documented_trainer_gives_a_map(tmp_path, share, expected):
+    from transformers import DetrImageProcessor
+
+    from prep.integrations.transformers import DetrTrainer
+
+    def crowd_of_its_class(*position):
+        pixels, labels = marked_sample(*position)
+        return pixels, labels | {"ignore": labels["ignore"] | {"classes": labels["classes"]}}
+
+    manual = Path(__file__).parents[2].joinpath("docs/frameworks.md").read_text()
+    [example] = (
+        code for code in re.findall(r"(?s)```python\n(.*?)```", manual) if "eval_map" in code
+    )
+    exec(example, names := {"DetrTrainer": DetrTrainer})
+    build(tmp_path / "data", crowd_of_its_class, **LABELLED)
+    options = {"data": tmp_path / "data", "processing_class": DetrImageProcessor()}
+    trainer = names["ScoredTrainer"](Oracle(share), arguments(tmp_path), **options)
+    assert trainer.evaluate()["eval_map"] == pytest.approx(expected)
 
 
 def late_labels(manifest, shard, position):
