@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from prep.caching import cached_property
 from prep.labels import Labels
 from prep.locations import ImageLocation, Member
-from prep.tiling import Tiling
+from prep.tiling import TileBounds, Tiling, tile_path
 
 if TYPE_CHECKING:
     from prep.images import PixelRange, Pixels, ResizeMethod
@@ -31,6 +31,9 @@ _ROW = np.dtype(
     ]
 )
 _LISTS = ("paths", "keys", "members", "image_ids", "pixel_ranges")  # `ImageTable`'s other columns
+# A tile is an image whose location leads to its frame. Its member is this word and its bounds,
+# and then the frame's digest, orientation, pixel range and own member.
+_TILE, _FIELDS = "tile", 9
 
 
 def content_digest(data: bytes) -> str:
@@ -67,9 +70,53 @@ class SourceImage:
         )
 
 
+def tile_of(frame: SourceImage, window: TileBounds, labels: Labels) -> SourceImage:
+    """Describes part of a frame as an image, which is upright and 8-bit whatever the frame is."""
+    x1, y1, x2, y2 = window
+    low, high = map(repr, map(float, frame.pixel_range)) if frame.pixel_range else ("", "")
+    pixels = (*window, frame.digest, frame.orientation, low, high)
+    return SourceImage(
+        path=tile_path(frame.path, window),
+        location=frame.location._replace(member=(_TILE, *pixels, *frame.location.member)),
+        width=x2 - x1,
+        height=y2 - y1,
+        orientation=1,
+        digest=content_digest(repr(pixels).encode()),
+        labels=labels,
+        weight=frame.weight,
+    )
+
+
+def is_tile(member: Member) -> bool:
+    """Whether a location's member is a window that is still to be cut from its frame."""
+    return member[:1] == (_TILE,)
+
+
+def frame_member(member: Member) -> Member:
+    """Returns the part of a tile's member that locates its frame within the file."""
+    return member[_FIELDS:]
+
+
+def frame_of(tile: SourceImage) -> tuple[SourceImage, TileBounds]:
+    """Returns a tile's frame, which can only be read and decoded, and the tile's bounds in it."""
+    member: tuple[Any, ...] = tile.location.member
+    _, x1, y1, x2, y2, digest, orientation, low, high = member[:_FIELDS]
+    frame = replace(
+        tile,
+        location=tile.location._replace(member=frame_member(member)),
+        digest=digest,
+        orientation=orientation,
+        pixel_range=(float(low), float(high)) if low else None,
+    )
+    return frame, (x1, y1, x2, y2)
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ImageTable:
-    """Source images by column, so that a million of them stay small and pickle fast."""
+    """Source images by column, so that a million of them stay small and pickle fast.
+
+    `table[row]` is a `SourceImage`, and `table.take(rows)` is a smaller table.
+    """
 
     paths: list[str]
     keys: list[str]
@@ -175,7 +222,7 @@ class ImageTable:
         )
 
     def sorted(self) -> ImageTable:
-        """In the byte order of the UTF-8 paths, which is also their code-point order."""
+        """Sorts the images by path, in UTF-8 byte order, which is also code-point order."""
         return self.take(sorted(range(len(self)), key=self.paths.__getitem__))
 
     def class_counts(self, classes: int) -> list[int]:
@@ -198,7 +245,7 @@ class ImageTable:
         return hasher.hexdigest()
 
     def to_bytes(self) -> bytes:
-        """An `.npz` archive, without pickles."""
+        """Encodes the table as an `.npz` archive, without pickles."""
         keys = [
             None if key == path else key for key, path in zip(self.keys, self.paths, strict=True)
         ]

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from prep.catalog import Catalog, ImageTable, SourceImage
+from prep.catalog import Catalog, ImageTable, SourceImage, frame_of, is_tile
 from prep.errors import PrepError
-from prep.frames import frame_of, is_tile
 from prep.labels import Labels
 from prep.preview.draw import Panel, sheet
 from prep.samples.image_cache import image_reader

@@ -6,9 +6,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from cachetools import LRUCache
 
-from prep.catalog import SourceImage, content_digest
+from prep.catalog import SourceImage, content_digest, is_tile
 from prep.errors import NotFoundError
-from prep.frames import is_tile
 from prep.images import PixelRange, ResizeMethod
 from prep.locations import ImageChangedError, read_image
 from prep.render import picture

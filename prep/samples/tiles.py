@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import simplejpeg
 
-from prep.catalog import SourceImage
-from prep.frames import frame_of
+from prep.catalog import SourceImage, frame_of
 from prep.images import Pixels, decode_windows
 from prep.locations import ImageLocation
 from prep.render import picture

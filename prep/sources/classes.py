@@ -40,7 +40,7 @@ def inherit_names(train: list[Subset], val: list[Subset]) -> list[Subset]:
 def agreed_keypoints(
     subsets: list[Subset], options: SourceOptions
 ) -> tuple[tuple[int, int] | None, tuple[int, ...] | None]:
-    """The keypoints' shape and flip order, on which all subsets must agree."""
+    """Returns the keypoints' shape and flip order, and refuses subsets that disagree on them."""
     shapes = [subset.kpt_shape for subset in subsets if subset.kpt_shape]
     counts = sorted({shape[0] for shape in shapes})
     if len(counts) > 1:
@@ -83,7 +83,7 @@ def keypoint_scoring(subsets: Sequence[Subset], renames: Mapping[str, str]) -> d
 def merge_classes(
     subsets: Sequence[Subset], found: Sequence[Collection[Category]]
 ) -> tuple[tuple[str, ...], list[dict[Category, int]]]:
-    """All the class names and, for each subset, the class of every category found in it."""
+    """Returns the subsets' merged class names, and for each a map from category to class number."""
     if all(subset.is_nameless for subset in subsets):
         count = 1 + max((int(number) for numbers in found for number in numbers), default=0)
         return tuple(map(str, range(count))), [{n: int(n) for n in numbers} for numbers in found]
@@ -129,7 +129,7 @@ def lookalikes(names: Sequence[str]) -> Iterator[Problem]:
 
 
 def category_ids(subsets: Sequence[Subset], names: tuple[str, ...]) -> tuple[int | str, ...] | None:
-    """Each class's id in a COCO file that has them all; val's by choice, as evaluators use it."""
+    """Returns the classes' ids in a COCO file that has them all: val's if it can, for scoring."""
     for subset in sorted(subsets, key=lambda subset: subset.split != "val"):
         if subset.names and subset.category_ids:
             ids = dict(zip(_numbered(subset.names), subset.category_ids, strict=True))
@@ -143,7 +143,7 @@ def _merged(lists: Sequence[Sequence[str]]) -> list[tuple[str, int]]:
 
 
 def _numbered(names: Sequence[str]) -> list[tuple[str, int]]:
-    """Each name with how often it came before, since one list's namesakes are different classes."""
+    """Pairs each name with its occurrence number: equal names in one list are separate classes."""
     seen: Counter[str] = Counter()
     keys = []
     for name in names:

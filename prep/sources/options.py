@@ -25,7 +25,6 @@ from prep.tiling import DEFAULT_KEEP_EMPTY, DEFAULT_OVERLAP, BoxFilter, Tiling
 P = ParamSpec("P")
 T = TypeVar("T")
 
-Renames = Any
 BUILT_IN = ("demo", "coco128")
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
 _VAL_CHOICES = ("val", "val_fraction", "fold")  # each chooses the val split
@@ -263,10 +262,6 @@ class SourceOptions:
         )
 
     @property
-    def keypoint_shape(self) -> tuple[int, int] | None:
-        return self.kpt_shape
-
-    @property
     def val_choice(self) -> str | None:
         """The option that chooses the val split, in place of the source's own."""
         return next((name for name in _VAL_CHOICES if getattr(self, name) is not None), None)
@@ -328,7 +323,7 @@ def absolute(location: str) -> str:
 
 
 def checked_kpt_shape(shape: Sequence[int], origin: str) -> tuple[int, int]:
-    """The shape as a pair, or an error that names its `origin`."""
+    """Validates a keypoint shape. `origin` is the flag or file that an error names."""
     if len(shape) != 2 or not 1 <= shape[0] <= MAX_KEYPOINTS or shape[1] not in (2, 3):
         raise PrepError(
             f"{origin} is {list(shape)}.",
@@ -339,12 +334,16 @@ def checked_kpt_shape(shape: Sequence[int], origin: str) -> tuple[int, int]:
 
 
 def source_name(options: SourceOptions) -> str:
-    """A name for the sources that is safe as a folder's."""
+    """Names the sources together, in a form that is safe as a folder's name."""
     return "+".join(dict.fromkeys(map(name_of, options.sources)))
 
 
 def name_of(source: str) -> str:
-    """A short name for a source: that of its file, or of the nearest folder that says more."""
+    """Names a source after its file, or after the nearest folder whose name is not generic.
+
+    >>> name_of("/data/pets/data.yaml")
+    'pets'
+    """
     path = absolute(source).split("://")[-1].replace("\\", "/")
     *folders, last = posixpath.normpath(path).split("/")
     names = [_ANNOTATION_FILE.sub("", last), *(f.removesuffix(".zip") for f in reversed(folders))]

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from prep.catalog import Catalog, ImageTable
+from prep.catalog import Catalog, ImageTable, frame_member, is_tile
 from prep.causes import NOTED
 from prep.engine.convert.images import file_stems, write_images
 from prep.engine.convert.writers import WRITERS
@@ -22,7 +22,6 @@ from prep.engine.executors.executor import open_executor
 from prep.engine.pack_source import find_pack
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.frames import frame_member, is_tile
 from prep.samples.image_cache import image_reader
 from prep.shards.stored_catalog import read_report
 from prep.sources import SourceOptions, read_sources

@@ -10,8 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from prep.catalog import ImageTable, SourceImage
-from prep.frames import is_tile
+from prep.catalog import ImageTable, SourceImage, is_tile
 from prep.images import UnreadableImageError, jpeg
 from prep.images.pillow import exif_orientation, load_rgb, open_image
 from prep.samples.tiles import TileEncoding, cut_tiles, encode_pixels

@@ -12,12 +12,11 @@ from dataclasses import dataclass, replace
 
 import orjson
 
-from prep.catalog import Catalog, ImageTable, content_digest
+from prep.catalog import Catalog, ImageTable, content_digest, frame_member, is_tile
 from prep.engine.executors.executor import Executor
 from prep.engine.run.tasks import one_thread
 from prep.errors import NotFoundError
 from prep.events import Listener
-from prep.frames import frame_member, is_tile
 from prep.locations import shared_read
 from prep.samples.spec import SampleSpec
 from prep.shards.images import ImageSpan, locate_images, relocated

@@ -2,9 +2,12 @@
 
 import dataclasses
 import itertools
+import pickle
 import posixpath
-from collections.abc import Container
+from array import array
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import xxhash
 
@@ -13,7 +16,6 @@ from prep.events import Listener
 from prep.sources.annotations import ImageEntry, Subset, UnreadableLabels
 from prep.sources.classes import agreed_keypoints, inherit_names
 from prep.sources.discover.audit import FileAudit, audit_files, is_harmless, unused_files
-from prep.sources.discover.packed import PackedEntries, pack_entries
 from prep.sources.discover.source import Source
 from prep.sources.formats import read_source
 from prep.sources.limits import MAX_IMAGE_BYTES, MAX_LABEL_BYTES
@@ -24,6 +26,17 @@ from prep.sources.problems import Problem
 from prep.store import ReadableStore
 from prep.units import counted
 from prep.version import READER_VERSION, __version__
+
+
+class PackedEntries(NamedTuple):
+    """One scan task's images, pickled for its worker: as objects, a million would take 500 MB."""
+
+    subset: int
+    versions: Sequence[int]
+    pickled: bytes
+
+    def unpack(self) -> list[ImageEntry]:
+        return [ImageEntry(*fields) for fields in pickle.loads(self.pickled)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +121,7 @@ def discover_sources(options: SourceOptions, listener: Listener) -> Discovery:
             found.store.locate(folder[1:]) for found in sources for folder in found.searched
         ),
         sources=sources,
-        packed=pack_entries([subset for found in sources for subset in found.subsets]),
+        packed=_pack_entries([subset for found in sources for subset in found.subsets]),
         kpt_shape=kpt_shape,
         flip_idx=flip_idx,
     )
@@ -250,7 +263,7 @@ def _checked(source: Source, subset: Subset) -> Subset:
 
 
 def _root(home: str, image_folders: list[str]) -> str:
-    """The folder that images are named from, the same wherever the dataset is kept."""
+    """Chooses the folder that image paths are relative to, so that they survive a move."""
     shared = posixpath.commonpath(image_folders)
     if is_within(shared, home):
         return home
@@ -264,7 +277,7 @@ def _root(home: str, image_folders: list[str]) -> str:
 
 
 def _only(found: DiscoveredSource, split: str, new_split: str) -> DiscoveredSource:
-    """The source with only one split's subsets, which become `new_split`."""
+    """Keeps only one split's subsets of a source, and assigns them to `new_split`."""
     subsets = [dataclasses.replace(p, split=new_split) for p in found.subsets if p.split == split]
     return dataclasses.replace(found, subsets=subsets)
 
@@ -294,3 +307,16 @@ def _with_labels(sources: list[DiscoveredSource]) -> list[DiscoveredSource]:
 def _free_name(name: str, taken: Container[str]) -> str:
     names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
     return next(name for name in names if name not in taken)
+
+
+def _pack_entries(subsets: Sequence[Subset]) -> list[PackedEntries]:
+    """Moves the subsets' entries into one group for each task, leaving their lists empty."""
+    size = min(max(sum(len(subset.entries) for subset in subsets) // 64, 32), 512)
+    packed = []
+    for number, subset in enumerate(subsets):
+        subset.entries.reverse()
+        while subset.entries:
+            entries = [subset.entries.pop() for _ in subset.entries[-size:]]
+            versions = array("Q", [entry.version for entry in entries])
+            packed.append(PackedEntries(number, versions, pickle.dumps([*map(tuple, entries)])))
+    return packed

@@ -1,4 +1,4 @@
-"""What earlier scans learnt about image files, so that a rerun reads only those that changed."""
+"""Caches what a scan learnt about image files, so that a rerun reads only those that changed."""
 
 import io
 import math
@@ -81,7 +81,7 @@ class ScanCache:
 
     @cached_property
     def _versions(self) -> NDArray[np.uint64]:
-        """Contiguous, or NumPy would copy them for every search."""
+        """The versions as a contiguous array, or NumPy would copy them for every search."""
         return np.ascontiguousarray(self.rows["version"])
 
     def to_bytes(self) -> bytes:

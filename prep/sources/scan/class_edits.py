@@ -18,7 +18,7 @@ _DROPPED = -1
 
 
 def edit_classes(catalog: Catalog, options: SourceOptions) -> tuple[Catalog, list[Problem]]:
-    """The catalog with its classes renamed, merged and dropped, and a note of each drop.
+    """Applies `rename_class` and `drop_class`. Returns the catalog, and a note for each drop.
 
     Renames happen at once, so two names can be swapped. Images stay, if only as backgrounds.
     """

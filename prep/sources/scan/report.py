@@ -1,4 +1,4 @@
-"""What a source holds, and all that was repaired or left out."""
+"""Builds and prints the report: what a source holds, and all that was repaired or left out."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -94,7 +94,7 @@ def name_doubts(catalog: Catalog) -> Iterator[Problem]:
 
 
 def box_sizes(catalog: Catalog, imgsz: int) -> dict[str, Any]:
-    """Training boxes once each image's long side is `imgsz`. A size is the root of an area."""
+    """Measures train boxes with each image's long side at `imgsz`, as the roots of their areas."""
     table, classes = catalog.train, len(catalog.names)
     labels, rows = table.labels, table.rows
     scales = np.repeat(imgsz / np.maximum(rows["width"], rows["height"]), rows["objects"])
@@ -115,7 +115,7 @@ def box_sizes(catalog: Catalog, imgsz: int) -> dict[str, Any]:
 
 
 def summary(report: dict[str, Any], examples: int = 1) -> list[str]:
-    """The counts, then the problems by cause, with a few examples of each."""
+    """Formats a report as lines: its counts, and then a few examples of each cause."""
     return [*count_lines(report), *problem_lines(report, examples)]
 
 

@@ -13,7 +13,7 @@ from prep.errors import NotFoundError, PrepError
 from prep.images import ImageInfo, UnreadableImageError, ValueSpan, probe
 from prep.locations import ImageLocation, read_image, shared_read
 from prep.sources.annotations import Annotation, Category, ImageEntry, LabelParser, LabelSchema
-from prep.sources.discover.packed import PackedEntries
+from prep.sources.discover.discovery import PackedEntries
 from prep.sources.formats.yolo.traits import Trait
 from prep.sources.limits import MAX_OBJECTS, MIN_SIDE
 from prep.sources.paths import below, portable, stem_of

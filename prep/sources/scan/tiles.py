@@ -9,9 +9,8 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from prep.catalog import Catalog, ImageTable, SourceImage
+from prep.catalog import Catalog, ImageTable, SourceImage, tile_of
 from prep.errors import PrepError
-from prep.frames import tile_of
 from prep.labels import Floats, Labels, boxes
 from prep.tiling import LARGEST_TILE, SMALLEST_TILE, BoxFilter, TileBounds, Tiling, tile_path
 
