@@ -158,6 +158,17 @@ async def get_report(
     )
 
 
+@router.get(
+    "/{name}/near-duplicates",
+    responses=_IN_DATASET | {200: {"content": {"image/jpeg": {}}}},
+    response_class=Response,
+)
+async def get_near_duplicates(monitor: MonitorDep, contents: ContentsDep) -> Response:
+    """A sheet of the first pairs of near-duplicates, if the command that made it found any."""
+    sheet = await contents.near_duplicates(await monitor.snapshot.get())
+    return Response(sheet, media_type="image/jpeg")
+
+
 @router.get("/{name}/box-sizes", responses=_IN_DATASET)
 async def get_box_sizes(monitor: MonitorDep, contents: ContentsDep) -> schema.BoxSizes:
     """The train source's boxes, counted by width and height."""

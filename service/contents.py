@@ -8,7 +8,7 @@ import numpy as np
 
 from prep.errors import DamagedError, NotFoundError, PrepError, StoreError
 from prep.shards.index import REPAIR, read_index
-from prep.shards.layout import ShardId
+from prep.shards.layout import DUPLICATES, ShardId
 from prep.shards.manifest import Manifest
 from prep.shards.reader import locate_sample, read_sample
 from prep.shards.sample import Sample
@@ -21,6 +21,7 @@ from service.datasets import Snapshot
 
 _INDEXES_KEPT = 20_000
 _BOX_SIZES_KEPT = 200
+_SHEETS_KEPT = 8
 _SAMPLE_BYTES_KEPT = 48_000_000
 _BINS_PER_DOUBLING = 2
 _READ_BYTES = 4 << 20
@@ -38,6 +39,7 @@ class ContentCache:
     def __init__(self) -> None:
         self._indexes = SharedReads[_IndexCheck](_INDEXES_KEPT)
         self._box_sizes = SharedReads[schema.BoxSizes](_BOX_SIZES_KEPT)
+        self._sheets = SharedReads[bytes](_SHEETS_KEPT)
         self._samples = SharedReads[Sample](
             _SAMPLE_BYTES_KEPT, lambda s: len(s.image) + len(s.json)
         )
@@ -75,6 +77,11 @@ class ContentCache:
         store, manifest = snapshot.store, snapshot.manifest
         key = store.url, manifest.catalog_id, manifest.width, manifest.height
         return await self._box_sizes.get(key, lambda: read_box_sizes(store, manifest))
+
+    async def near_duplicates(self, snapshot: Snapshot) -> bytes:
+        store = snapshot.store
+        key = store.url, snapshot.manifest.catalog_id
+        return await self._sheets.get(key, lambda: store.read(DUPLICATES))
 
     async def labels(self, snapshot: Snapshot, key: str) -> schema.Sample:
         sample = await self.sample(snapshot, key)

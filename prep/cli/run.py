@@ -1,5 +1,6 @@
 """`prep pack` and `prep run`, which write a dataset."""
 
+import contextlib
 import os
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ from prep.cli import job_options as job
 from prep.cli.console import ConsoleListener, printable
 from prep.cli.next_steps import next_steps
 from prep.cli.source_options import SourceFlags, with_source_flags
+from prep.errors import PrepError
 from prep.events import log
 from prep.units import counted, size
 
@@ -21,6 +23,7 @@ def _option(metavar: str, text: str, default: str | bool = False, **limits: Any)
     return typer.Option(metavar=metavar, help=text, show_default=default, **limits)
 
 
+_PAIRS_DRAWN = 16
 _SRC = "demo, coco128, or the path or URL of a folder, zip or annotation file. Several are merged."
 _LIKE = (
     "Take this dataset's source and settings, under any other flags. With --out, make its next "
@@ -137,9 +140,11 @@ def _write_dataset(
 
 def _show_result(url: str) -> None:
     from prep.preview import draw, stored
-    from prep.shards.layout import PREVIEW
+    from prep.preview.duplicates import duplicate_pairs
+    from prep.shards.layout import DUPLICATES, PREVIEW
     from prep.shards.listing import done_shards
     from prep.shards.manifest import read_manifest
+    from prep.shards.stored_catalog import read_catalog, read_report
     from prep.status.state import read_status
     from prep.store import is_remote, open_store
 
@@ -154,6 +159,11 @@ def _show_result(url: str) -> None:
             epoch = min(shard.epoch for shard in done_shards(store.walk("train")))
             page = stored.from_shards(store, manifest, epoch=epoch)
         store.write(PREVIEW, draw.encoded(page, PREVIEW))
+        # For the page, which cannot read the source. With --frozen, the source may be gone.
+        with contextlib.suppress(PrepError):
+            if (report := read_report(store, manifest)).get("near_duplicates"):
+                page = duplicate_pairs(read_catalog(store, manifest), report, _PAIRS_DRAWN)
+                store.write(DUPLICATES, draw.encoded(page, DUPLICATES))
     status = read_status(store, manifest)
     place = url if is_remote(url) else url.removeprefix(os.path.join(os.getcwd(), ""))
     train = (

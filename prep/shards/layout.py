@@ -11,6 +11,7 @@ Split = Literal["train", "val"]
 
 MANIFEST = "manifest.json"
 PREVIEW = "prep-preview.jpg"
+DUPLICATES = "prep-near-duplicates.jpg"
 HEARTBEAT = "status/heartbeat.json"
 FAILURE = "status/failure.json"
 LAST_SCAN = "status/scan.json"
@@ -21,6 +22,17 @@ TRAINERS = "status/trainers"
 EVICTED = "status/evicted"
 STAGED = "inner-pack"  # tiles and Parquet rows, cut or copied once for a run
 
+_FIXED = (
+    MANIFEST,
+    PREVIEW,
+    DUPLICATES,
+    HEARTBEAT,
+    FAILURE,
+    ORIGIN,
+    WRITTEN,
+    LAST_SCAN,
+    SCAN_MEMORY,
+)
 _SHARD_FILE = re.compile(
     r"(?:train/epoch-(\d{4}|[1-9]\d{4,})|val)/shard-(\d{5}|[1-9]\d{5,})\.(tar|index\.json)"
 )
@@ -107,8 +119,7 @@ def parse_shard_file(key: str) -> tuple[ShardId, bool] | None:
 def is_own_file(key: str) -> bool:
     """True if prep writes files of this name, and so may remove one."""
     key = draft_target(key) or key
-    fixed = (MANIFEST, PREVIEW, HEARTBEAT, FAILURE, ORIGIN, WRITTEN, LAST_SCAN, SCAN_MEMORY)
-    return key in fixed or bool(_SHARD_FILE.fullmatch(key) or _OTHER_OWN_FILE.fullmatch(key))
+    return key in _FIXED or bool(_SHARD_FILE.fullmatch(key) or _OTHER_OWN_FILE.fullmatch(key))
 
 
 def is_own_folder(key: str) -> bool:

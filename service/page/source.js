@@ -23,7 +23,8 @@ function drawSource(answers, dataset, place) {
     if (!wanted) return { kind };
     const page = Math.min(wanted.page, lastProblemPage(kind));
     const query = { cause: kind.cause, offset: (page - 1) * PROBLEMS_PER_PAGE, limit: PROBLEMS_PER_PAGE };
-    return { kind, page, open: answers.read(route(name, "/report", query), { version }) };
+    const sheet = kind.cause === "near-duplicate" && answers.read(route(name, "/near-duplicates"), { version });
+    return { kind, page, sheet, open: answers.read(route(name, "/report", query), { version }) };
   });
   show("problems", { groups, place }, problemGroups);
 }
@@ -111,7 +112,7 @@ function problemAddress(place, { cause }, page) {
 
 /** One folded group for each kind of problem. The address says which are open. */
 function problemGroups({ groups, place }) {
-  const details = groups.map(({ kind, page, open }) => {
+  const details = groups.map(({ kind, page, sheet, open }) => {
     const toggled = problemAddress(place, kind, open ? null : 1);
     const title = `${whole(kind.count)} × ${kind.title}`;
     return html(
@@ -119,6 +120,7 @@ function problemGroups({ groups, place }) {
       { "data-key": kind.cause, open: open ? "" : null },
       html("summary", { "data-go": toggled }, title, kind.action && quiet(` (${kind.action})`)),
       open && [
+        sheet && duplicateSheet(sheet),
         problemPager(kind, page, place),
         html("ul", {}, open.body?.problems.map(problemLine)),
         open.error && errorText(open.error.message),
@@ -127,6 +129,11 @@ function problemGroups({ groups, place }) {
   });
   return details.length ? details : quiet("Nothing had to be repaired or left out.");
 }
+
+const duplicateSheet = ({ body, error }) =>
+  body
+    ? html("img", { src: body, alt: "Val images beside their near-duplicates in train" })
+    : error && html("p", {}, quiet("prep preview --duplicates draws these pairs side by side."));
 
 function problemPager(kind, page, place) {
   const { count, listed } = kind;

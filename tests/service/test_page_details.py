@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import json
 import math
+import re
 import time
 
 import pytest
@@ -16,6 +17,7 @@ from prep.status.reporter import Reporter
 from prep.store import open_store
 from tests.service.support import SMALL, edit_manifest, get, report_trainer, serving
 from tests.shapes import write_source
+from tests.support import prep_command
 
 PHONE = {"width": 375, "height": 700}
 BOUNDS = "all => all.map((each) => each.getBoundingClientRect().toJSON())"
@@ -111,13 +113,13 @@ def test_a_trainer_that_failed_says_why_and_one_that_was_stopped_stays_so(root, 
     expect(page.locator("#trainers-card")).to_contain_text("last minute")
 
 
-def test_a_mix_shows_its_sources_and_weights_and_its_ignore_regions_by_class(tmp_path, page):
-    shapes = write_source(tmp_path / "shapes")
+def test_a_mix_shows_its_sources_ignore_regions_and_near_duplicates(tmp_path, page):
+    shapes = write_source(tmp_path / "shapes")  # whose val pictures are like its train ones
     mix = tmp_path / "mix.yaml"
     mix.write_text(
         yaml.safe_dump({"sources": [{"src": str(shapes), "weight": 8}, {"src": "demo"}]})
     )
-    prep.run(mix, tmp_path / "out", defer="all", **SMALL)
+    prep_command("pack", mix, "--out", tmp_path / "out", "--workers", 0, "--imgsz", 64)
     with serving(tmp_path / "out") as client:
         page.goto(f"{client.base_url}/#out/sample=val-00000000")
         rows = page.locator("#mix dd")
@@ -129,3 +131,7 @@ def test_a_mix_shows_its_sources_and_weights_and_its_ignore_regions_by_class(tmp
         ignored = [names[n] for n in get(client, "/out/samples/val-00000000")["ignore"]["classes"]]
         expect(page.locator("#viewer li.ignore")).to_have_text([f"{name} × 1" for name in ignored])
         expect(page.locator("#viewer g.ignore")).to_have_text([f"{n}, ignored" for n in ignored])
+        page.goto(f"{client.base_url}/#out/problem=near-duplicate")
+        group = page.locator("[data-key=near-duplicate]")
+        expect(group).to_contain_text(re.compile(r"val/0.jpg.*train/\d+.jpg"))
+        expect(group.locator("img")).not_to_have_js_property("naturalWidth", 0)

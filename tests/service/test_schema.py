@@ -6,6 +6,8 @@ import shutil
 import subprocess
 from urllib.parse import urlsplit
 
+from PIL import Image
+
 from prep.status.heartbeat import Failure, write_failure
 from prep.status.window import write_eviction
 from prep.store import open_store
@@ -44,6 +46,8 @@ def test_schemathesis_finds_no_server_error_and_nothing_off_the_schema(root, tmp
     (damaged / "manifest.json").write_text("{")
     write_eviction(open_store(failed), 2)
     report_trainer(root / "demo", "a")
+    for dataset in (root / "demo", failed):
+        Image.new("RGB", (8, 8)).save(dataset / "prep-near-duplicates.jpg")
     (tmp_path / "schemathesis.toml").write_text(SETTINGS)
 
     with serving(root, token="secret") as client:
