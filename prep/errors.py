@@ -4,8 +4,11 @@ import re
 
 # A password may hold a slash. In az://container@account, the first word is no secret.
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)\S*|(?<!az://)[^\s/]+)(?=@)")
-# In a URL, any query; elsewhere, as after a space in a URL's path, one with a name and a value.
-_QUERY = re.compile(r"""(://[^\s?'"]*\?|[^\s(]\?(?=[\w.%-]+=))[^\s'"]*[^\s'".,:;)]""")
+# In a URL, any query, or a fragment with a token. After a space in a URL, as in its path or in a
+# signed link's file name, whatever has a name and a value.
+_QUERY = re.compile(
+    r"""(://[^\s?'"]*(?:\?|#(?=\w*token=))|[^\s(][?&](?=[\w.%-]+=))\S*[^\s'".,:;)]"""
+)
 
 
 def redact(text: str) -> str:
@@ -14,7 +17,7 @@ def redact(text: str) -> str:
     >>> redact("https://me:hunter2@host/a.jpg?token=abc was not found")
     'https://***@host/a.jpg?*** was not found'
     """
-    if "?" not in text and "@" not in text:  # the usual case, and a report may have a million texts
+    if "://" not in text and "?" not in text:  # the usual case; a report may have a million texts
         return text
     return _QUERY.sub(r"\1***", _CREDENTIALS.sub("***", text))
 

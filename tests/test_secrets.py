@@ -17,6 +17,8 @@ URLS = [
     f"https://{SECRET}@host.test/gone.jpg",
     f"https://host.test/my photos/gone.jpg?a=1&token={SECRET}",
     f"https://host.test/gone?{SECRET}",
+    f"https://host.test/gone.jpg?disposition=inline; filename*=UTF-8''a.jpg&sig={SECRET}",
+    f"https://host.test/gone.jpg#access_token={SECRET}",
     f"https://me:{SECRET}@host.test/images/found.jpg",
     f"https://host.test/images/signed.jpg?sig=a/{SECRET}",
 ]

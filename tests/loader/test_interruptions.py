@@ -3,6 +3,7 @@
 import itertools
 import multiprocessing
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -109,6 +110,26 @@ def test_a_child_forked_while_an_image_is_decoded_can_open_a_loader(pack, monkey
     finally:
         forked.set()
         training.join()
+
+
+IMPORTS_THAT_A_FORK_COULD_CUT = """
+import sys, threading
+from numba.core.compiler_lock import global_compiler_lock
+from prep.loader import ShardLoader
+
+def report(event, arguments):
+    if event == "import" and threading.current_thread().name.startswith("prep-"):
+        if not global_compiler_lock.is_locked():  # a fork waits for that
+            print(arguments[0])
+
+sys.addaudithook(report)
+print(len(list(ShardLoader(sys.argv[1], 6, workers=0, augment={"blur": 1, "mixup": 1}))))
+"""
+
+
+def test_no_fork_can_leave_a_module_half_imported_by_the_loaders_threads(pack):
+    command = [sys.executable, "-c", IMPORTS_THAT_A_FORK_COULD_CUT, pack]
+    assert subprocess.check_output(command, text=True).split() == ["2"]
 
 
 def test_a_stopped_worker_is_named_and_replaced(pack, caplog):

@@ -144,7 +144,7 @@ def _settings(manifest: Manifest | None) -> dict[str, Any]:
     if manifest is None:
         return {}
     schedule = {"epochs": manifest.training_epochs, "close_mosaic": close_mosaic(manifest)}
-    values = manifest.settings | schedule
+    values = manifest.settings | schedule | {"shrink": manifest.shrink}
     values["lossless"] = values.get("quality") is None
     return {key: value for key, value in values.items() if key != "mosaic_until"}
 

@@ -3,7 +3,10 @@
 import os
 import pickle
 
+# Painting would import `filelock` and `numpy.ma` on a thread, where a fork could leave them locked.
+import filelock  # noqa: F401
 import numpy as np
+import numpy.ma
 from numba.core.compiler_lock import global_compiler_lock
 
 from prep.images import Pixels

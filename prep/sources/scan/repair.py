@@ -90,7 +90,6 @@ def fit_labels(
         if identity in seen:
             report("duplicate-label", "a label is repeated exactly", raw)
             continue
-        seen.add(identity)
         x1, y1, x2, y2 = raw.box
         x1, y1, x2, y2 = x1 * scale_x, y1 * scale_y, x2 * scale_x, y2 * scale_y
         if x1 > x2 or y1 > y2:
@@ -116,6 +115,7 @@ def fit_labels(
         if excess > _ROUNDING:
             pixels = max(-x1, -y1, x2 - width, y2 - height)
             report("clipped", f"a label reaches {pixels:.3g} px past the edge", raw)
+        seen.add(identity)
         kept.append(raw)
         boxes.append(box)
         outlines.append(polygon)

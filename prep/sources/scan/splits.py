@@ -60,6 +60,8 @@ def hold_out(
     for fold in filter(None, dict.fromkeys(options.fold for options in choices)):
         rows = np.array([options.fold == fold for options in choices])[roots]
         is_val[rows] = _in_fold(hashes[rows], fold)
+    # The sources of a mix may be split differently, and yet share files.
+    is_val = np.isin(train.rows["digest"], train.rows["digest"][is_val])
     moved = train.take(np.flatnonzero(is_val))
     return train.take(np.flatnonzero(~is_val)), ImageTable.join([val, moved]) if len(val) else moved
 

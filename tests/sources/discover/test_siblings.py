@@ -26,6 +26,16 @@ def test_equal_files_stay_in_the_split_that_the_original_had(tmp_path):
     assert "train-val-overlap" not in found.causes
 
 
+def test_equal_files_stay_together_where_only_one_source_of_a_mix_is_split(tmp_path):
+    for name in "ab":
+        pictures = {f"images/{name}{n}.jpg": picture(20 + n) for n in range(12)}
+        write(tmp_path / name, pairs(*(f"{name}{n}" for n in range(12))) | pictures)
+    write(tmp_path, {"mix.yaml": "sources: [{src: a, val_fraction: 0.4}, {src: b}]"})
+    found = read(tmp_path / "mix.yaml")
+    assert len(found.catalog.val)
+    assert "train-val-overlap" not in found.causes
+
+
 def test_a_copy_joins_two_groups(tmp_path):
     files = pairs(*(f"{side}{n}_frame{frame}" for side in "ab" for n in range(9) for frame in "01"))
     files |= {f"images/{side}{n}_frame0.jpg": picture(20 + n) for side in "ab" for n in range(9)}

@@ -16,7 +16,7 @@ def test_equal_names_in_two_sources_are_two_problems(tmp_path):
 
 
 def test_equal_problems_in_one_image_are_each_counted_and_name_it(tmp_path):
-    boxes = [{}, *({"bbox": [x, 10, 0, 0]} for x in (1, 2, 3))]
+    boxes = [{}, *({"bbox": [x, 10, 0, 0]} for x in (1, 2, 2))]
     report = read(write(tmp_path, {"a.jpg": None, "set.json": coco(boxes)})).report
     assert report["problem_counts"] == {"empty-box": 3}
     assert all("a.jpg" in problem["message"] for problem in report["problems"])
