@@ -8,11 +8,18 @@ import re
 import secrets
 import stat
 import tempfile
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
 
 from prep.errors import NotFoundError, StoreError
 from prep.store.base import Data, Entry, Store, offset_of
 
+T = TypeVar("T")
+
+_READ_PATIENCE, _WRITE_PATIENCE = 0.2, 10.0  # in seconds
 _DRAFT = re.compile(r"\.([^/]+)\.[0-9a-f]{12}\.draft$")
 _FORGETFUL = re.compile(r" - (vfat|msdos|exfat|fuse(\.\S+)?) ")  # a line of mountinfo
 _LARGEST_CACHED = 1_000_000
@@ -35,7 +42,7 @@ class FolderStore(Store):
         self._top = top or path  # the folder that the user named, which may itself be a link
 
     def locate(self, key: str) -> str:
-        return os.path.normpath(os.path.join(self.url, key))
+        return os.path.normpath(os.path.join(self.url, key and f"{key}/"))  # `D:` alone is relative
 
     def child(self, folder: str) -> Store:
         return FolderStore(self.locate(folder), self._top)
@@ -59,8 +66,8 @@ class FolderStore(Store):
         return offset_of(self.url, read_clock)
 
     def read(self, key: str) -> bytes:
-        with self._explained("read", key), open(self.locate(key), "rb") as file:
-            return file.read()
+        with self._explained("read", key):
+            return _when_released(Path(self.locate(key)).read_bytes, _READ_PATIENCE)
 
     def read_range(self, key: str, start: int, length: int) -> memoryview:
         with self._explained("read", key), open(self.locate(key), "rb") as file:
@@ -69,7 +76,7 @@ class FolderStore(Store):
 
     def write(self, key: str, data: Data) -> None:
         with self._explained("write", key), self._draft(key, data) as draft:
-            os.replace(draft, self.locate(key))
+            _when_released(partial(os.replace, draft, self.locate(key)), _WRITE_PATIENCE)
 
     def create(self, key: str, data: Data) -> bool:
         path = self.locate(key)
@@ -87,7 +94,7 @@ class FolderStore(Store):
         for key in keys:
             self.require_no_link(key)
             with self._explained("delete", key), contextlib.suppress(FileNotFoundError):
-                os.remove(self.locate(key))
+                _when_released(partial(os.remove, self.locate(key)), _WRITE_PATIENCE)
             folders.add(key.rpartition("/")[0])
         # As in a bucket, a folder goes with its last file.
         for folder in sorted(folders - {""}, reverse=True):
@@ -165,6 +172,16 @@ class FolderStore(Store):
             raise StoreError(f"Cannot {action} {path}: {error.strerror}.", fix) from error
 
 
+def _when_released(action: Callable[[], T], patience: float) -> T:
+    """Retries on Windows, where a file's readers and its replacement lock each other out."""
+    deadline = time.monotonic() + patience
+    while os.name == "nt" and time.monotonic() < deadline:
+        with contextlib.suppress(PermissionError):
+            return action()
+        time.sleep(0.02)
+    return action()
+
+
 def _entry(key: str, status: os.stat_result) -> Entry:
     # The change time shows an edit even where a tool has put the modification time back. The
     # inode tells apart files that were written in one tick of the clock, and then swapped.
@@ -176,6 +193,8 @@ def _entry(key: str, status: os.stat_result) -> Entry:
 @functools.cache
 def _keeps_inodes(device: int) -> bool:
     """False for Linux's FAT and FUSE mounts, which number their files anew as they meet them."""
+    if os.name == "nt":
+        return True
     with contextlib.suppress(OSError), open("/proc/self/mountinfo", errors="replace") as mounts:
         number = f"{os.major(device)}:{os.minor(device)}"
         return not any(line.split()[2] == number and _FORGETFUL.search(line) for line in mounts)

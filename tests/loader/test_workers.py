@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
 from itertools import islice
 from pathlib import Path
 
@@ -109,6 +110,24 @@ def test_workers_start_whatever_a_notebook_has_set(tmp_path, monkeypatch, caplog
     finally:
         socket.setdefaulttimeout(None)
     assert (len(batch.keys), caplog.text) == (8, "")
+
+
+def test_workers_share_memory_as_macos_does(pack, monkeypatch):
+    expected = samples_of(epochs_of(loader_for(pack, 65), 1))
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert samples_of(epochs_of(loader_for(pack, 65, workers=1), 1)) == expected
+
+
+def test_a_conversion_may_import_torch_in_a_worker_and_its_errors_arrive(pack):
+    def convert(labels):
+        import torch
+
+        raise ValueError(f"{torch.tensor(labels.targets).shape[1]} columns")
+
+    with pytest.raises(RuntimeError, match="ValueError: 6 columns"):
+        epochs_of(loader_for(pack, 65, workers=1, convert=convert), 1)
+    with pytest.raises(prep.PrepError, match="cannot be sent to the loader's workers"):
+        epochs_of(loader_for(pack, 65, workers=1, convert=threading.Lock().acquire), 1)
 
 
 def test_workers_that_keep_dying_raise(pack, monkeypatch):

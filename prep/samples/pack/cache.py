@@ -173,6 +173,8 @@ def _memory_cgroups() -> Iterator[Path]:
 
 def _local_folder() -> str | None:
     """A temporary folder that is neither memory, which could not be taken back, nor a network's."""
+    if os.name == "nt":  # listing its drives may wait for a network's
+        return tempfile.gettempdir()
     kinds = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}
     for folder in tempfile.gettempdir(), "/var/tmp":
         path = Path(folder).resolve()

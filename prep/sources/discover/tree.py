@@ -110,6 +110,10 @@ class FileTree:
         """Converts an absolute path or URL to a path in this tree, or None if it lies outside."""
         top = child(self.store.url.replace(os.sep, "/"), "")
         if written[: len(top)].lower() != top.lower():
+            # On Windows, a path on another drive keeps its letter, from which `locate` starts anew.
+            drive, rest = os.path.splitdrive(written)
+            if drive[1:] == ":" and isinstance(self.store, FolderStore) and os.path.isdir(drive):
+                return posixpath.normpath(f"/{drive.upper()}{rest}")
             return None
         return posixpath.normpath("/" + written[len(top) :].lstrip("/"))
 

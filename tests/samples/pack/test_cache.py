@@ -127,7 +127,6 @@ def test_half_of_a_containers_free_memory_is_kept(
 @pytest.fixture
 def small_disk(tmp_path):
     """A file system of 1 MB, in a mount namespace that ends with the test."""
-    require(sys.platform == "linux", "needs Linux")
     script = 'mount -t tmpfs -o size=1m tmpfs "$0" && echo mounted && cat'
     command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
@@ -135,6 +134,7 @@ def small_disk(tmp_path):
         yield Path(f"/proc/{holder.pid}/root{tmp_path}")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="mounts a file system")
 def test_a_disk_is_never_filled_and_a_full_one_stops_nothing(
     pack, expected, small_disk, monkeypatch
 ):
