@@ -26,7 +26,7 @@ from prep.sources.formats import (
 from prep.sources.formats.common.annotation_files import settle_splits
 from prep.sources.formats.common.label_files import has_yolo_rows
 from prep.sources.formats.hub import imagefolder, parquet
-from prep.sources.formats.yolo import darknet, dataset_yaml, face
+from prep.sources.formats.yolo import darknet, dataset_yaml
 from prep.sources.formats.yolo.files import NoLabelsError
 from prep.sources.paths import split_named
 from prep.sources.problems import LabelError
@@ -56,7 +56,6 @@ FORMATS: tuple[tuple[str, Format], ...] = (
     ("voc", voc),
     ("retinaface", retinaface),
     ("lines", lines),
-    ("yolov5-face", face),
     ("cvat", cvat),
     ("label-studio", label_studio),
     ("labelme", labelme),
@@ -66,14 +65,16 @@ FORMATS: tuple[tuple[str, Format], ...] = (
     ("visdrone", visdrone),
     ("parquet", parquet),
     ("yolo", yolo),
-    # Only by `--format`: long rows are polygons, even where they would fit keypoints.
+    # Only by `--format`, which says whether long rows are polygons or a face's five landmarks.
     ("yolo-seg", dataset_yaml),
     ("yolo-seg", yolo),
+    ("yolov5-face", dataset_yaml),
+    ("yolov5-face", yolo),
 )
 FORMAT_NAMES = sorted({name for name, _ in FORMATS})
 # Any other format gives way to YOLO rows in its folder, which a converter leaves beside its input.
-_BEFORE_YOLO_ROWS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines", "yolov5-face")
-_OF_YOLO_ROWS = (dataset_yaml, darknet, face, yolo)
+_BEFORE_YOLO_ROWS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines")
+_OF_YOLO_ROWS = (dataset_yaml, darknet, yolo)
 _OF_TEXT_LINES = (darknet, retinaface, lines, yolo)
 _OF_MANY_IMAGES = (coco, retinaface, lines, cvat, label_studio, csv_boxes)
 _JSON_OR_XML = re.compile(r'\s*(\{\s*"|\[\s*[{\["]|<[?\w!])')

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
 from prep.sources.discover.source import Source
-from prep.sources.formats.yolo.face import FLIP_IDX
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import IMAGE_ENDINGS, child, is_image
 from prep.sources.problems import LabelError
 from prep.sources.text import numbered_lines
 
 TITLE = "RetinaFace"
+FLIP_IDX = (1, 0, 2, 4, 3)  # of the eyes, the nose and the corners of the mouth
 
 _OPENING = re.compile(
     rf"#[^\r\n]{{1,999}}\.({IMAGE_ENDINGS})\s+-?[\d.]+([ \t]+-?[\d.]+){{3}}", re.I

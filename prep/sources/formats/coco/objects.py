@@ -19,7 +19,7 @@ from prep.sources.annotations import (
 )
 from prep.sources.formats.common.drawing import Drawing, Point
 from prep.sources.formats.common.masks import Outlines, coco_runs, run_outlines
-from prep.sources.formats.common.shapes import box_corners, rectangle, rotated_box
+from prep.sources.formats.common.shapes import box_corners, rotated_box
 from prep.sources.problems import LabelError, Problem, quoted
 from prep.units import counted
 
@@ -214,7 +214,8 @@ def coco_object(entry: dict[str, Any], category: Category) -> tuple[RawObject, s
         bbox = None
     if box_format == "cxcywh" and isinstance(bbox, list) and len(bbox) == 5:
         *centred, anticlockwise = finite_numbers(bbox)
-        turned = rectangle(category, box_corners(centred, box_format), -anticlockwise)
+        upright = box_corners(centred, box_format)
+        turned = rotated_box(category, upright, -anticlockwise, always_oriented=True)
         return turned._replace(ignore=ignore, keypoints=keypoints, difficult=difficult), flaw
     box = _box(bbox, box_format, polygon)
     if entry.get("cvat_rotation") and not polygon:  # CVAT states the box as it was before it turned

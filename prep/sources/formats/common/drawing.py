@@ -53,7 +53,7 @@ class Drawing:
                 turned, outline = (known, raw) if known.oriented else (raw, known)
                 parts = (turned.polygon if turned.corners else ()) + outline.polygon
                 corners = turned.corners or turned.polygon[0]
-                box = outline_extent(parts)
+                box: Sequence[float] = outline_extent(parts)
                 objects[index] = turned._replace(box=box, polygon=parts, corners=corners)
                 return
             if known.oriented or raw.oriented:

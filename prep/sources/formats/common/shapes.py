@@ -57,21 +57,12 @@ def rotated_box(
     degrees: float,
     line: int | None = None,
     pivot: tuple[float, float] | None = None,
+    *,
+    always_oriented: bool = False,
 ) -> RawObject:
-    """Makes a box rotated clockwise about `pivot`, or its centre. At 0° it is a plain box."""
-    if degrees % 360 == 0:
+    """Makes a box rotated clockwise about `pivot`, or its centre. At 0° it may be a plain box."""
+    if degrees % 360 == 0 and not always_oriented:
         return RawObject(category, box, line)
-    return rectangle(category, box, degrees, line, pivot)
-
-
-def rectangle(
-    category: Category,
-    box: Sequence[float],
-    degrees: float,
-    line: int | None = None,
-    pivot: tuple[float, float] | None = None,
-) -> RawObject:
-    """Makes a rotated box that counts as oriented even at 0°."""
     x1, y1, x2, y2 = box
     corners = [(x1, y1), (x2, y1), (x2, y2), (x1, y2)]
     turned = _turned(corners, degrees, pivot or ((x1 + x2) / 2, (y1 + y2) / 2))

@@ -16,7 +16,7 @@ from prep.sources.annotations import (
     outline_extent,
     stated_size,
 )
-from prep.sources.formats.common.shapes import rectangle, rotated_box
+from prep.sources.formats.common.shapes import rotated_box
 from prep.sources.limits import MAX_NESTING
 from prep.sources.problems import LabelError
 from prep.sources.text import class_name
@@ -150,7 +150,7 @@ def _rolabelimg_box(name: str, box: Element, line: int) -> RawObject:
             "malformed-label", f"the <angle> {angle:g} looks like degrees; roLabelImg's are radians"
         )
     upright = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-    return rectangle(name, upright, math.degrees(angle), line)
+    return rotated_box(name, upright, math.degrees(angle), line, always_oriented=True)
 
 
 def _cvat_rotation(element: Element) -> float:

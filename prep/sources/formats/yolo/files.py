@@ -12,7 +12,7 @@ from prep.sources.annotations import ImageEntry, LabelSchema, Subset
 from prep.sources.discover.names import find_names, is_names_file
 from prep.sources.discover.source import Source
 from prep.sources.discover.tree import FileTree
-from prep.sources.formats import coco
+from prep.sources.formats import coco, retinaface
 from prep.sources.formats.common.label_files import evenly_spaced
 from prep.sources.formats.yolo.rows import long_rows, other_format, parse_rows
 from prep.sources.formats.yolo.traits import keypoint_shapes, sizes_lie_apart
@@ -99,6 +99,8 @@ def labelled_subsets(
         _report_orphans(source, folder, place)
     source.searched.update(place for _, place in pairs)
     names = names or find_names(source, (place for _, place in pairs))
+    if source.options.format == "yolov5-face":
+        names, kpt_shape, flip_idx = names or ("face",), (5, 2), retinaface.FLIP_IDX
     kpt_shape = source.options.kpt_shape or kpt_shape or _unstated_keypoints(source, train or [])
     return [
         Subset(
@@ -115,7 +117,7 @@ def labelled_subsets(
 
 def _unstated_keypoints(source: Source, entries: list[ImageEntry]) -> tuple[int, int] | None:
     """Infers the `kpt_shape` of pose rows that would read as polygons, or stops if it is open."""
-    if source.options.format in ("yolo-seg", "yolov5-face"):
+    if source.options.format == "yolo-seg":
         return None
     rows: set[tuple[float, ...]] = set()
     files = [entry.labels for entry in entries if isinstance(entry.labels, str)]
