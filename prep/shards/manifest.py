@@ -140,6 +140,12 @@ class Manifest:
         """Returns the manifest with its classes merged, as `single_cls` asks."""
         if len(self.names) <= 1:
             return self
+        if self.partial_labels:
+            raise PrepError(
+                "single_cls makes one class of all, and some sources of this mix do not label all "
+                "of it, so none of their pixels could be taught as background.",
+                "Keep the classes apart, or mark those sources `complete: true` in the mix.",
+            )
         return replace(
             self, names=["item"], class_counts=[sum(self.class_counts)], category_ids=None
         )

@@ -65,7 +65,8 @@ def read_mix(options: SourceOptions) -> Mix:
     Every member inherits the options' flags, which take precedence over its own.
     """
     flags = {name: value for name, value in options.flags.items() if name not in _OF_THE_WHOLE}
-    plain = replace(options, **dict.fromkeys(SOURCE_FLAGS))
+    defaults: dict[str, Any] = dict.fromkeys(SOURCE_FLAGS)
+    plain = replace(options, **defaults)
     own_val = {"val_fraction": 0} if options.val else {}  # `--val` replaces each member's
     members = [
         member
@@ -73,13 +74,12 @@ def read_mix(options: SourceOptions) -> Mix:
         for member in _members(location, {}, flags | own_val, plain, ())
     ]
     if options.val:
-        is_alone = len(members) == 1  # then val is of the same dataset, whatever classes it shows
-        members += (
-            replace(member, is_val=True, complete=member.complete or is_alone)
-            for member in _members(options.val, {}, flags, plain, ())
-        )
+        val = [replace(one, is_val=True) for one in _members(options.val, {}, flags, plain, ())]
+        if len(members) == len(val) == 1:  # two splits of one dataset, whatever classes each shows
+            members, val = ([replace(one, complete=True)] for [one] in (members, val))
+        members += val
     body = _load(options.sources[0]) if len(options.sources) == 1 else None
-    return Mix(tuple(members), body and _names(body, options.sources[0]))
+    return Mix(tuple(members), _names(body, options.sources[0]) if body else None)
 
 
 def _members(

@@ -104,6 +104,17 @@ def test_a_val_for_the_whole_mix_follows_its_classes(mix, tmp_path):
     }
 
 
+def test_one_source_and_its_val_are_one_dataset_whatever_classes_each_shows(mix, tmp_path):
+    found = read(tmp_path / "people", val=tmp_path / "yard")
+    assert (unknown(found, "val"), found.labels.ignore.any()) == ({"images/a.jpg": []}, False)
+
+
+def test_one_class_cannot_be_made_of_partial_labels(mix, tmp_path):
+    settings = {"single_cls": True}
+    with pytest.raises(PrepError, match=r"single_cls .* `complete: true`"):
+        prep.run(mix("people", "yard"), tmp_path / "out", epochs=1, settings=settings, workers=0)
+
+
 def test_a_mix_may_hold_a_mix(mix):
     mix({"src": "../yard", "weight": 2}, name="inner/mix.yml", names=["van"])
     found = read(mix("people", {"src": "inner/mix.yml", "weight": 2}))

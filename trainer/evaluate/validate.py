@@ -189,7 +189,7 @@ def _as_trained(checkpoint: Checkpoint, manifest: Manifest) -> dict[str, Any]:
     if not manifest.pack:
         return {}
     width, height = min(checkpoint.width, manifest.width), min(checkpoint.height, manifest.height)
-    is_merged = checkpoint.names == manifest.as_one_class().names
+    is_merged = checkpoint.names == ["item"]
     settings: dict[str, Any] = {"width": width, "height": height, "single_cls": is_merged}
     if width == height:  # the one recipe that has either fit, and never needs more pixels
         settings |= {"recipe": "ultralytics", "stretch": checkpoint.fit == "stretch", "rect": False}
