@@ -14,6 +14,7 @@ from prep.engine.convert import convert
 from prep.engine.convert.images import file_stems
 from prep.errors import PrepError
 from prep.sources import SourceOptions
+from tests.sources.formats.test_labelme import CAT, document
 from tests.sources.support import (
     BOX,
     ROW,
@@ -69,8 +70,8 @@ def test_the_command_writes_every_split_with_its_repairs_and_class_edits(tmp_pat
 
 
 def test_pycocotools_loads_the_layout_that_rf_detr_expects(converted, tmp_path):
-    document = coco([{"segmentation": PARTS}, {"iscrowd": 1, "bbox": [1, 1, 9, 9]}])
-    converted({"a.jpg": None, "train.json": document, "val.json": document}, "coco")
+    labels = coco([{"segmentation": PARTS}, {"iscrowd": 1, "bbox": [1, 1, 9, 9]}])
+    converted({"a.jpg": None, "train.json": labels, "val.json": labels}, "coco")
     for folder in (tmp_path / "out/train", tmp_path / "out/valid"):
         loaded = COCO(folder / "_annotations.coco.json")
         assert (folder / loaded.imgs[1]["file_name"]).is_file()
@@ -194,3 +195,11 @@ def test_a_failure_leaves_nothing_behind(tmp_path):
             SourceOptions(sources=(str(source),)), "coco", str(tmp_path / "out"), DeletingListener()
         )
     assert not (tmp_path / "out").exists()
+
+
+def test_a_test_split_of_any_name_is_written_with_its_own_classes_last(converted, tmp_path):
+    files = {"data.yaml": "train: a\ntest: b\nnames: [cat]", "a/1.jpg": None, "b/2.jpg": None}
+    files |= {"a/1.json": document(CAT), "b/2.json": document(CAT | {"label": "ant"})}
+    found, _ = converted(files, "yolo")
+    assert found.catalog.names == ("cat", "ant")
+    assert (tmp_path / "out/labels/test/2.txt").read_text() == "1 0.5 0.5 0.2 0.2\n"

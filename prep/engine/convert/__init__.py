@@ -89,22 +89,30 @@ def _read(
     scanned = read_sources(options, listener)
     catalog, report = scanned.catalog, scanned.report
     unused = [problem for problem in report["problems"] if "test split" in problem["message"]]
-    if not unused or options.val_split == "test":
+    if options.val_split == "test":
         return catalog, report, [], None
     try:
         test = read_sources(replace(options, val_split="test"), Listener(), scanned.cache)
     except PrepError as error:
-        return catalog, report, [f"The test split is not written. {error.cause}"], None
-    # Both readings meet train's problems, and only the second meets those of the test split.
-    problems = [problem for problem in report["problems"] if problem not in unused]
-    known = set(map(repr, problems))
-    problems += (
-        p for p in test.report["problems"] if p["action"] != NOTED and repr(p) not in known
-    )
-    counts = Counter(report["problem_counts"]) - Counter(problem["cause"] for problem in unused)
-    counts += Counter(p["cause"] for p in problems[len(report["problems"]) - len(unused) :])
-    report = report | {"problems": problems, "problem_counts": dict(counts)}
+        notes = [f"The test split is not written. {error.cause}"] if unused else []
+        return catalog, report, notes, None
+    if test.catalog.val.paths == test.catalog.train.paths:  # the source has no other split
+        return catalog, report, [], None
+    report = _with_repairs_of(report, test.report, unused)
     return catalog, report, [], _with_classes_of(catalog, test.catalog)
+
+
+def _with_repairs_of(
+    report: dict[str, Any], test: dict[str, Any], outdated: list[dict[str, Any]]
+) -> dict[str, Any]:
+    """Adds the test split's repairs to a report, in place of the notes that it is not used."""
+    known = set(map(repr, report["problems"]))  # both readings meet train's problems
+    added = [p for p in test["problems"] if p["action"] != NOTED and repr(p) not in known]
+    counts = Counter(report["problem_counts"]) + Counter(p["cause"] for p in added)
+    return report | {
+        "problems": [p for p in report["problems"] if p not in outdated] + added,
+        "problem_counts": counts - Counter(p["cause"] for p in outdated),
+    }
 
 
 def _with_classes_of(catalog: Catalog, test: Catalog) -> Catalog:

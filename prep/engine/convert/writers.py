@@ -158,6 +158,8 @@ def _write_coco(
         yield "There is no val split, which RF-DETR needs; --val-fraction makes one."
     if splits["train"].weights is not None:
         yield "COCO cannot hold the images' weights, so each image counts once."
+    if catalog.flip_idx and report.get("kpt_names"):
+        yield "COCO has no flip order but that of its keypoints' names, such as left_eye."
     if splits["train"].labels.corners is not None:
         yield "COCO cannot hold angles: oriented boxes are polygons, which --oriented reads back."
     if regions := sum(int(table.labels.ignore.sum()) for table in splits.values()):

@@ -76,7 +76,7 @@ FORMAT_NAMES = sorted({name for name, _ in FORMATS})
 _BEFORE_YOLO_ROWS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines")
 _OF_YOLO_ROWS = (dataset_yaml, darknet, yolo)
 _OF_TEXT_LINES = (darknet, retinaface, lines, yolo)
-_OF_MANY_IMAGES = (coco, retinaface, lines, cvat, label_studio, csv_boxes)
+_OF_MANY_IMAGES = (coco, retinaface, lines, cvat, label_studio, csv_boxes, parquet)
 _JSON_OR_XML = re.compile(r'\s*(\{\s*"|\[\s*[{\["]|<[?\w!])')
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 

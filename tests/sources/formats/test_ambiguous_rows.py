@@ -113,3 +113,9 @@ def test_two_keypoints_are_read_though_some_rows_make_a_convex_outline(frames):
 @pytest.mark.parametrize(("row", "noted"), [(OUTLINE, True), (f"{SHAPE} 0.45 0.5 0.55 0.5", False)])
 def test_oriented_rows_that_are_read_as_keypoints_are_noted(frames, row, noted):
     assert frames(f"0 {row}", kpt_shape=(2, 2)).causes == ["maybe-oriented"] * noted
+
+
+def test_one_damaged_row_does_not_turn_keypoints_into_polygons(frames):
+    rows = [f"0 {SHAPE} 0.4{n} 0.5 0.55 0.45 0.5 0.55 0.45 0.45" for n in range(9)]
+    found = frames(rows[0][:-9], *rows)
+    assert (found.boxes, found.causes) == ([BOX] * 9, ["malformed-label", "maybe-keypoints"])

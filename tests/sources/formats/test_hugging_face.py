@@ -328,3 +328,9 @@ def test_a_small_file_that_unpacks_past_the_limit_is_refused(tmp_path, monkeypat
 
 def test_images_that_share_prefixes_are_read(tmp_path):
     assert read(write(tmp_path, {"a.parquet": table(embedded(3), **DELTA)})).boxes == [BOX] * 3
+
+
+def test_a_dictionary_that_overflows_into_plain_pages_is_read(tmp_path):
+    rows = [row | {"objects": CAT | {"note": [f"{n}" * 99]}} for n, row in enumerate(embedded(30))]
+    data = table(rows, dictionary_pagesize_limit=500, write_batch_size=4)
+    assert read(write(tmp_path, {"a.parquet": data})).boxes == [BOX] * 30

@@ -139,7 +139,8 @@ def _saved_frames(
         return {}
     saved = {int(_FRAME.findall(image)[-1]): posixpath.relpath(image, folder) for image in images}
     numbers = sorted(saved)
-    if all(number in shown for number in numbers) if shown else 0 not in labelled:
+    lacks_first = 0 in labelled and numbers[0] == 1
+    if not lacks_first and (not shown or all(number in shown for number in numbers)):
         return saved
     if shown and len(numbers) == len(shown) == numbers[-1] - numbers[0] + 1:
         moved = dict(zip(shown, map(saved.__getitem__, numbers), strict=True))

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import cache
 from urllib.parse import unquote
@@ -25,6 +26,7 @@ _ANY = LabelSchema.of(None)
 _LABEL_WORD = re.compile(r"label|annot|instances|region|truth|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 _MAX_FILES_TRIED = 20
 _FILES_SAMPLED = 32
+_SAME_LENGTH = 0.8  # of the rows; the others may be damaged
 _FEWEST_POINTS = 10  # fewer may lie in their boxes by chance
 
 
@@ -119,11 +121,15 @@ def _unstated_keypoints(source: Source, entries: list[ImageEntry]) -> tuple[int,
     """Infers the `kpt_shape` of pose rows that would read as polygons, or stops if it is open."""
     if source.options.format == "yolo-seg":
         return None
+    by_length: dict[int, set[tuple[float, ...]]] = defaultdict(set)
     rows: set[tuple[float, ...]] = set()
     files = [entry.labels for entry in entries if isinstance(entry.labels, str)]
     for count, file in enumerate(evenly_spaced(files, _FILES_SAMPLED), 1):
-        rows.update(long_rows(source.tree.head(file)))
-        if len(set(map(len, rows))) > 1 or (not rows and count >= _FILES_SAMPLED // 4):
+        for row in long_rows(source.tree.head(file)):
+            by_length[len(row)].add(row)
+        rows = max(by_length.values(), key=len, default=rows)
+        is_mixed = len(rows) <= _SAME_LENGTH * sum(map(len, by_length.values()))
+        if is_mixed and count >= min(len(files), _FILES_SAMPLED // 4):
             return None
     if not (shapes := keypoint_shapes(rows)):
         return None

@@ -41,9 +41,8 @@ def polygon_traits(values: Sequence[float]) -> list[Trait]:
 
 
 def keypoint_shapes(rows: Collection[Sequence[float]]) -> list[tuple[int, int]]:
-    """Lists the `kpt_shape`s that fit most of these rows, which would read as polygons too."""
-    lengths = set(map(len, rows))
-    if len(lengths) != 1 or (length := lengths.pop()) % 2 or max(map(max, rows)) > 1.5:
+    """Lists the `kpt_shape`s that fit most of some rows of one length, which fit polygons too."""
+    if not rows or (length := len(next(iter(rows)))) % 2 or max(map(max, rows)) > 1.5:
         return []
     is_other_kind = {6: ends_as_tracked, 8: _is_convex}.get(length, _is_smooth)
     if _fraction(rows, is_other_kind) >= _MOST or _fraction(rows, _is_box) < _MOST:
