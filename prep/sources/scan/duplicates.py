@@ -84,9 +84,9 @@ def connected_components(
 
 def _hashes(thumbnails: Pixels) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
     """Returns the rows that are not blank, and for each the signs of random sums of its edges."""
-    half = SIDE // 2
+    half, signs = SIDE // 2, np.array([-1, 1], np.float32)
     # RandomState's stream never changes, and sums of whole numbers are exact on every machine.
-    planes = np.random.RandomState(0).choice(np.float32([-1, 1]), (2 * half * (half - 1), _BITS))
+    planes = np.random.RandomState(0).choice(signs, (2 * half * (half - 1), _BITS))
     has_picture = np.empty(len(thumbnails), np.bool_)
     hashes = np.empty((len(thumbnails), _BITS // 8), np.uint8)
     for start in range(0, len(thumbnails), _BATCH):
@@ -127,12 +127,13 @@ def _candidates(hashes: NDArray[np.uint8]) -> NDArray[np.intp]:
 
 def _mismatches(first: Pixels, second: Pixels) -> Floats:
     """Fits each pair's difference, and returns its largest residual ÷ the allowed one."""
-    mean, inner = (first.astype(np.float64) + second) / 2, np.s_[..., 1:-1, 1:-1]
+    mean: Floats = (first.astype(np.float64) + second) / 2
+    inner = np.s_[..., 1:-1, 1:-1]
     (down, across), ramp = np.gradient(mean, axis=(1, 2)), np.linspace(-1, 1, SIDE)
     # Offset and gain; then the shift and the zoom along each axis.
-    terms = [np.ones_like(mean), mean, across, across * ramp, down, down * ramp[:, None]]
+    terms: list[Any] = [np.ones_like(mean), mean, across, across * ramp, down, down * ramp[:, None]]
     basis = np.stack([term[inner] for term in terms], axis=1).reshape(len(mean), len(terms), -1)
-    difference = 2 * (second - mean)[inner].reshape(len(mean), -1, 1)
+    difference = 2 * np.subtract(second, mean)[inner].reshape(len(mean), -1, 1)
     transposed = basis.transpose(0, 2, 1)
     fitted = np.linalg.solve(basis @ transposed + 1e-3 * np.eye(len(terms)), basis @ difference)
     residual = np.abs(difference - transposed @ fitted).max(axis=(1, 2))

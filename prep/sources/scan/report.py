@@ -133,8 +133,8 @@ def count_lines(report: dict[str, Any]) -> list[str]:
         lines.append(f"{split}: {', '.join(figures)}")
     for source in report["sources"]:
         if "weight" in source:
-            images = (f"{count:,} {split}" for split, count in source["images"].items() if count)
-            lines.append(f"  {source['name']}: {', '.join(images)}, weight {source['weight']:g}")
+            sizes = (f"{count:,} {split}" for split, count in source["images"].items() if count)
+            lines.append(f"  {source['name']}: {', '.join(sizes)}, weight {source['weight']:g}")
     lines += _tile_lines(report["tiles"]) if report.get("tiles") else []
     names = report["names"]
     shown = ", ".join(names[:6]) + (", ..." if len(names) > 6 else "")

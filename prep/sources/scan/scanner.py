@@ -29,6 +29,7 @@ MapTasks = Callable[
     [Callable[[ScanTask], ScanTaskResult], Iterable[ScanTask]], Iterable[ScanTaskResult]
 ]
 _SORT_KEY = attrgetter("sort_key")
+_TOGETHER = "Siblings, and copies of one picture, all go to the same split."
 
 
 @dataclass(frozen=True)
@@ -88,12 +89,14 @@ def scan_sources(
     frames, unlabelled, pairs, notes = assemble_catalog(discovery, gathered.results, known)
     holds_out = any(source.options.val_fraction for source in discovery.sources)
     if not len(frames.train) and len(frames.val) and holds_out:
-        raise PrepError("--val-fraction leaves no image to train on.", "Give a smaller share.")
+        fix = f"Give a smaller share. {_TOGETHER}"
+        raise PrepError("--val-fraction leaves no image to train on.", fix)
     if not len(frames.train):
         _refuse_all_left_out(problems)
     if holds_out and not len(frames.val):
         listener.warn(
-            "--val-fraction picked no image, so there is no val split; give a larger share."
+            "--val-fraction picked no image, so there is no val split; give a larger share. "
+            + _TOGETHER
         )
     sources = list(describe_sources(discovery, frames, unlabelled))
     notes, dropped = ProblemLog([*notes, *unlabelled_notes(sources)]).result()

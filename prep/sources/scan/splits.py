@@ -34,7 +34,7 @@ def find_copies(train: ImageTable, val: ImageTable, cache: ScanCache) -> list[Di
     def boxes_of(number: int) -> Floats:
         row = int(rows[number])
         image = train[row] if row < len(train) else val[row - len(train)]
-        return image.labels.boxes / np.tile([image.width, image.height], 2)
+        return np.asarray(image.labels.boxes / np.tile([image.width, image.height], 2))
 
     pairs = near_duplicates(cache.thumbnails(digests), boxes_of)
     return [(digests[one], digests[other]) for one, other in pairs]
@@ -91,7 +91,7 @@ def leaks(
         return
 
     def shown(table: ImageTable, row: int) -> str:
-        source = sources[table.rows["root"][row]]
+        source = sources[int(table.rows["root"][row])]
         return source.label + table.paths[row].removeprefix(source.prefix)
 
     twins = np.flatnonzero(np.isin(train.rows["digest"], val.rows["digest"])).tolist()
