@@ -19,21 +19,25 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in redact(text))
 
 
-class _WarningPrinter(logging.Handler):
+class _LogPrinter(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        _console.print(printable(f"Warning: {record.getMessage()}"), style="yellow")
+        if record.levelno < logging.WARNING:
+            _console.print(printable(record.getMessage()))
+        else:
+            _console.print(printable(f"Warning: {record.getMessage()}"), style="yellow")
 
 
-_warning_printer = _WarningPrinter(logging.WARNING)
+_log_printer = _LogPrinter(logging.INFO)
 
 
 class ConsoleListener(Listener):
-    """Prints a command's notes and progress, and from then on every warning that prep logs."""
+    """Prints a command's notes and progress, and from then on all that prep logs."""
 
     seconds_between_lines = 5.0  # of progress, where there is no terminal for a bar
 
     def __init__(self, *, silent: bool = False) -> None:
-        log.addHandler(_warning_printer)
+        log.addHandler(_log_printer)
+        log.setLevel(logging.WARNING if silent else logging.INFO)
         self._silent = silent
         self._bar: Progress | None = None
         self._activity = self._unit = ""

@@ -39,16 +39,17 @@ def sheet(
     """Lays the panels out in a grid, above any notes."""
     columns = columns or max(math.ceil(math.sqrt(len(panels))), min(len(panels), 4))
     side = _CELL_SIDE if len(panels) > 1 else 2 * _CELL_SIDE
-    cell_width, cell_height = side + _GAP, side + _LINE + _GAP
+    pictures = [labelled(panel, names, side) for panel in panels]
+    height = max((picture.height for picture in pictures), default=side)
+    cell_width, cell_height = side + _GAP, height + _LINE + _GAP
     grid_height = _GAP + math.ceil(len(panels) / columns) * cell_height
     note_rows = math.ceil(len(notes) / columns)
     size = _GAP + columns * cell_width, grid_height + note_rows * _LINE + _GAP * bool(notes)
     page = Image.new("RGB", size, _PAPER)
-    for number, panel in enumerate(panels):
+    for number, (panel, picture) in enumerate(zip(panels, pictures, strict=True)):
         x, y = _GAP + number % columns * cell_width, _GAP + number // columns * cell_height
-        picture = labelled(panel, names, side)
-        page.paste(picture, (x + (side - picture.width) // 2, y + (side - picture.height) // 2))
-        _write(page, (x, y + side + 2), panel.caption, side)
+        page.paste(picture, (x + (side - picture.width) // 2, y + (height - picture.height) // 2))
+        _write(page, (x, y + height + 2), panel.caption, side)
     for number, note in enumerate(notes):
         column, row = divmod(number, note_rows)
         _write(page, (_GAP + column * cell_width, grid_height + row * _LINE), note, side)

@@ -18,7 +18,7 @@ from prep.recipes.context import hashed_seed
 Indices = NDArray[np.intp]
 Weights = NDArray[np.float64]
 
-_CLASSES_NAMED = 8
+_CLASSES_NAMED = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +134,8 @@ def _object_weights(images: ImageTable, class_weights: Sequence[float] | None) -
         per_class = 1 / np.bincount(classes).clip(1)
     else:
         per_class = np.array(class_weights)
-    return np.bincount(images.owners[is_object], per_class[classes], len(images))
+    sums = np.bincount(images.owners[is_object], per_class[classes], len(images))
+    return sums.astype(np.float64)
 
 
 def _image_classes(images: ImageTable) -> tuple[Indices, Indices]:

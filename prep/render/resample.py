@@ -16,6 +16,7 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from prep.images import Pixels
+from prep.labels import Floats
 from prep.render.compiler import compiled, inlined
 
 _ROWS_AHEAD = 32
@@ -92,7 +93,7 @@ def _mix(first: Any, second: Any, weight: Any) -> Any:
 
 
 @compiled
-def spans_inside(outline: NDArray[np.float64], width: int, height: int) -> NDArray[i32]:
+def spans_inside(outline: Floats, width: int, height: int) -> NDArray[i32]:
     """Returns the runs of pixels whose centres are inside an outline, by the even-odd rule.
 
     Each is a row, its first column, and the column after its last.
@@ -136,7 +137,7 @@ def _toggle(columns: NDArray[i32], count: int, column: int) -> int:
 
 
 @compiled
-def warp(source: Pixels, target: Pixels, spans: NDArray[i32], matrix: NDArray[np.float64]) -> None:
+def warp(source: Pixels, target: Pixels, spans: NDArray[i32], matrix: Floats) -> None:
     """Paints spans of `target`. The 3×3 `matrix` takes its indices to those of `source`."""
     left, top, right, bottom = _footprint(source, spans, matrix)
     width = right - left + 2
@@ -173,9 +174,7 @@ def warp(source: Pixels, target: Pixels, spans: NDArray[i32], matrix: NDArray[np
 
 
 @inlined
-def _footprint(
-    source: Pixels, spans: NDArray[i32], matrix: NDArray[np.float64]
-) -> tuple[int, int, int, int]:
+def _footprint(source: Pixels, spans: NDArray[i32], matrix: Floats) -> tuple[int, int, int, int]:
     """Returns the first and last column and row of `source` that the spans are painted from."""
     last_x, last_y = source.shape[1] - 1.0, source.shape[0] - 1.0
     left, top, right, bottom = last_x, last_y, 0.0, 0.0

@@ -93,7 +93,7 @@ def _objects(
         points = _found(moved.points, starts[row], starts[row + 1], box)
         parts = np.split(points, np.cumsum([len(part) for part in shapes[row]], dtype=int))[:-1]
         if kept.keypoints is not None:
-            kept.keypoints[new] = _keypoints(kept.keypoints[new], *parts[:2], flip_idx)
+            kept.keypoints[new] = _keypoints(kept.keypoints[new], parts[0], parts[1], flip_idx)
             del parts[:2]
         if kept.corners is not None:
             is_whole = np.isfinite(rectangle := parts.pop(0)).all()

@@ -138,13 +138,15 @@ def test_a_pack_meets_the_weights_on_any_number_of_ranks(pack, augment):
     assert shared == [alone, alone]
 
 
-def test_a_balanced_training_resumes_on_other_ranks(tmp_path):
+def test_a_balanced_training_resumes_on_other_ranks(tmp_path, caplog):
     source = write_source(tmp_path / "source", count=12, val=0, side=64)
     for number in range(3, 12, 2):  # leaves one blue image
         (source.parent / f"labels/train/{number}.txt").write_text("0 0.5 0.5 0.5 0.5\n")
     pack = prep.run(source, tmp_path / "pack", defer="all", imgsz=64, workers=0)
     augment = {"balance": 1}
-    whole = primaries(pack, 1, range(4), augment)
+    with caplog.at_level("INFO", "prep"):
+        whole = primaries(pack, 1, range(4), augment)
+    assert "blue 8.3% to 50.0%, red 91.7% to 50.0%" in caplog.text
     counts = Counter(path for path, _ in whole.values())
     assert (counts.pop("images/train/1.jpg"), set(counts.values())) == (24, {2, 3})
     with ShardLoader(pack.url, 6, workers=0, epochs=4, augment=augment) as loader:
