@@ -52,7 +52,7 @@ class ImageInfo:
     fingerprint: bytes = b""  # its `fingerprint.thumbnail`, upright
 
     def size(self, orientation: int) -> tuple[int, int]:
-        """Width and height once `orientation` is applied."""
+        """Returns the width and height once `orientation` is applied."""
         return (self.height, self.width) if orientation > 4 else (self.width, self.height)
 
 
@@ -166,7 +166,7 @@ def decode_windows(
     orientation: int = 1,
     pixel_range: PixelRange | None = None,
 ) -> Iterator[Pixels]:
-    """The parts x1, y1, x2, y2 of what `decode` gives, from one decoding.
+    """Decodes an image once, and yields its crops x1, y1, x2, y2.
 
     A deep image is brought to 8 bits part by part, which spares a whole copy of it.
     """

@@ -22,7 +22,7 @@ class EndsEarlyError(UnreadableImageError):
 
 
 def jpeg_size(data: bytes) -> tuple[int, int]:
-    """Width and height, from the header."""
+    """Reads the width and height from the header."""
     try:
         height, width, *_ = simplejpeg.decode_jpeg_header(data)
     except (ValueError, KeyError):
@@ -86,7 +86,7 @@ def decode_partial(data: bytes, width: int = 0, height: int = 0) -> Pixels:
 
 
 def lost_share(data: bytes) -> float | None:
-    """The share of its picture that a file which ends early has lost; None if it cannot be told.
+    """Measures the fraction of its picture that a truncated file has lost; None if unknown.
 
     The lost pixels are those that change when made-up data is put after the file's own.
     """
@@ -108,7 +108,7 @@ def lost_share(data: bytes) -> float | None:
 
 
 def _structure(data: bytes) -> tuple[bytes, bool, bool]:
-    """Returns a JPEG up to its end marker, if its last scan has begun, and if it has restarts."""
+    """Returns the data up to the end marker, whether every scan began, and whether it restarts."""
     position, components, has_restarts = 2, 0, False
     finished: set[tuple[int, int]] = set()  # components' coefficients, down to their lowest bit
     while (match := _SEGMENT.search(data, position)) and (marker := match[0][1]) != _IMAGE_END:

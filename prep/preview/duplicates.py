@@ -10,7 +10,7 @@ from prep.catalog import Catalog, ImageTable, SourceImage, frame_of, is_tile
 from prep.errors import PrepError
 from prep.labels import Labels
 from prep.preview.draw import Panel, sheet
-from prep.samples.image_cache import image_reader
+from prep.samples.source_images import image_reader
 from prep.tiling import parse_tile_path
 
 _SIDE = 800  # pixels at which a picture is kept until it is drawn

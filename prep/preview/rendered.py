@@ -20,8 +20,8 @@ from prep.recipes.resolve import resolve
 from prep.recipes.settings import ImageSize
 from prep.render.paint import DecodedImage, paint_sample
 from prep.render.picture import to_rgb
-from prep.samples.image_cache import ImageCache, read_images
 from prep.samples.plan import Pool, SamplePlan, resized_labels
+from prep.samples.source_images import ImageCache, read_images
 from prep.samples.spec import Composition, SampleSpec, build_spec
 from prep.samples.whole_images import val_pixels
 from prep.scene import Blend, Inset, Scene

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from prep.render import picture
 from prep.render.paint import DecodedImage, paint_sample
-from prep.samples.image_cache import ImageCache
 from prep.samples.plan import Pool
+from prep.samples.source_images import ImageCache
 from prep.samples.whole_images import whole_image_samples
 from prep.shards.layout import ShardId, sample_key
 from prep.shards.manifest import Manifest
@@ -24,7 +24,7 @@ def shard_samples(
     cache: ImageCache,
     dropped: Counter[str],
 ) -> Iterator[Sample]:
-    """The samples that a pool gives one shard. Adds the objects that they lose to `dropped`."""
+    """Yields one shard's samples, and counts the objects that augmentation drops in `dropped`."""
     if shard.split == "val" or manifest.pack:
         return whole_image_samples(pool, manifest, roots, shard.split)
     decoded = cache.load(pool.spec, roots, dict(enumerate(pool.images)))

@@ -1,4 +1,4 @@
-"""Which stored samples an epoch of training takes, and in what order.
+"""Decides which stored samples an epoch of training reads, and in what order.
 
 A stored epoch is already shuffled, so its first pass reads it from end to end. A later pass
 shuffles the shards, takes them a few at a time, cuts those into blocks and shuffles the blocks.
@@ -33,7 +33,7 @@ class Order:
     def runs(
         self, partition: Partition, positions: range, fewest_blocks: int = _FEWEST_BLOCKS
     ) -> list[range]:
-        """The stored positions that serve these positions of the epoch."""
+        """Maps positions of the training's epoch to runs of stored positions."""
         if self.shuffle is None:
             return [positions]
         runs = []
@@ -61,7 +61,7 @@ def _shuffled(items: list[range], *purpose: str | int) -> list[range]:
 
 @functools.lru_cache(maxsize=4)
 def _groups(order: Order, partition: Partition) -> tuple[list[list[range]], list[int]]:
-    """The stretches that are mixed together, and the position at which each group starts."""
+    """Groups the ranges that are shuffled together, and returns where each group starts."""
     samples, batch, tail = partition.samples, order.batch, range(0)
     if batch is None:
         stretches = [partition.positions(number) for number in range(partition.shards)]
@@ -80,7 +80,7 @@ def _groups(order: Order, partition: Partition) -> tuple[list[list[range]], list
 def _blocks(
     order: Order, partition: Partition, number: int, fewest: int
 ) -> tuple[list[range], list[int]]:
-    """A group's blocks in their order, and where in the group each starts."""
+    """Cuts a group into shuffled blocks, and returns each one's offset in the group."""
     groups, _ = _groups(order, partition)
     if number == len(groups) - 1:
         return groups[number], [0, len(groups[number][0])]
@@ -108,7 +108,7 @@ def _cut_unevenly(stretch: range, mean: int, purpose: str) -> list[range]:
 
 
 def _covering(starts: list[int], span: range) -> Iterator[tuple[int, range]]:
-    """Of things laid end to end, the number of each that `span` touches, and the part touched."""
+    """Yields the index and the local range of each consecutive segment that `span` overlaps."""
     position = span.start
     while position < span.stop:
         number = bisect_right(starts, position) - 1

@@ -1,4 +1,4 @@
-"""Which images make the sample at each position, and its scene. No pixel is read here."""
+"""Divides a catalog into pools, and composes the sample at each position. It reads no pixels."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -20,7 +20,7 @@ _POOL_SEED, _PRIMARY_SEED = "deal", "turns"
 
 
 class EarlierSample(NamedTuple):
-    """Where an earlier version of a dataset holds an image, encoded as it is wanted."""
+    """The location of an encoded image that can be copied from a dataset's earlier version."""
 
     store: Store
     tar: str
@@ -46,7 +46,7 @@ class Pool:
         return list(replace(self.table, labels=self.spec.relabelled(self.table.labels)))
 
     def compose(self, epoch: int, only: range | None = None) -> Iterator[Composition]:
-        """The shard's train samples in an epoch, or `only` those at some positions."""
+        """Composes the shard's train samples in an epoch, or `only` those at some positions."""
         spec, count = self.spec, len(self.positions)
         primaries = list(range(count))
         if not spec.batching.rect:
@@ -94,12 +94,12 @@ class SamplePlan:
         return self._latest[split][1]
 
     def compose(self, epoch: int, positions: range) -> Iterator[Composition]:
-        """The train samples at some positions of an epoch."""
+        """Composes the train samples at some positions of an epoch."""
         partition = self.partition("train")
         for shard in range(partition.shard_of(positions[0]), partition.shard_of(positions[-1]) + 1):
             yield from self.pool("train", epoch, shard).compose(epoch, positions)
 
 
 def resized_labels(image: SourceImage, width: int, height: int) -> Labels:
-    """An image's labels once it is resized."""
+    """Scales an image's labels to the given size."""
     return image.labels.mapped(geometry.placement(image, 0, 0, width, height))

@@ -67,7 +67,7 @@ class SampleSpec:
 
     @property
     def is_pack(self) -> bool:
-        """Whether the images themselves are stored, and the loader makes the samples."""
+        """True if the images themselves are stored, and the loader makes the samples."""
         return ALL_STEPS in self.defer
 
     @property
@@ -80,7 +80,7 @@ class SampleSpec:
 
     @property
     def mosaic_until(self) -> int | None:
-        """Where the first stage ends, by its name in a manifest."""
+        """The epoch at which the schedule's second stage begins, if it has one."""
         return self.stage_starts[0] if self.stage_starts else None
 
     @property
@@ -97,7 +97,7 @@ class SampleSpec:
         return self.quality is not None
 
     def description(self) -> dict[str, Any]:
-        """The manifest's `settings`, which are hashed into the dataset's id."""
+        """Returns the manifest's `settings`, which are hashed into the dataset's id."""
         own = {name: getattr(self, name) for name in _OWN_KEYS}
         own |= {"mosaic_until": self.mosaic_until, "defer": list(self.defer)}
         if self.shrink != "area":  # the ids of datasets that have it were hashed without the key
@@ -109,7 +109,7 @@ class SampleSpec:
         }
 
     def shape_fields(self) -> dict[str, Any]:
-        """The manifest's fields that tell a loader the shape of its batches."""
+        """Returns the manifest's fields that tell a loader the shape of its batches."""
         return {
             "width": self.settings.width,
             "height": self.settings.height,
@@ -121,7 +121,7 @@ class SampleSpec:
 
     @staticmethod
     def stored_in(manifest: Manifest) -> "SampleSpec":
-        """The spec that a dataset was made with."""
+        """Reads the spec that a dataset was made with."""
         values = dict(manifest.settings)
         try:
             own = {name: values.pop(name) for name in _OWN_KEYS}
@@ -151,7 +151,7 @@ class SampleSpec:
         position: int,
         partners: Iterator[int] | None = None,
     ) -> Composition:
-        """The scene and labels at a position, whose primary image is `pool[primary]`."""
+        """Composes the sample at a position, whose primary image is `pool[primary]`."""
         context = SampleContext(
             pool,
             primary,
@@ -175,14 +175,14 @@ class SampleSpec:
         return self._recipe.most_partners(self.settings, bisect_right(self.stage_starts, epoch))
 
     def relabelled(self, labels: Labels) -> Labels:
-        """Labels with the classes that samples give them. A pack keeps the true ones."""
+        """Applies `single_cls` to an image's labels. A pack keeps the true classes."""
         if self.shrink == "area":  # the samples of a dataset from before 0.3.0 have no such marks
             labels = replace(labels, difficult=None)
         merges = self.settings.single_cls and not self.is_pack
         return replace(labels, classes=labels.classes * 0) if merges else labels
 
     def working_size(self, image: SourceImage) -> tuple[int, int]:
-        """The size at which a train image is kept for painting."""
+        """Returns the size to which a train image is decoded for painting."""
         side = working_side(self.recipe, self.settings)
         if self._recipe.detail and max(image.width, image.height) <= side:
             return image.width, image.height
@@ -191,14 +191,14 @@ class SampleSpec:
         return geometry.fitted_size(image, side, side)
 
     def packed_size(self, image: SourceImage) -> tuple[int, int]:
-        """The size at which a pack stores a train image. Nothing is enlarged."""
+        """Returns the size at which a pack stores a train image. Nothing is enlarged."""
         side = working_side(self.recipe, self.settings)
         if self.stretches_whole_images:  # so that stretching it later invents no pixels
             side = math.ceil(side * max(image.width, image.height) / min(image.width, image.height))
         return packed_size(image, side)
 
     def val_size(self, image: SourceImage) -> tuple[int, int]:
-        """The size at which a val image is stored."""
+        """Returns the size at which a val image is stored."""
         width, height = self.settings.width, self.settings.height
         if self.batching.stretch and self.shrink == "bilinear" and not self.is_pack:
             return width, height  # in one step, as a predictor stretches
@@ -215,7 +215,7 @@ class SampleSpec:
         return "bilinear" if self.shrink == "bilinear" else "reduced"
 
     def val_method(self, *, oriented: bool) -> Shrink:
-        """How val images are resized."""
+        """Returns the method by which val images are resized."""
         return val_shrink(self.shrink, self.recipe, oriented=oriented)
 
     @property
@@ -267,7 +267,7 @@ def build_spec(
 
 
 def default_shard_size(recipe: str, settings: Settings) -> int:
-    """The size at which a pool's decoded images take the same memory, however large each is."""
+    """Chooses a shard size at which a pool's decoded images take a fixed amount of memory."""
     share = min(_SIDE_OF_THAT_SHARD / working_side(recipe, settings), 1) ** 2
     return max(int(_LARGEST_DEFAULT_SHARD * share), 8)
 
@@ -290,14 +290,14 @@ def steps_to_defer(recipe: str, given: str | Sequence[str]) -> tuple[str, ...]:
 
 
 def working_side(recipe: str, settings: Settings) -> int:
-    """The longest side of a source image that a recipe can make use of."""
+    """Returns the longest side of a source image that a recipe can make use of."""
     detail = RECIPES[recipe].detail
     factor = min(max(detail(settings), 1), _MOST_DETAIL) if detail else 1
     return math.ceil(factor * max(settings.width, settings.height))
 
 
 def packed_size(image: SourceImage, side: int) -> tuple[int, int]:
-    """An image's size in a pack whose longest side is `side`. Nothing is enlarged."""
+    """Fits an image within `side` pixels, without enlarging it."""
     if max(image.width, image.height) <= side:
         return image.width, image.height
     return geometry.fitted_size(image, side, side)

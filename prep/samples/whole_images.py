@@ -7,8 +7,8 @@ from prep.catalog import SourceImage
 from prep.errors import StoreError
 from prep.images import Pixels, jpeg
 from prep.render import picture
-from prep.samples.image_cache import read_images
 from prep.samples.plan import EarlierSample, Pool, resized_labels
+from prep.samples.source_images import read_images
 from prep.samples.spec import SampleSpec
 from prep.shards.index import checksum
 from prep.shards.layout import Split, sample_key

@@ -4,7 +4,7 @@ import pytest
 
 from prep.render.paint import paint
 from prep.render.picture import to_rgb
-from prep.samples.image_cache import ImageCache
+from prep.samples.source_images import ImageCache
 from tests.recipes.originals import CASES, EPOCHS, departures, measure
 from tests.shapes import scanned, spec_for
 

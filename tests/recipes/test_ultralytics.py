@@ -11,7 +11,7 @@ from prep import PrepError
 from prep.recipes.resolve import resolve
 from prep.render.paint import paint
 from prep.render.picture import to_rgb
-from prep.samples.image_cache import ImageCache
+from prep.samples.source_images import ImageCache
 from tests.recipes.originals import departures, measure
 from tests.recipes.ultralytics_original import CASES, HUE_CASES, HUES, hue_spread, write_flat_source
 from tests.shapes import scanned, spec_for, stored_samples, write_source

@@ -13,7 +13,7 @@ from prep.render import effects, picture
 from prep.render.colour import write_rgb
 from prep.render.paint import DecodedImage, paint, paint_sample
 from prep.render.resample import spans_inside, stretch
-from prep.samples.image_cache import ImageCache, read_images
+from prep.samples.source_images import ImageCache, read_images
 from tests.render import plain
 from tests.shapes import scanned, spec_for
 

@@ -143,7 +143,7 @@ def _score_frames(
     listener: Listener,
 ) -> dict[str, Any]:
     """Scores whole images from their source, each as `prep predict` would run it."""
-    from prep.samples.image_cache import image_reader  # here, since it loads the compiler
+    from prep.samples.source_images import image_reader  # here, since it loads the compiler
 
     read, names, results, tiles = image_reader(roots), detector.checkpoint.names, [], 0
     listener.begin("Scoring", len(frames), "images")

@@ -22,7 +22,7 @@ from prep.engine.executors.executor import open_executor
 from prep.engine.pack_source import find_pack
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.samples.image_cache import image_reader
+from prep.samples.source_images import image_reader
 from prep.shards.stored_catalog import read_report
 from prep.sources import SourceOptions, read_sources
 from prep.store import is_remote

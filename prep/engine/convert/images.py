@@ -13,7 +13,7 @@ from PIL import Image
 from prep.catalog import ImageTable, SourceImage, is_tile
 from prep.images import UnreadableImageError, jpeg
 from prep.images.pillow import exif_orientation, load_rgb, open_image
-from prep.samples.tiles import TileEncoding, cut_tiles, encode_pixels
+from prep.samples.source_images import TileEncoding, cut_tiles, encode_pixels
 from prep.sources.paths import folded, is_image, stem_of
 from prep.tiling import parse_tile_path
 

@@ -23,7 +23,7 @@ from prep.store import Store, is_remote, open_store
 from prep.units import duration, size
 
 if TYPE_CHECKING:  # it loads the compiler, which most runs' drivers can do without
-    from prep.samples.image_cache import ImageCache
+    from prep.samples.source_images import ImageCache
 
 _TRIAL_IMAGES = 48
 _MOST_BYTES_PER_PIXEL = 4
@@ -140,7 +140,7 @@ def _staged_trial(
 
 
 def _train_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
-    from prep.samples.image_cache import ImageCache
+    from prep.samples.source_images import ImageCache
 
     pool, cache = _trial_pool(plan, "train", _TRIAL_IMAGES), ImageCache()
     if manifest.pack:
@@ -157,7 +157,7 @@ def _train_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
 
 
 def _val_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
-    from prep.samples.image_cache import ImageCache
+    from prep.samples.source_images import ImageCache
 
     pool = _trial_pool(plan, "val", _TRIAL_IMAGES // 2)
     return _timed(plan, manifest, pool, "val", ImageCache())

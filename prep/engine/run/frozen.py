@@ -140,6 +140,6 @@ def _holds_its_images(catalog: Catalog) -> bool:
 
 
 def _read_all(roots: Sequence[str], table: ImageTable) -> int:
-    from prep.samples.image_cache import read_images
+    from prep.samples.source_images import read_images
 
     return sum(1 for _ in read_images(roots, table))

@@ -157,8 +157,7 @@ def _in_tasks(groups: list[list[int]]) -> Iterator[list[int]]:
 
 def _encoded_images(task: StagingTask) -> Iterator[tuple[str, bytes]]:
     # Imported here, so that a driver that only hands out tasks does not load the compiler.
-    from prep.samples.image_cache import image_reader
-    from prep.samples.tiles import INTERMEDIATE, TileEncoding, cut_tiles
+    from prep.samples.source_images import INTERMEDIATE, TileEncoding, cut_tiles, image_reader
     from prep.samples.whole_images import VAL_QUALITY
 
     encoding = TileEncoding(quality := task.spec.quality)  # a pack takes these bytes as they are

@@ -19,7 +19,7 @@ from prep.shards.writer import build_shard, require_same_dataset, store_shard
 from prep.store import Store
 
 if TYPE_CHECKING:
-    from prep.samples.image_cache import ImageCache
+    from prep.samples.source_images import ImageCache
 
 _LARGEST_OVERLAPPED_TAR = 150_000_000
 
@@ -112,7 +112,7 @@ def render(task: Task) -> TaskResult:
 def _built_shards(task: Task) -> Iterator[tuple[ShardId, bytes, ShardIndex]]:
     # Imported here, so that a driver that only hands out tasks does not load the compiler.
     from prep.samples.encode import shard_samples
-    from prep.samples.image_cache import ImageCache
+    from prep.samples.source_images import ImageCache
 
     global _cache
     _cache = _cache or ImageCache()

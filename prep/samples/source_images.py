@@ -1,19 +1,20 @@
-"""Reads source images, and keeps them decoded for painting."""
+"""Reads source images, cuts tiles from their frames, and keeps images decoded for painting."""
 
-from collections import deque
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
 
+import simplejpeg
 from cachetools import LRUCache
 
-from prep.catalog import SourceImage, content_digest, is_tile
+from prep.catalog import SourceImage, content_digest, frame_of, is_tile
 from prep.errors import NotFoundError
-from prep.images import PixelRange, ResizeMethod
-from prep.locations import ImageChangedError, read_image
+from prep.images import PixelRange, Pixels, ResizeMethod, decode_windows
+from prep.locations import ImageChangedError, ImageLocation, read_image
 from prep.render import picture
 from prep.render.paint import DecodedImage
 from prep.samples.spec import SampleSpec
-from prep.samples.tiles import INTERMEDIATE, cut_tiles
 from prep.store import is_remote, open_readable
 
 _KEPT_BYTES = 450_000_000
@@ -22,8 +23,17 @@ _READS_IN_FLIGHT = 24
 _Key = tuple[str, int, tuple[int, int], bool, PixelRange | None, ResizeMethod]
 
 
+class TileEncoding(NamedTuple):
+    quality: int | None  # of JPEG; None for PNG
+    chroma: str = "420"
+
+
+# For tiles that will be encoded once more, as part of a sample: this first loss is the far smaller.
+INTERMEDIATE = TileEncoding(95)
+
+
 class ImageCache:
-    """The decoded images that a worker keeps between tasks, while they fit."""
+    """Keeps decoded images between a worker's tasks, up to a limit of memory."""
 
     def __init__(self) -> None:
         self._kept = LRUCache[_Key, DecodedImage](_KEPT_BYTES, _weight)
@@ -31,7 +41,7 @@ class ImageCache:
     def load(
         self, spec: SampleSpec, roots: Sequence[str], pool: Mapping[int, SourceImage]
     ) -> dict[int, DecodedImage]:
-        """The given images, decoded at their working size, by the same keys."""
+        """Decodes the given images at their working size, and returns them by the same keys."""
         planar = spec.is_planar
         keys = {
             place: (
@@ -59,7 +69,7 @@ def _weight(image: DecodedImage) -> int:
 
 
 def image_reader(roots: Sequence[str]) -> Callable[[SourceImage], bytes]:
-    """A function that reads an image's bytes, and checks them against the scan's digest."""
+    """Returns a function that reads an image's bytes, and checks them by the scan's digest."""
     stores = [open_readable(root) for root in roots]
 
     def read(image: SourceImage) -> bytes:
@@ -81,7 +91,7 @@ def image_reader(roots: Sequence[str]) -> Callable[[SourceImage], bytes]:
 
 
 def read_images(roots: Sequence[str], wanted: Iterable[SourceImage]) -> Iterator[bytes]:
-    """Each image's checked bytes, in order.
+    """Yields each image's checked bytes, in order.
 
     A run stages its tiles first. Any that are not staged, as in a preview, are cut here.
     """
@@ -102,3 +112,32 @@ def read_images(roots: Sequence[str], wanted: Iterable[SourceImage]) -> Iterator
             if len(reads) > _READS_IN_FLIGHT:
                 yield reads.popleft().result()
         yield from (future.result() for future in reads)
+
+
+def cut_tiles(
+    tiles: Sequence[SourceImage], read: Callable[[SourceImage], bytes], encoding: TileEncoding
+) -> Iterator[tuple[int, bytes]]:
+    """Yields each tile's index in `tiles` and its encoded pixels, decoding one frame at a time."""
+    by_frame: dict[ImageLocation, list[int]] = defaultdict(list)
+    for place, tile in enumerate(tiles):
+        by_frame[frame_of(tile)[0].location].append(place)
+    for places in by_frame.values():
+        encoded = _of_one_frame([tiles[place] for place in places], read, encoding)
+        yield from zip(places, encoded, strict=True)
+
+
+def _of_one_frame(
+    tiles: Sequence[SourceImage], read: Callable[[SourceImage], bytes], encoding: TileEncoding
+) -> Iterator[bytes]:
+    frame, windows = frame_of(tiles[0])[0], [frame_of(tile)[1] for tile in tiles]
+    for rgb in decode_windows(
+        read(frame), windows, orientation=frame.orientation, pixel_range=frame.pixel_range
+    ):
+        yield encode_pixels(rgb, encoding)
+
+
+def encode_pixels(rgb: Pixels, encoding: TileEncoding) -> bytes:
+    if encoding.quality is None:
+        return picture.encode((rgb,), None)
+    quality, chroma = encoding
+    return bytes(simplejpeg.encode_jpeg(rgb, quality, colorsubsampling=chroma, fastdct=False))
