@@ -51,10 +51,10 @@ def coco128_folder(listener: Listener) -> str:
     return str(target)
 
 
-def as_published(subsets: list[Subset]) -> list[Subset]:
+def as_published(subsets: list[Subset], *, with_val: bool) -> list[Subset]:
     """Adds what the archive lacks a YAML to say: its classes are COCO's, and val is train."""
     subsets = [dataclasses.replace(subset, names=tuple(_NAMES.split(","))) for subset in subsets]
-    if len(subsets) == 1:
+    if with_val and len(subsets) == 1:
         subsets.append(
             dataclasses.replace(subsets[0], split="val", entries=list(subsets[0].entries))
         )

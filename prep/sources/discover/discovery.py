@@ -192,7 +192,7 @@ def _discover(
     if name == "coco128" and all(subset.names is None for subset in subsets):
         from prep.sources.builtin.coco128 import as_published
 
-        subsets = as_published(subsets)
+        subsets = as_published(subsets, with_val="val" in source.splits)
     image_folders = {
         entry.image.rpartition("/")[0] or "/" for subset in subsets for entry in subset.entries
     }

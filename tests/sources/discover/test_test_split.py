@@ -64,3 +64,8 @@ def test_a_test_split_that_is_absent_or_unlabelled_is_refused(tmp_path):
         read(write(tmp_path, pairs("train/a", "val/b", row=ROW)), val_split="test")
     with pytest.raises(PrepError, match="no labels to score on"):
         read(write(tmp_path, {"images/test/c.jpg": None}), val_split="test")
+
+
+def test_coco128s_val_does_not_stand_in_for_a_test_split(tmp_path):
+    with pytest.raises(PrepError, match="has no test split"):
+        read(write(tmp_path / "coco128", pairs("train2017/a")), val_split="test")
