@@ -19,6 +19,7 @@ _TITLES = {
     "renamed": "Images renamed",
     "labels_changed": "Labels changed",
     "image_ids_changed": "Image ids changed",
+    "weights_changed": "Weights changed",
 }
 _VALUE_TITLES = {"schema": "Classes and keypoints", "source_options": "Source options"}
 

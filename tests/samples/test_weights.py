@@ -115,6 +115,13 @@ def test_a_pack_holds_each_image_once_and_older_loaders_refuse_it(pack):
     assert (pack.manifest.epoch_samples, pack.manifest.format_version) == (13, 3)
 
 
+def test_a_rerun_names_the_images_whose_repeats_changed(listed, pack):
+    once = listed.with_name("once.yaml")
+    once.write_text(listed.read_text().replace("train.txt", "images/train"))
+    with pytest.raises(prep.PrepError, match=r"weights changed for: images/train/0\.jpg, "):
+        prep.run(once, pack.url, defer="all", imgsz=64, workers=0)
+
+
 def primaries(pack, world_size, epochs, augment, state=None):
     """Each sample's primary image and classes, by key."""
     found = {}

@@ -34,6 +34,7 @@ class ImageChanges:
     renamed: list[tuple[Place, Place]]  # the same pixels, with another path in the same split
     relabelled: list[Place]
     renumbered: list[Place]  # with another `image_id`
+    reweighted: list[Place]
 
 
 def compare_images(old: Catalog, new: Catalog) -> ImageChanges:
@@ -59,6 +60,7 @@ def compare_images(old: Catalog, new: Catalog) -> ImageChanges:
         renamed=[(a, b) for a, b in elsewhere if a.split == b.split],
         relabelled=[now[rows[index]] for index in _relabelled(before, after)],
         renumbered=[now[row] for row, a, b in ids if a != b],
+        reweighted=[now[rows[n]] for n in np.flatnonzero(before.each_weight != after.each_weight)],
     )
 
 
@@ -172,6 +174,7 @@ def in_source(stored: Catalog, scanned: Catalog) -> list[str]:
         ("images renamed to", [new for _, new in images.renamed]),
         ("labels changed for", [place for place in images.relabelled if place not in repainted]),
         ("image ids changed for", images.renumbered),
+        ("repeats or weights changed for", images.reweighted),
     ):
         for split in ("train", "val"):
             if paths := [place.path for place in places if place.split == split]:

@@ -96,6 +96,7 @@ def compare(old: Version, new: Version) -> dict[str, Any]:
         "renamed": pairs(images.renamed),
         "labels_changed": places(images.relabelled),
         "image_ids_changed": places(images.renumbered),
+        "weights_changed": places(images.reweighted),
         "schema": _differing(*schemas),
         "settings": _differing(*settings) if all(settings) else {},
         "source_options": _differing(old.source_options, new.source_options) if both_known else {},
