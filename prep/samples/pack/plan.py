@@ -51,6 +51,7 @@ class PackPlan:
         self._order = functools.lru_cache(2 * PARTNER_ROWS)(self.order)
         self._drawn_rows = functools.lru_cache(3 * PARTNER_ROWS * global_batch)(self._draw_rows)
         self._last_use = functools.lru_cache(3 * PARTNER_ROWS * global_batch)(self._find_last_use)
+        self._most_partners = functools.lru_cache(2 * PARTNER_ROWS)(spec.most_partners)
         self._sampled = functools.lru_cache(2)(self._sample)
 
     def order(self, epoch: int) -> Order:
@@ -71,7 +72,7 @@ class PackPlan:
 
         Each comes with the last row in which this column will need it again.
         """
-        row, wanted = self.row_of(epoch, position), self._spec.most_partners(epoch)
+        row, wanted = self.row_of(epoch, position), self._most_partners(epoch)
         column = position % self._batch
         found = {
             self.primary(epoch, order, position): self._last_use(row, column) if wanted else row
@@ -106,7 +107,7 @@ class PackPlan:
     def _find_last_use(self, row: int, column: int) -> int:
         """The last row that draws on this one. A rare wrong guess only costs a second read."""
         for below in range(row + PARTNER_ROWS, max(row, -1), -1):
-            wanted = self._spec.most_partners(below // self._rows_in_epoch)
+            wanted = self._most_partners(below // self._rows_in_epoch)
             if row in self._drawn_rows(below, column)[:wanted]:
                 return below
         return row

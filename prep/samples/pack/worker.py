@@ -4,6 +4,7 @@ It is a program of its own, and no fork of the training's, so it needs no `__mai
 """
 
 import contextlib
+import gc
 import os
 import pickle
 import sys
@@ -11,10 +12,13 @@ import threading
 import time
 import traceback
 from queue import SimpleQueue
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 from prep.errors import PrepError
 from prep.samples.pack.system import open_handle
+
+if TYPE_CHECKING:
+    from prep.samples.pack.renderer import PackRenderer
 
 _SECONDS_BETWEEN_CHECKS = 0.5
 _BUSY_SECONDS = 0.002  # of CPU between two checks, which is more than the checks take
@@ -23,14 +27,7 @@ _sending = threading.Lock()
 
 def main(requests: IO[bytes], replies: IO[bytes]) -> None:
     threading.Thread(target=_watch, args=(replies, os.getppid()), daemon=True).start()
-    # Albumentations would otherwise import torch, at seconds and 300 MB for each worker.
-    sys.modules["torch"] = None  # type: ignore[assignment]
-    import cv2
-
-    from prep.samples.pack.renderer import PackRenderer
-
-    cv2.setNumThreads(1)
-    renderer, inbox = PackRenderer(), SimpleQueue[Any]()
+    renderer, inbox = _start_renderer(), SimpleQueue[Any]()
     threading.Thread(target=_receive, args=(requests, inbox), daemon=True).start()
     while True:
         reply = renderer.reply_to(request := inbox.get())
@@ -45,6 +42,23 @@ def main(requests: IO[bytes], replies: IO[bytes]) -> None:
             failure = RuntimeError(f"A loader's worker failed.\n{traceback.format_exc()}")
             message = pickle.dumps(reply._replace(outcome=failure))
         _send(replies, message)
+
+
+def _start_renderer() -> "PackRenderer":
+    """Imports the renderer, without the libraries that others would load only to look at."""
+    gc.disable()  # nothing that an import makes is garbage
+    # Albumentations would take seconds and 300 MB over torch, and Numba 0.4 s over SciPy.
+    sys.modules.update(torch=None, scipy=None)  # type: ignore[call-overload]
+    import cv2
+    import numba.np.arraymath  # noqa: F401
+
+    del sys.modules["scipy"]
+    from prep.samples.pack.renderer import PackRenderer
+
+    cv2.setNumThreads(1)
+    gc.freeze()
+    gc.enable()
+    return PackRenderer()
 
 
 def _send(replies: IO[bytes], message: bytes) -> None:
