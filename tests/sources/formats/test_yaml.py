@@ -1,7 +1,7 @@
 import pytest
 
 from prep.errors import PrepError
-from tests.sources.support import BOX, pairs, read, write
+from tests.sources.support import BOX, coco, pairs, read, write
 
 TRAIN = "train: images/train\n"
 
@@ -180,3 +180,8 @@ def test_a_folders_only_yaml_is_read_however_deep_it_lies(tmp_path, place, top, 
     write(tmp_path / top, pairs("a"))
     write(tmp_path / place, {"set.yaml": f"train: {train}\nnames: [cat]"})
     assert read(tmp_path).classes == ["cat"]
+
+
+def test_a_yaml_far_down_gives_way_to_coco_at_the_top(tmp_path):
+    files = {"a.jpg": None, "train.json": coco([{}]), "runs/a/data.yaml": TRAIN + "names: [old]"}
+    assert read(write(tmp_path, files)).classes == ["cat"]

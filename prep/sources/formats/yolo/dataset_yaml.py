@@ -14,7 +14,7 @@ from prep.sources.discover.audit import is_harmless
 from prep.sources.discover.resolver import clean_path
 from prep.sources.discover.source import Source
 from prep.sources.discover.tree import open_tree
-from prep.sources.formats import dota, labelme, visdrone, yolo
+from prep.sources.formats import coco, dota, labelme, visdrone, yolo
 from prep.sources.formats.common.label_files import Splits, sampled_heads
 from prep.sources.formats.yolo.files import images_listed, label_folders, labelled_subsets
 from prep.sources.formats.yolo.yaml_values import DatasetYaml
@@ -43,6 +43,8 @@ def recognises(source: Source) -> bool:
 
 def find(source: Source) -> list[str]:
     for split, depth in product(("train", "val"), (0, 1, None)):
+        if depth is None and not source.options.format and _has_other_dataset(source):
+            continue
         files = [f for f in source.files_like(r".+\.ya?ml", depth) if _fits(source, f, split)]
         if len(files) > 1 and not depth:
             usual = (*_USUAL_NAMES, posixpath.basename(source.home))
@@ -95,6 +97,14 @@ def read(source: Source, files: list[str]) -> list[Subset]:
         return subsets
     subsets = labelled_subsets(source, splits, names, settings.kpt_shape(), settings.flip_idx())
     return settings.with_keypoint_scoring(subsets)
+
+
+def _has_other_dataset(source: Source) -> bool:
+    """Returns whether COCO or Darknet files near the top outrank a YAML that lies far down."""
+    files = source.files_like(r".+\.(json|data)")
+    return any(
+        file.lower().endswith(".data") or coco.fits(source.tree.head(file)) for file in files
+    )
 
 
 def _leads_anywhere(source: Source, written: str) -> bool:
