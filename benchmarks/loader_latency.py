@@ -55,7 +55,7 @@ def rate(url: str, first_epoch: int, threads: int, step: float) -> float:
 
 def pack_rate(url: str, workers: int, step: float) -> float:
     """Samples a second in a pack's second epoch, by the clock. The first starts the workers."""
-    with ShardLoader(url, BATCH, workers=workers) as loader:
+    with ShardLoader(url, BATCH, workers=workers, cache_bytes=0) as loader:
         for _ in range(2):
             started = time.perf_counter()
             for _ in loader:

@@ -22,7 +22,7 @@ from prep.loader import ShardLoader
 
 BATCH = 16
 WORKERS = 2
-UNCACHED_IMAGES = 1536  # more than the loader keeps decoded, or Ultralytics' buffer holds
+UNCACHED_IMAGES = 1536  # more than Ultralytics' buffer holds
 LARGE_SIDE = 1920  # a pack shrinks such photos once, and Ultralytics on every read
 WARM_STEPS, TIMED_STEPS = 24, 48
 
@@ -74,7 +74,9 @@ def speed(source: Path, cache: str | bool, rounds: int) -> None:
     from ultralytics.data import build_dataloader
 
     theirs = Contender(lambda: build_dataloader(dataset, BATCH, WORKERS))
-    ours = Contender(lambda: ShardLoader(pack, BATCH, workers=WORKERS))
+    ours = Contender(
+        lambda: ShardLoader(pack, BATCH, workers=WORKERS, cache_bytes=None if cache else 0)
+    )
     costs = [(theirs.cost()[0], *ours.cost()) for _ in range(rounds)]
     ratios = [peers / total for peers, total, _ in costs]
     peers, total, own = map(statistics.median, zip(*costs, strict=True))

@@ -86,6 +86,7 @@ class DetrTrainer(Trainer):
         defaults = {
             "device": args.device if args.device.type == "cuda" else "cpu",
             "masked_loss": False,
+            "polygons": False,
             "rank": args.process_index,
             "world_size": args.world_size,
             "seed": args.seed if args.data_seed is None else args.data_seed,

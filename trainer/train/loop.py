@@ -255,6 +255,7 @@ class _Training:
             epochs=self.setup.settings.epochs,
             seed=self.setup.settings.seed,
             augment=self.setup.settings.augment,
+            polygons=False,
             on_wait=lambda _: self.stop.raise_if_requested(),
             **loader_options,
         )
