@@ -3,23 +3,28 @@
 packs/NAME-HASH/             one source
     VERSION-VARIANT/         a pack of its files as they then were
         seal                 a hash of the sizes and times that the pack's files had when whole
+        declined             in place of a pack, why `PackRequest.select` would have none
     users/PACK.RANDOM        locked by each process that reads that pack
+packs/scratch/HASH/          what an integration keeps that belongs to no pack of the cache
 """
 
 import contextlib
+import json
 import os
 import secrets
 import shutil
 import time
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import psutil
 import xxhash
 from filelock import FileLock, Timeout
 
 from prep import sources
-from prep.catalog import Catalog, ImageTable
+from prep.catalog import Catalog
 from prep.causes import CAUSES, NOTED
 from prep.errors import PrepError
 from prep.events import Listener
@@ -30,43 +35,42 @@ from prep.sources.builtin.folders import cache_folder
 from prep.store import open_store
 from prep.version import __version__
 
-_USERS, _SEAL = "users", "seal"
+_USERS, _SCRATCH, _SEAL, _DECLINED = "users", "scratch", "seal", "declined"
 _PACKS = "*-*px*"
 _IDLE_SECONDS = 30 * 24 * 3600  # after which a source's packs are deleted
 _MOST_PACKS = 3  # of one source, at different sizes or fractions
-_FEWEST_IMAGES_FOR_RAY = 500  # fewer are packed before Ray would have started
+_FEWEST_IMAGES_PER_WORKER = 100  # fewer are packed before a process would have started
+_WORKER_BYTES = 1_200_000_000
+
+
+class DeclinedError(PrepError):
+    """`PackRequest.select` wants no pack. It is not asked again until the source changes."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class PackRequest:
-    """A source, and how much of it to pack. A float is a share of a split, and an int a count."""
+    """A source, and how to pack it."""
 
     source: str
     side: int
     title: str = ""  # what messages call the source, if not by its place
-    oriented: bool = False
-    train: float | int = 1.0
-    val: float | int = 1.0
-    allow_empty: bool = False
+    stretch: bool = False
+    flags: Mapping[str, Any] = field(default_factory=dict)  # source flags
+    select: Callable[[Catalog], Catalog] | None = None  # picks the part that is packed
+    selection: str = ""  # tells the packs of one source apart, where `select` differs
 
     @property
     def variant(self) -> str:
-        is_whole = (repr(self.train), repr(self.val)) == ("1.0", "1.0")
-        return f"{self.side}px" + ("" if is_whole else f"-{self.train}-{self.val}")
+        return "-".join(filter(None, [f"{self.side}px", "square" * self.stretch, self.selection]))
 
     @property
     def options(self) -> sources.SourceOptions:
-        return sources.SourceOptions(sources=(self.source,), oriented=self.oriented)
+        return sources.SourceOptions(sources=(self.source,), **self.flags)
 
     @property
     def home(self) -> Path:
-        name = sources.source_name(self.options)[:60] + "-oriented" * self.oriented
-        return packs_folder() / f"{name}-{_short_hash(self.source)}"
-
-    def subset(self, catalog: Catalog) -> Catalog:
-        return replace(
-            catalog, train=_first(catalog.train, self.train), val=_first(catalog.val, self.val)
-        )
+        name = sources.source_name(self.options)[:60]
+        return packs_folder() / f"{name}-{_short_hash(ascii(self.options))}"
 
 
 @dataclass(frozen=True)
@@ -88,6 +92,15 @@ def packs_folder() -> Path:
     return cache_folder() / "packs"
 
 
+def scratch_folder(identity: str) -> Path:
+    """A folder of the cache for one purpose. Like a pack, it goes once it has long been unused."""
+    folder = packs_folder() / _SCRATCH / _short_hash(identity)
+    with contextlib.suppress(OSError):  # whoever writes there finds out
+        folder.mkdir(parents=True, exist_ok=True)
+        os.utime(folder)
+    return folder
+
+
 @contextlib.contextmanager
 def writing_cache() -> Iterator[None]:
     """Makes the folder of packs, and explains a failure to write there."""
@@ -97,7 +110,7 @@ def writing_cache() -> Iterator[None]:
     except OSError as error:
         raise PrepError(
             f"Sources are packed into {packs_folder()}, which cannot be written: {error.strerror}.",
-            "Set XDG_CACHE_HOME to another folder, or make a pack with `prep run --defer all`.",
+            "Set XDG_CACHE_HOME to another folder, or make a pack with `prep pack`.",
         ) from error
 
 
@@ -106,11 +119,18 @@ def cached_pack(request: PackRequest, listener: Listener) -> CachedPack:
     folder, images = _current_folder(request)
     with _locked(request.home, listener):
         _remove_idle_sources(but=request.home)
-        if not _is_complete(folder):
-            listener.note(f"Packing {request.title or request.source} into {folder}")
+        if _is_complete(folder):
+            return _reused(request, folder, listener)
+        if (declined := folder / _DECLINED).exists():
+            raise DeclinedError(*json.loads(declined.read_bytes()))
+        listener.note(f"Packing {request.title or request.source} into {folder}")
+        try:
             _make_whole(request, folder, images, listener)
-            return _taken(folder)
-        return _reused(request, folder, listener)
+        except DeclinedError as error:
+            folder.mkdir(exist_ok=True)
+            declined.write_text(json.dumps(error.args))
+            raise
+        return _taken(folder)
 
 
 def existing_pack(request: PackRequest, listener: Listener) -> CachedPack | None:
@@ -125,10 +145,12 @@ def existing_pack(request: PackRequest, listener: Listener) -> CachedPack | None
 def _current_folder(request: PackRequest) -> tuple[Path, int]:
     """Where the pack of the source's present files belongs, and how many images they list."""
     discovery = sources.discover_sources(request.options, Listener())
-    (found,) = discovery.sources
     # Not its fingerprint, which also follows notes of unused files, such as a training's results.
-    faults = [problem for problem in found.problems if CAUSES[problem.cause][1] != NOTED]
-    version = _short_hash(ascii((__version__, found.format, found.checksum, faults)))
+    facts = [
+        (found.format, found.checksum, [p for p in found.problems if CAUSES[p.cause][1] != NOTED])
+        for found in discovery.sources
+    ]
+    version = _short_hash(ascii((__version__, facts)))
     folder = request.home / f"{version}-{request.variant}"
     return folder, sum(len(part.versions) for part in discovery.packed)
 
@@ -168,24 +190,36 @@ def _make_whole(request: PackRequest, folder: Path, images: int, listener: Liste
 
 def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -> None:
     """Images that an earlier pack of the source holds unchanged are not read again."""
+    from prep.engine.executors.processes import ProcessExecutor
     from prep.engine.run.main import run
 
     earlier = [each for each in _latest_first(request.home) if _is_complete(each)]
     earlier.sort(key=lambda each: not each.name.endswith(f"-{request.variant}"))
     _remove_packs(request.home, but=[folder, *earlier])  # those that were never finished
-    run(
-        request.source,
-        folder,
-        like=next(iter(earlier), None),
-        recipe="ultralytics",
-        imgsz=request.side,
-        defer="all",
-        oriented=request.oriented,
-        allow_empty=request.allow_empty,
-        workers=None if images >= _FEWEST_IMAGES_FOR_RAY else 0,
-        _listener=_ProgressOnly(listener),
-        _subset=request.subset,
+    workers = min(
+        images // _FEWEST_IMAGES_PER_WORKER,
+        _usable_cores(),
+        psutil.virtual_memory().available // _WORKER_BYTES,
     )
+    with ProcessExecutor(workers) if workers > 1 else contextlib.nullcontext() as executor:
+        run(
+            request.source,
+            folder,
+            like=next(iter(earlier), None),
+            recipe="ultralytics",
+            imgsz=request.side,
+            settings={"stretch": request.stretch},
+            defer="all",
+            workers=0,
+            _executor=executor,
+            _listener=_ProgressOnly(listener),
+            _subset=request.select,
+            **request.flags,
+        )
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class _ProgressOnly(Listener):
@@ -260,6 +294,10 @@ def _remove_packs(home: Path, *, but: Collection[Path]) -> bool:
 
 
 def _remove_idle_sources(*, but: Path) -> None:
+    for scratch in packs_folder().glob(f"{_SCRATCH}/*"):
+        with contextlib.suppress(OSError):
+            if time.time() - scratch.stat().st_mtime > _IDLE_SECONDS:
+                shutil.rmtree(scratch)
     for users in packs_folder().glob(f"*/{_USERS}"):
         with contextlib.suppress(OSError):  # another process has it, or has just deleted it
             if users.parent != but and time.time() - users.stat().st_mtime > _IDLE_SECONDS:
@@ -275,11 +313,6 @@ def _source_lock(home: Path) -> FileLock:
 def _lock(path: Path) -> FileLock:
     """The system frees such a lock when its process ends, however it ends."""
     return FileLock(path, thread_local=False)
-
-
-def _first(images: ImageTable, amount: float | int) -> ImageTable:
-    count = amount if isinstance(amount, int) else max(round(len(images) * amount), 1)
-    return images if count >= len(images) else images.take(range(count))
 
 
 def _short_hash(text: str) -> str:

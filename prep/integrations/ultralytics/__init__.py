@@ -1,14 +1,9 @@
 """Ultralytics, fed from shards. Needs the `ultralytics` extra."""
 
-from importlib.util import find_spec
-
+from prep.extras import require_extra
 from prep.opencv import explaining_opencv
 
-if find_spec("ultralytics") is None:
-    raise ModuleNotFoundError(
-        "Ultralytics is not installed. Add it with: pip install 'mosaic-prep[ultralytics]'",
-        name="ultralytics",
-    )
+require_extra("ultralytics")
 
 with explaining_opencv():
     from prep.integrations.ultralytics.models import RTDETR, YOLO

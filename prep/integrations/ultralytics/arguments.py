@@ -1,69 +1,133 @@
 """Turns Ultralytics' arguments into a pack's settings, or reconciles them with stored epochs."""
 
+import functools
 import math
-from collections.abc import Collection
-from dataclasses import asdict
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, fields
 from typing import Any
 
+import cv2
 from ultralytics.utils import DEFAULT_CFG_DICT
 
 from prep import user_pipeline
 from prep.errors import PrepError
-from prep.integrations.ultralytics.data import ShardData
 from prep.recipes import RECIPES
+from prep.recipes.resolve import carried_over, chosen_settings, completed_values
 from prep.recipes.yolov5_settings import DEFERRED_STEP_OF
-from prep.samples.pack.settings import training_spec
+from prep.samples.spec import SampleSpec
 from prep.shards.manifest import Manifest
+from prep.sources.formats import FORMAT_NAMES
+from prep.sources.options import SOURCE_FLAGS
 
 RECIPE = "ultralytics"
 _STEP_OF = {key: step for key, step in DEFERRED_STEP_OF.items() if key != "hue_shift"}
-_MIXING = ("mosaic", "mixup", "cutmix", "copy_paste")
-_STRENGTHS = (*_STEP_OF, *_MIXING, "degrees", "translate", "scale", "shear", "perspective", "bgr")
+MIXING = ("mosaic", "mixup", "cutmix", "copy_paste")
+_STRENGTHS = (*_STEP_OF, *MIXING, "degrees", "translate", "scale", "shear", "perspective", "bgr")
 AUGMENTATION = (*_STRENGTHS, "close_mosaic", "rect", "copy_paste_mode")
+# All of Ultralytics' arguments that its data loading reads, and that prep obeys as well.
+OBEYED = (
+    *AUGMENTATION,
+    *("cache", "classes", "deterministic", "fraction", "imgsz", "mask_ratio", "overlap_mask"),
+    *("single_cls", "split", "task"),
+)
+_SETTINGS = {item.name for item in fields(RECIPES[RECIPE].settings)}
 
 
-def loader_settings(args: Any, manifest: Manifest, split: str, *, stretch: bool) -> dict[str, Any]:
-    """The loader's `augment` for these arguments. RT-DETR has its images stretched to squares."""
-    if not manifest.pack:
-        return _deferred_strengths(args, manifest) if split == "train" else {}
-    # The batches' converter merges classes, since it must first select them.
-    settings = {"recipe": RECIPE, "imgsz": args.imgsz, "single_cls": False, "stretch": False}
-    if split == "val":
-        return settings
-    settings |= {key: getattr(args, key) for key in AUGMENTATION} | {"hue_shift": True}
+@dataclass(frozen=True)
+class OwnArguments:
+    """The arguments that prep adds to Ultralytics': the recipe's settings, and source flags."""
+
+    settings: dict[str, Any] = field(default_factory=dict)
+    flags: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def among(given: Mapping[str, Any]) -> tuple["OwnArguments", dict[str, Any]]:
+        """Separates prep's arguments from those that Ultralytics takes."""
+        own = {key: value for key, value in given.items() if is_own_argument(key, value)}
+        theirs = {key: given[key] for key in given if key not in own}
+        own.pop("replay", None)  # it once allowed more epochs than are stored
+        if sides := [own.pop(side) for side in ("height", "width") if side in own]:
+            theirs["imgsz"] = sides if len({*sides}) > 1 else sides[0]
+        flags = {key: own[key] for key in own if key in SOURCE_FLAGS and own[key] is not None}
+        return OwnArguments({key: own[key] for key in own if key in _SETTINGS}, flags), theirs
+
+    def as_dict(self) -> dict[str, Any]:
+        return self.settings | self.flags
+
+
+def is_own_argument(key: str, value: Any) -> bool:
+    if key == "val":  # Ultralytics' is True or False
+        return isinstance(value, str | os.PathLike)
+    if key == "format":  # Ultralytics' is that of an export
+        return value in FORMAT_NAMES
+    return key not in DEFAULT_CFG_DICT and key in (*_SETTINGS, *SOURCE_FLAGS, "replay")
+
+
+def recipe_settings(args: Any, own: OwnArguments, *, stretch: bool) -> dict[str, Any]:
+    """The recipe's settings for a training. RT-DETR has its images stretched to squares."""
+    # Ultralytics says when mosaic ends, so that its callbacks can too.
+    settings = {key: getattr(args, key) for key in AUGMENTATION} | {"close_mosaic": 0}
     if stretch:
         settings |= {"stretch": True, "rect": False}
-    if args.close_mosaic >= args.epochs:  # usual in a short trial, so not worth a warning
-        settings |= dict.fromkeys((*_MIXING, "close_mosaic"), 0)
     if (transforms := getattr(args, "augmentations", None)) is not None:
         settings["albumentations"] = _as_pipeline(transforms)
-    return settings
+    return settings | own.settings
 
 
-def reconcile(args: Any, chosen: Collection[str], data: ShardData, *, replay: bool) -> None:
-    """Sets `args` to what will really happen. A `chosen` one that cannot take effect is refused."""
-    manifest = data.manifest
-    reconcile_size(args, chosen, data)
+def require_valid(args: Any, own: OwnArguments) -> None:
+    """Refuses values that the recipe cannot take, before any time is spent on packing."""
+    settings = recipe_settings(args, own, stretch=False) | {"imgsz": args.imgsz}
+    given = completed_values(RECIPE, settings, "train()", lambda _: None)
+    made = RECIPES[RECIPE].build_settings(given, lambda _: None)
+    pipeline = getattr(args, "augmentations", None) and made.albumentations
+    if pipeline and not user_pipeline.keeps_size(pipeline, made.width, made.height):
+        raise PrepError(
+            "One of the augmentations changes the size of a sample.",
+            "Make it give pictures of imgsz.",
+        )
+
+
+def loader_settings(
+    args: Any, own: OwnArguments, manifest: Manifest, split: str, *, stretch: bool
+) -> dict[str, Any]:
+    """The loader's `augment`."""
+    if not manifest.pack:
+        strengths = _deferred_strengths(args, manifest) | own.settings
+        return strengths if split == "train" else {}
+    # `YoloTargets` merges classes, since it must first select them.
+    settings = {"recipe": RECIPE, "imgsz": args.imgsz, "single_cls": False}
+    if split == "val":
+        return settings | {"stretch": False}
+    return settings | recipe_settings(args, own, stretch=stretch)
+
+
+def pack_defaults(manifest: Manifest) -> dict[str, Any]:
+    """Those of Ultralytics' arguments that a pack's maker chose a value for."""
+    if not manifest.pack:
+        return {}
+    spec = SampleSpec.stored_in(manifest)
+    chosen = carried_over(spec.recipe, chosen_settings(spec.recipe, spec.settings), RECIPE)
+    return {key: chosen[key] for key in (*AUGMENTATION, "single_cls") if key in chosen}
+
+
+def reconcile(args: Any, chosen: Collection[str], manifest: Manifest, url: str) -> None:
+    """Sets `args` to what a dataset will give. A `chosen` value that it cannot give is refused."""
+    if "imgsz" not in chosen:
+        args.imgsz = max(manifest.width, manifest.height)
     if "epochs" not in chosen:
         args.epochs = manifest.training_epochs
     if manifest.pack:
-        settings = loader_settings(args, manifest, "train", stretch=False)
-        training_spec(data.url, manifest, settings, args.epochs, lambda _: None)
-        return
-    if args.epochs > manifest.epochs and not replay:
-        raise _too_few_epochs(args.epochs, data)
-    _refuse_unsupported(args)
-    stored, free = stored_arguments(manifest), _deferred_strengths(args, manifest)
-    wanted = {key: getattr(args, key) for key in stored if key in chosen and key not in free}
-    if lost := {key: v for key, v in wanted.items() if not _is_satisfied(key, v, manifest)}:
-        raise _no_effect(lost, data)
+        stored, free = pack_defaults(manifest), set(chosen)
+    else:
+        _refuse_unsupported(args)
+        stored, free = stored_arguments(manifest), {*_deferred_strengths(args, manifest)}
+        wanted = {key: getattr(args, key) for key in stored if key in chosen and key not in free}
+        if lost := {key: v for key, v in wanted.items() if not _is_satisfied(key, v, manifest)}:
+            raise _no_effect(lost, manifest, url)
     for key, value in stored.items():
         if key not in chosen or key not in free:
             setattr(args, key, value)
-
-
-def reconcile_size(args: Any, chosen: Collection[str], data: ShardData) -> None:
-    args.imgsz = data.require_size(args.imgsz) if "imgsz" in chosen else data.side
 
 
 def stored_arguments(manifest: Manifest) -> dict[str, Any]:
@@ -79,29 +143,30 @@ def shares_arguments(manifest: Manifest) -> bool:
     return manifest.settings.get("recipe") in ("yolov5", RECIPE)
 
 
-def overruled_settings(chosen: Collection[str], manifest: Manifest) -> dict[str, Any]:
-    """What was set when a pack was made, and now gives way to a default of Ultralytics."""
-    if not (manifest.pack and shares_arguments(manifest)):
-        return {}
-    usual = asdict(RECIPES[manifest.settings["recipe"]].settings())
-    return {
-        key: manifest.settings[key]
-        for key in (*AUGMENTATION, "single_cls")
-        if key in usual
-        and key not in chosen
-        and manifest.settings[key] not in (usual[key], DEFAULT_CFG_DICT[key])
-    }
-
-
 def _deferred_strengths(args: Any, manifest: Manifest) -> dict[str, Any]:
     return {key: getattr(args, key) for key in _STEP_OF if key in (manifest.deferred or {})}
 
 
 def _as_pipeline(transforms: list[Any]) -> dict[str, Any]:
     """Ultralytics holds a user's transforms as objects, and later as their saved dicts."""
+    if transforms:  # and gives them BGR
+        transforms = [_swap_of_red_and_blue(), *transforms, _swap_of_red_and_blue()]
     saved = [t if isinstance(t, dict) else user_pipeline.description(t) for t in transforms]
     steps = [each["transform"] for each in saved]
     return {"transform": {"__class_fullname__": "Compose", "p": 1.0, "transforms": steps}}
+
+
+@functools.cache
+def _swap_of_red_and_blue() -> Any:
+    """Its class is made here, since Albumentations takes seconds to import."""
+    os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # or the import asks the package index
+    import albumentations
+
+    class SwapRedAndBlue(albumentations.ImageOnlyTransform):  # type: ignore[misc]
+        def apply(self, img: Any, **_: Any) -> Any:
+            return cv2.cvtColor(img, cv2.COLOR_RGB2BGR)
+
+    return SwapRedAndBlue(p=1)
 
 
 def _is_satisfied(key: str, value: Any, manifest: Manifest) -> bool:
@@ -109,7 +174,7 @@ def _is_satisfied(key: str, value: Any, manifest: Manifest) -> bool:
     if not shares_arguments(manifest):
         return key not in _STRENGTHS and bool(value == stored[key])
     if key == "close_mosaic":  # it closes no more epochs than there are, and only what mixes
-        return min(value, manifest.epochs) == stored[key] or not any(map(stored.get, _MIXING))
+        return min(value, manifest.epochs) == stored[key] or not any(map(stored.get, MIXING))
     # Ultralytics too turns these off, whatever their values.
     if key in ("mosaic", "mixup", "cutmix") and manifest.rect:
         return True
@@ -135,20 +200,9 @@ def _refuse_unsupported(args: Any) -> None:
         )
 
 
-def _too_few_epochs(epochs: int, data: ShardData) -> PrepError:
-    extendable = data.manifest.mosaic_until is None
-    more = "add epochs" if extendable else "make new shards"
-    return PrepError(
-        f"epochs is {epochs}, but {data.url} has only {data.manifest.epochs}.",
-        "Pass replay=True to go through the stored epochs again in fresh orders, "
-        f"or {more} with `prep run --epochs {epochs}`.",
-    )
-
-
-def _no_effect(lost: dict[str, Any], data: ShardData) -> PrepError:
-    manifest = data.manifest
+def _no_effect(lost: dict[str, Any], manifest: Manifest, url: str) -> PrepError:
     asked = [f"{key}={value!r}" for key, value in lost.items()]
-    cause = f"{', '.join(asked)} cannot take effect: {data.url} was made with"
+    cause = f"{', '.join(asked)} cannot take effect: {url} was made with"
     leave = f"Leave {'it' if len(lost) == 1 else 'them'} out"
     if not shares_arguments(manifest):
         return PrepError(f"{cause} the {manifest.settings.get('recipe')} recipe.", f"{leave}.")
@@ -161,5 +215,5 @@ def _no_effect(lost: dict[str, Any], data: ShardData) -> PrepError:
     return PrepError(
         f"{cause} {', '.join(f'{key}={stored[key]}' for key in lost)}.",
         f"{leave}, or make other shards with `prep run {' '.join(flags)}`. "
-        "A pack (`--defer all`) takes any value.",
+        "A pack (`prep pack`) takes any value.",
     )

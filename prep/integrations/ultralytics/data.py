@@ -1,72 +1,60 @@
-"""The dataset that a run reads, in the terms of Ultralytics' dataset YAML and its `Dataset`."""
+"""Opens the shards that a run reads, packing its source first if it has one."""
 
 import os
-from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from ultralytics.data.utils import get_split_fraction
-from ultralytics.utils.checks import check_imgsz
 
-from prep.catalog import Catalog
+from prep.catalog import Catalog, ImageTable
 from prep.errors import NotFoundError, PrepError
-from prep.integrations.pack_cache import CachedPack
-from prep.integrations.ultralytics.packing import pack_of
-from prep.integrations.ultralytics.source import (
-    LocatedSource,
-    is_source,
-    locate_source,
-    require_val_split,
-)
-from prep.loader.layout import STRIDE
+from prep.integrations.pack_cache import CachedPack, scratch_folder
+from prep.integrations.ultralytics import internals
+from prep.integrations.ultralytics.packing import pack_of, require_labels
+from prep.integrations.ultralytics.source import LocatedData
 from prep.loader.waiting import await_manifest
-from prep.shards.layout import Split
+from prep.recipes.settings import STRIDE
 from prep.shards.manifest import Manifest
-from prep.shards.reader import require_planned
 from prep.shards.stored_catalog import read_catalog
-from prep.store import Store, open_store
+from prep.store import Store, is_remote, open_store
 
 TIMEOUT = 600.0
-
-
-@dataclass(frozen=True)
-class LabelsDataset:
-    """A split's source images, from which Ultralytics counts classes and plots labels."""
-
-    im_files: list[str]
-    labels: list[dict[str, Any]]  # `cls`, N×1, and `bboxes`, N×4: centre and size in 0..1
-
-    def __len__(self) -> int:
-        return len(self.im_files)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where a run's shards are. The ranks that Ultralytics starts get it, and search no more."""
-
-    url: str
-    source: LocatedSource | None = None  # if they are its pack in the cache
 
 
 class ShardData:
     """The dataset that Ultralytics' arguments name, checked against their task.
 
-    A source is packed first; `for_training=False` spares packing its train split.
+    Args:
+        for_training: False spares packing a source's train split.
+        stretch: Whether the model takes its images stretched to squares.
+        url: The source's pack, if another process has made it and keeps it from being deleted.
     """
 
     def __init__(
-        self, args: Any, timeout: float, origin: Origin | None = None, *, for_training: bool = True
+        self,
+        located: LocatedData,
+        args: Any,
+        timeout: float = TIMEOUT,
+        *,
+        for_training: bool = True,
+        stretch: bool = False,
+        url: str | None = None,
     ) -> None:
-        self.timeout, self._args, self._for_training = timeout, args, for_training
-        self._cached: CachedPack | None = None
-        self._open(origin or self._find(args))
-        self._require_labels(args.task)
-        self._is_merged = not self.manifest.pack and self.manifest.settings.get("single_cls")
-        self.merges_classes = bool(args.single_cls or self._is_merged)
-        self.names = ["item"] if args.single_cls else self._own_names()
-        self.classes = None if args.classes is None else np.ravel(args.classes).tolist()
-        if self.classes is not None and len(self.manifest.names) == 1 and not self.origin.source:
+        self.located, self.timeout, self.stretch = located, timeout, stretch
+        self._args, self._for_training = args, for_training
+        self.cached: CachedPack | None = None
+        if located.is_source and not url:
+            self._pack(_side(args.imgsz))
+        else:
+            self._open(url or located.name)
+        if args.single_cls:
+            self.manifest.as_one_class()  # which refuses partial labels
+        if args.task != "detect":
+            require_labels(self.catalog, args.task, self.name)
+        self.is_merged = not self.manifest.pack and bool(self.manifest.settings.get("single_cls"))
+        self.most_classes: int | None = None  # of a model that knows fewer than the data has
+        if not located.is_source and len(self.manifest.names) == 1:
             self._require_only_class()
 
     @property
@@ -76,39 +64,63 @@ class ShardData:
     @property
     def name(self) -> str:
         """What a run's arguments keep as `data`: a source, and not its pack, which may go."""
-        return self.origin.source.name if self.origin.source else self.url
+        return self.located.name
 
     @property
     def side(self) -> int:
         return max(self.manifest.width, self.manifest.height)
 
     @property
-    def described(self) -> dict[str, Any]:
-        """The source's dataset YAML as Ultralytics reads it; empty if there is none."""
-        return (self.origin.source and self.origin.source.described) or {}
+    def is_scored_by_ultralytics(self) -> bool:
+        """True where val is read by Ultralytics' own dataset, and so is not in the pack."""
+        return bool(self.located.plain_yaml) and not self.manifest.val_samples
 
-    def image_files(self, paths: list[str]) -> list[str]:
+    @property
+    def merges_classes(self) -> bool:
+        return bool(self._args.single_cls or self.is_merged)
+
+    @property
+    def names(self) -> list[str]:
+        if self._args.single_cls:
+            return ["item"]
+        described = self.located.plain_yaml
+        return list(described["names"].values()) if described else self.manifest.names
+
+    @property
+    def classes(self) -> list[int] | None:
+        """The only classes to keep, if not all."""
+        chosen = None if self._args.classes is None else np.ravel(self._args.classes).tolist()
+        if self.most_classes is None:
+            return chosen
+        return [n for n in chosen or range(self.most_classes) if n < self.most_classes]
+
+    @cached_property
+    def catalog(self) -> Catalog:
+        return read_catalog(self.store, self.manifest)
+
+    def image_files(self, images: ImageTable) -> list[str]:
         """A source's images by their whole paths, which loggers and callbacks open."""
-        if not self.origin.source:
-            return paths
-        root = self.manifest.sources[0].rstrip("/")
-        return [f"{root}/{path}" for path in paths]
+        if not self.located.is_source:
+            return images.paths
+        roots = [root.rstrip("/") for root in self.manifest.sources]
+        names = images.paths if self.manifest.tiling or any(images.members) else images.keys
+        pairs = zip(images.rows["root"].tolist(), names, strict=True)
+        files = [f"{roots[root]}/{name}" for root, name in pairs]
+        return files if os.sep == "/" or is_remote(roots[0]) else [*map(os.path.normpath, files)]
 
     def require_val(self) -> None:
-        try:
-            require_planned(self.store, self.manifest, "val", 0)
-        except PrepError as error:
+        if not (self.manifest.val_samples or self.is_scored_by_ultralytics):
+            way = "val_fraction=0.1" if self.located.is_source else "`prep run --val-fraction`"
             raise PrepError(
                 f"{self.name} has no val split.",
-                "Add one, or make one with `prep run --val-fraction`. "
-                "To train without scores, pass val=False.",
-            ) from error
+                f"Add one, or make one with {way}. To train without scores, pass val=False.",
+            )
 
     def require_size(self, imgsz: Any) -> int:
-        """The side that `imgsz` asks for. A source is packed again if it needs more pixels."""
+        """The side that `imgsz` asks for. A source is packed again if that has changed."""
         side = _side(imgsz)
-        if side > self.side and self.origin.source:
-            self._open(self._packed(self.origin.source, side))
+        if side != self.side and self.located.is_source:
+            self._pack(side)
         if side > self.side or (side < self.side and not self.manifest.pack):
             raise PrepError(
                 f"imgsz is {imgsz}, but {self.url} was made at {self.side}.",
@@ -117,101 +129,48 @@ class ShardData:
             )
         return side
 
+    def decoded_folder(self) -> Path:
+        """Where `cache="disk"` keeps decoded images, so that they go when the pack does."""
+        if self.located.is_source:
+            return Path(self.url, "decoded")
+        return scratch_folder(self.manifest.dataset_id)
+
     def release(self) -> None:
         """Lets the cache delete the pack once its source changes."""
-        if self._cached:
-            self._cached.release()
+        if self.cached:
+            self.cached.release()
 
     def description(self) -> dict[str, Any]:
-        """What a dataset YAML would give."""
-        own = {
-            "names": dict(enumerate(self.names)),
-            "nc": len(self.names),
-            "channels": 3,
-            "kpt_shape": self.manifest.kpt_shape,
-            "flip_idx": self.manifest.flip_idx,
+        """What Ultralytics would have read from a dataset YAML."""
+        own = {"names": dict(enumerate(self.names)), "nc": len(self.names), "channels": 3}
+        if described := self.located.plain_yaml:
+            return described | own
+        manifest, point_names = self.manifest, self.manifest.kpt_names or {}
+        keypoints = {
+            "kpt_shape": manifest.kpt_shape,
+            "flip_idx": manifest.flip_idx,
+            "kpt_oks_sigmas": manifest.kpt_oks_sigmas,
+            "kpt_names": {
+                n: point_names[name] for n, name in enumerate(self.names) if name in point_names
+            },
         }
-        described = self.described or dict.fromkeys(("train", "val", self._args.split), self.url)
-        return described | {key: value for key, value in own.items() if value is not None}
+        splits = dict.fromkeys(("train", "val", self._args.split), self.url)
+        return splits | own | {key: value for key, value in keypoints.items() if value}
 
-    def labels_dataset(self, split: Split) -> LabelsDataset:
-        images = self._catalog.train if split == "train" else self._catalog.val
-        labels = images.labels
-        owners = np.repeat(np.arange(len(images)), images.rows["objects"])
-        sizes = np.stack([images.rows["width"], images.rows["height"]], axis=1)[owners]
-        near, far = labels.boxes[:, :2] / sizes, labels.boxes[:, 2:] / sizes
-        boxes = np.hstack([(near + far) / 2, far - near]).astype(np.float32)
-        kept = ~labels.ignore
-        if self.classes is not None and not self._is_merged:
-            kept &= np.isin(labels.classes, self.classes)
-        classes = labels.classes[kept, None].astype(np.float32) * (not self.merges_classes)
-        cuts = np.searchsorted(owners[kept], np.arange(1, len(images)))
-        by_image = zip(np.split(classes, cuts), np.split(boxes[kept], cuts), strict=True)
-        listed = [{"cls": cls, "bboxes": bboxes} for cls, bboxes in by_image]
-        return LabelsDataset(self.image_files(images.paths), listed)
-
-    def objects_without_polygons(self) -> int:
-        return sum(
-            int((~labels.ignore).sum())
-            if labels.polygons is None
-            else sum(not labels.polygons[row] for row in np.flatnonzero(~labels.ignore))
-            for labels in (self._catalog.train.labels, self._catalog.val.labels)
-        )
-
-    @cached_property
-    def _catalog(self) -> Catalog:
-        return read_catalog(self.store, self.manifest)
-
-    def _find(self, args: Any) -> Origin:
-        if not (data := os.fspath(args.data or "")):
-            raise PrepError("data is missing.", "Give a source, or what `prep run` wrote.")
-        if is_source(data):
-            return self._packed(locate_source(data, args.split), _side(args.imgsz))
-        require_val_split(args.split)
-        if any(get_split_fraction(args.fraction, split) != 1 for split in ("train", "val")):
-            raise PrepError(
-                f"fraction={args.fraction} cannot take effect: {data} is read whole.",
-                "Leave it out, or give the source as data.",
-            )
-        return Origin(data)
-
-    def _packed(self, source: LocatedSource, side: int) -> Origin:
+    def _pack(self, side: int) -> None:
         self.release()
-        self._cached = pack_of(source, self._args, side, for_training=self._for_training)
-        return Origin(self._cached.url, source)
-
-    def _open(self, origin: Origin) -> None:
-        self.origin, self.store = origin, open_store(origin.url)
-        self.manifest = await_dataset(self.store, self.timeout)
-
-    def _own_names(self) -> list[str]:
-        return list(self.described["names"].values()) if self.described else self.manifest.names
-
-    def _require_labels(self, task: str) -> None:
-        if task == "segment" and not self.manifest.has_polygons:
-            lacking = "polygons"
-        elif task == "pose" and not self.manifest.kpt_shape:
-            lacking = "keypoints"
-        elif task == "obb" and not self.manifest.has_corners:
-            raise PrepError(
-                f"An obb model needs oriented boxes, and {self.name} has none.",
-                "Use a detection model, or make the shards with `prep run --oriented`, which fits "
-                "a rectangle to each polygon.",
-            )
-        elif task == "obb" and self.origin.source and not self.manifest.has_polygons:
-            raise PrepError(  # its pack has corners, but only because they were asked for
-                f"An obb model needs oriented boxes, and all those of {self.name} are upright.",
-                "Use a detection model.",
-            )
-        else:
-            return
-        raise PrepError(
-            f"A {task} model needs {lacking}, and {self.name} has none.",
-            "Use a detection model, or make the shards from a source that has them.",
+        self.cached = pack_of(
+            self.located, self._args, side, for_training=self._for_training, stretch=self.stretch
         )
+        self._open(self.cached.url)
+
+    def _open(self, url: str) -> None:
+        self.store = open_store(url)
+        self.manifest = await_dataset(self.store, self.timeout)
+        vars(self).pop("catalog", None)
 
     def _require_only_class(self) -> None:
-        if self.classes != [0]:
+        if self.classes not in (None, [0]):
             raise PrepError(
                 f"classes is {self.classes}, but {self.name} has only class 0.",
                 "Leave classes out, or make the shards without single_cls.",
@@ -230,5 +189,5 @@ def await_dataset(store: Store, timeout: float) -> Manifest:
 
 def _side(imgsz: Any) -> int:
     """The longer side, rounded up to the stride as Ultralytics does."""
-    sides = check_imgsz(imgsz, stride=1, min_dim=2)
+    sides = internals.check_imgsz(imgsz, stride=1, min_dim=2)
     return int(-(-max(sides) // STRIDE) * STRIDE)

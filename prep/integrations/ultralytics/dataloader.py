@@ -1,139 +1,214 @@
 """A `ShardLoader` with the parts of a torch `DataLoader` that Ultralytics uses."""
 
-import os
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, NoReturn
 
-import psutil
 import torch
+from torch.nn.functional import interpolate, pad
+from ultralytics.utils import LOGGER
 
-from prep.integrations.reporting import ReportingLoader
-from prep.integrations.ultralytics.arguments import loader_settings
-from prep.integrations.ultralytics.batches import BatchConverter
-from prep.integrations.ultralytics.data import LabelsDataset, ShardData
+from prep.errors import DamagedError
+from prep.integrations.epoch_loader import EpochLoader
+from prep.integrations.ultralytics.arguments import MIXING, OwnArguments, loader_settings
+from prep.integrations.ultralytics.data import ShardData
+from prep.integrations.ultralytics.dataset import ShardDataset
+from prep.integrations.yolo_targets import YoloTargets
 from prep.loader import Batch, ShardLoader
+from prep.loader.layout import FILL
 from prep.loader.ranks import default_threads
 from prep.loader.steps import Schedule
 from prep.shards.layout import Split
 
 
 class RankSampler(list[int]):
-    """The positions in an epoch that fall to this rank, and the epoch to read."""
-
-    epoch = 0
+    """The positions in an epoch that fall to this rank."""
 
     def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
+        """Does nothing: it is called only on several GPUs, so the trainer sets the epoch."""
 
 
-class ShardDataLoader:
-    """Yields one split's batches as the dicts that Ultralytics takes."""
+class ShardDataLoader(EpochLoader):
+    """Yields one split's batches as the dicts that Ultralytics takes.
 
-    drop_last = False
+    Args:
+        shape: The only width and height that the model takes, if it is exported at one.
+    """
 
     def __init__(
         self,
         data: ShardData,
+        dataset: ShardDataset,
         args: Any,
+        own: OwnArguments,
         split: Split,
         batch_size: int,
         *,
         device: torch.device,
         stride: int,
-        square: int | None = None,
-        stretch: bool = False,
+        shape: tuple[int, int] | None = None,
         rank: int = 0,
         world_size: int = 1,
     ) -> None:
-        self.data, self.batch_size = data, batch_size
-        workers = min(args.workers, default_threads())
-        self.num_workers = max(workers, 1)
-        self.dataset = data.labels_dataset(split)
+        self.data, self.dataset, self.batch_size = data, dataset, batch_size
+        self.num_workers = min(args.workers, default_threads())
+        self.wait_seconds = self.loop_seconds = 0.0
+        self.has_closed_mosaic = False
         training = split == "train"
-        self._settings = partial(loader_settings, args, data.manifest, split, stretch=stretch)
-        self._open = partial(
-            ShardLoader,
-            data.url,
-            batch_size,
-            split=split,
-            device=device if device.type == "cuda" else "cpu",
-            rank=rank,
-            world_size=world_size,
-            threads=self.num_workers,
-            workers=workers,
-            timeout=data.timeout,
-            seed=args.seed,
-            **_cache_options(args),
-        )
-        self.loader = self._open(epochs=args.epochs if training else None, augment=self._settings())
-        self._batches: Iterable[Batch] = self.loader
-        self._convert = BatchConverter(
+        stretches = data.stretch and not training
+        targets = YoloTargets(
             task=args.task,
             stride=stride,
-            square=args.imgsz if stretch and not training else square,
-            stretches=stretch,
+            shape=(args.imgsz, args.imgsz) if stretches else shape,
+            stretches=stretches,
             classes=data.classes,
             merges_classes=data.merges_classes,
             mask_ratio=args.mask_ratio,
             overlap_mask=args.overlap_mask,
         )
-        schedule = Schedule(
-            samples=len(self.dataset),
-            global_batch=batch_size * world_size,
+        self._settings = partial(
+            loader_settings, own=own, manifest=data.manifest, split=split, stretch=data.stretch
+        )
+        on_gpu = device.type == "cuda"
+        self._open = partial(
+            ShardLoader,
+            data.url,
+            batch_size,
+            split=split,
+            device=device if on_gpu else "cpu",
             rank=rank,
             world_size=world_size,
+            threads=max(self.num_workers, 1),
+            workers=self.num_workers,
+            timeout=data.timeout,
+            seed=args.seed,
+            epochs=args.epochs if training else None,
+            augment=self._settings(args),
+            cache_dir=data.decoded_folder() if training and args.cache == "disk" else None,
+            convert=targets,
+            polygons=False,
+            memory_format=torch.contiguous_format,
         )
+        super().__init__(self._open(), partial(_as_dict, targets, dataset))
+        self._seed, self._begun, self._is_looping = args.seed, -1, False
+        samples, whole = data.manifest.epoch_length(split), batch_size * world_size
+        schedule = Schedule(samples=samples, global_batch=whole, rank=rank, world_size=world_size)
         shares = [step.own for step in schedule.steps(0, 0) if step.own]
-        self._steps = len(shares)
-        self.sampler = RankSampler(position for share in shares for position in share)
+        self._sampler = RankSampler(position for share in shares for position in share)
+        # A compiled model would be compiled again for a short batch.
+        self.drop_last = bool(training and args.compile and samples > whole and samples % whole)
+        self._steps = len(shares) - self.drop_last
 
-    def __len__(self) -> int:
-        return self._steps
+    @property
+    def sampler(self) -> RankSampler:  # type: ignore[override]
+        return self._sampler
 
     def __bool__(self) -> bool:
         """Always true, or Ultralytics would replace a rank's empty share of val with all of it."""
         return True
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
-        """Yields the sampler's epoch, lazily: Ultralytics makes iterators that it never uses."""
-        self.loader.set_epoch(self.sampler.epoch)
-        for batch in self._batches:
-            if batch.keys:  # a val split may have fewer images than there are ranks
-                yield self._convert(batch) | {"im_file": self.data.image_files(batch.paths)}
+        """Yields the current epoch, lazily: Ultralytics makes iterators that it never uses."""
+        if self._is_looping:  # a callback looks at batches in mid-epoch
+            with self._open(workers=0, cache_bytes=0) as second:
+                yield from map(self._convert, second)
+            return
+        self._is_looping, started = True, time.perf_counter()
+        try:
+            yield from islice(self._timed_batches(), self._steps if self.drop_last else None)
+        except torch.OutOfMemoryError as error:
+            yield _FailedBatch(error)
+        except DamagedError as error:
+            if not self.data.cached:
+                raise
+            self.data.cached.distrust()
+            raise DamagedError(error.cause, "Run again, and the pack is mended first.") from error
+        finally:
+            self._is_looping = False
+            self.loop_seconds += time.perf_counter() - started
 
-    def set_length(self, epochs: int) -> None:
-        """Follows a training under `time`, whose length Ultralytics estimates after each epoch."""
-        if epochs != self.loader.epochs:
-            self.loader.close()
-            self._batches = self.loader = self._open(epochs=epochs, augment=self._settings())
+    def begin_epoch(self, epoch: int, epochs: int) -> None:
+        """Follows the trainer, which repeats an epoch after a NaN, and may outlast its plan."""
+        if epoch == self._begun:
+            self._seed += 1
+            self.loader.reconfigure(seed=self._seed)
+        if epoch >= self.loader.epochs:
+            self.loader.reconfigure(epochs=max(epochs, epoch + 1))
+        self._begun = epoch
+        self.set_epoch(epoch)
 
-    def report_through(self, reporting: ReportingLoader) -> None:
-        """Takes over a training's report. Ultralytics replaces its loader when memory runs out."""
-        reporting.loader, self._batches = self.loader, reporting
+    def close_mosaic(self, args: Any) -> None:
+        """Ends all mixing. As in Ultralytics, the other arguments are read again too."""
+        manifest, self.has_closed_mosaic = self.data.manifest, True
+        if manifest.pack:
+            augment = self._settings(args) | dict.fromkeys(MIXING, 0.0)
+            self._open.keywords["augment"] = augment
+            self.loader.reconfigure(augment=augment)
+        elif any(map(manifest.settings.get, MIXING)) and (
+            manifest.stored_epoch(self._epoch, self.loader.epochs)
+            < (manifest.mosaic_until or manifest.epochs)
+        ):
+            LOGGER.warning(f"prep: mosaic goes on, since {self.data.url} holds stored epochs.")
 
     def reset(self) -> None:
-        """Does nothing. Ultralytics calls it as mosaic closes, which the loader does by itself."""
+        """Forgets a loop that was left unfinished."""
+        self._is_looping = False
 
-    def close(self) -> None:
-        self.loader.close()
+    def _timed_batches(self) -> Iterator[dict[str, Any]]:
+        asked = time.perf_counter()
+        self.loader.set_epoch(self._epoch)
+        for batch in self._batches:
+            if batch.keys:  # a val split may have fewer images than there are ranks
+                converted = self._convert(batch)
+                self.wait_seconds += time.perf_counter() - asked
+                yield converted
+                asked = time.perf_counter()
 
 
 class NoBatches(list[dict[str, Any]]):
     """Stands in for the val loader of a dataset that has no val split."""
 
-    dataset = LabelsDataset([], [])
-
-    def __init__(self, data: ShardData) -> None:
-        self.data = data
-
-    def close(self) -> None:
-        pass
+    def __init__(self, data: ShardData, dataset: ShardDataset) -> None:
+        self.data, self.dataset = data, dataset
 
 
-def _cache_options(args: Any) -> dict[str, Any]:
-    """With `cache="ram"`, a pack is kept decoded if all ranks' copies fit half the memory."""
-    if args.cache not in (True, "ram"):
-        return {}
-    ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    return {"cache_bytes": psutil.virtual_memory().available // (2 * ranks)}
+class _FailedBatch(dict[str, Any]):
+    """Raises when it is read, which is inside the `try` that retries with a smaller batch."""
+
+    def __init__(self, error: Exception) -> None:
+        self._error = error
+
+    def __missing__(self, key: str) -> NoReturn:
+        raise self._error
+
+    def items(self) -> NoReturn:
+        raise self._error
+
+
+def _as_dict(targets: YoloTargets, dataset: ShardDataset, batch: Batch) -> dict[str, Any]:
+    made = {
+        key: tuple(column) if isinstance(column, list) else column
+        for key, column in batch.converted.items()
+    }
+    images = batch.images
+    (height, width), (across, down) = images.shape[2:], targets.frame(*images.shape[:1:-1])
+    if targets.stretches:
+        images = _stretched(images, made.pop("painted"), across, down)
+    elif (across, down) != (width, height):  # only padding is added, or cut off
+        left, top = (across - width) // 2, (down - height) // 2
+        images = pad(images, (left, across - width - left, top, down - height - top), value=FILL)
+    if dataset.augment and dataset.rect:
+        made["rect_shape"] = made["resized_shape"]
+    return {"img": images, **dataset.origins(batch.paths), **made}
+
+
+def _stretched(images: torch.Tensor, painted: Any, width: int, height: int) -> torch.Tensor:
+    """Val images without their padding, each stretched to one size."""
+    parts = (
+        image[None, :, top : top + down, left : left + across].float()
+        for image, (left, top, across, down) in zip(images, painted, strict=True)
+    )
+    stretched = [interpolate(part, (height, width), mode="bilinear") for part in parts]
+    return torch.cat(stretched).round_().byte()

@@ -1,122 +1,149 @@
 """`YOLO` and `RTDETR`: Ultralytics' own models, which read their data through prep."""
 
+import json
 import os
 import sys
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
-from typing import Any
+import tempfile
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
 from unittest import mock
 
 import numpy as np
 from ultralytics.cfg import get_cfg
 from ultralytics.engine.model import Model
 from ultralytics.models import rtdetr, yolo
-from ultralytics.utils import LOGGER
 
 from prep.errors import PrepError
-from prep.integrations.ultralytics import arguments
-from prep.integrations.ultralytics.calibration import calibrate_from_shards
+from prep.integrations.ultralytics import arguments, internals
+from prep.integrations.ultralytics.arguments import OwnArguments
 from prep.integrations.ultralytics.data import TIMEOUT, ShardData, await_dataset
-from prep.integrations.ultralytics.source import UnservedError, is_source
-from prep.integrations.ultralytics.tasks import TASKS
+from prep.integrations.ultralytics.export import prepare_exporter
+from prep.integrations.ultralytics.own_loader import announce_takeover
+from prep.integrations.ultralytics.predictor import predictor_for
+from prep.integrations.ultralytics.record import TrainingRecord, as_json
+from prep.integrations.ultralytics.source import is_source, locate_data
+from prep.integrations.ultralytics.tasks import TASKS, with_prep
 from prep.integrations.ultralytics.trainer import ShardTrainer
 from prep.integrations.ultralytics.validator import ShardValidator
 from prep.store import is_remote, open_store
 
 
 class _FromShards(Model):
-    """Puts prep's trainer and validator in place. Tasks such as classify stay as they are."""
+    """Puts prep's trainer, validator and predictor in place. Other tasks stay as they are."""
+
+    # prep's own arguments on the command line, which Ultralytics' parser would refuse.
+    command_arguments: ClassVar[dict[str, Any]] = {}
 
     @property
     def task_map(self) -> dict[str, dict[str, Any]]:
-        ours = {"trainer": ShardTrainer, "validator": ShardValidator}
-        theirs: dict[str, dict[str, Any]] = super().task_map
-        return {task: roles | ours if task in TASKS else roles for task, roles in theirs.items()}
+        roles: dict[str, dict[str, Any]] = super().task_map
+        task = getattr(self, "task", None)
+        if task not in roles or self._obstacle():
+            return roles
+        predictor = predictor_for(self._record(), roles[task]["predictor"])
+        ours = {"trainer": ShardTrainer, "validator": ShardValidator, "predictor": predictor}
+        return roles | {task: roles[task] | ours}
 
     def train(self, trainer: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
-        if not self._reads_through_prep(trainer, ShardTrainer):
+        kwargs = self.command_arguments | kwargs
+        ours = trainer and with_prep(trainer, ShardTrainer)
+        if (reason := self._obstacle()) or (trainer and not ours):
+            announce_takeover(reason or f"The trainer is {getattr(trainer, '__name__', trainer)}.")
             return super().train(trainer, **kwargs)
         if not (kwargs.get("resume") or kwargs.get("cfg")):
-            kwargs = self._fitting_size(kwargs.get("data")) | kwargs
-        with _own_command():  # for a list of datasets
-            return self._served(super().train, "trainer", trainer, kwargs)
+            kwargs = self._dataset_defaults(kwargs.get("data")) | kwargs
+        with _own_command(OwnArguments()):  # for a list of datasets
+            return super().train(ours, **kwargs)
 
     def val(self, validator: Any = None, **kwargs: Any) -> Any:
-        if not self._reads_through_prep(validator, ShardValidator):
+        kwargs = self.command_arguments | kwargs
+        ours = validator and with_prep(validator, ShardValidator)
+        if self._obstacle() or (validator and not ours):
             return super().val(validator, **kwargs)
-        size = self._fitting_size(kwargs.get("data") or self._trained_on())
-        return self._served(super().val, "validator", validator, size | kwargs)
+        if data := kwargs.get("data") or self._trained_on():
+            kwargs = self._dataset_defaults(data) | self._source_flags(data) | kwargs
+            kwargs["data"] = data
+        return super().val(ours, **kwargs)
 
     def tune(self, use_ray: bool = False, iterations: int = 300, *args: Any, **kwargs: Any) -> Any:
+        if reason := self._obstacle():
+            announce_takeover(reason)
+            return super().tune(use_ray, iterations, *args, **kwargs)
         data = kwargs.get("data")
-        kwargs = self._fitting_size(data) | kwargs
-        if self.task in TASKS and isinstance(data, str | os.PathLike):
-            with suppress(UnservedError):  # each trial says so
-                kwargs |= self._tuning_arguments(kwargs)
-        with _own_command():
+        own, kwargs = OwnArguments.among(
+            self._dataset_defaults(data) | self.command_arguments | kwargs
+        )
+        if isinstance(data, str | os.PathLike):
+            kwargs |= self._tuning_arguments(own, kwargs)
+        with _own_command(own):
+            kwargs |= own.as_dict() if use_ray else {}  # its trials call `train`
             return super().tune(use_ray, iterations, *args, **kwargs)
 
     def export(self, **kwargs: Any) -> str:
-        if self.task not in TASKS:
+        if self._obstacle():
             return super().export(**kwargs)
         if not kwargs.get("data") and _is_int8(kwargs):
             kwargs["data"] = self._trained_on()
-        usual = self.callbacks["on_export_start"]
-        with mock.patch.dict(self.callbacks, on_export_start=[calibrate_from_shards, *usual]):
-            return super().export(**kwargs)
+        usual, flags = self.callbacks["on_export_start"], self._source_flags(kwargs.get("data"))
+        with tempfile.TemporaryDirectory(prefix="prep-") as scratch:
+            prepare = partial(prepare_exporter, self._record(), flags, Path(scratch))
+            with mock.patch.dict(self.callbacks, on_export_start=[prepare, *usual]):
+                return super().export(**kwargs)
 
-    def _reads_through_prep(self, given: Any, ours: type) -> bool:
-        """Says so where it does not, since nothing else would show it."""
-        if self.task not in TASKS:
-            LOGGER.warning(f"prep: Ultralytics' own loader reads the data of a {self.task} model.")
-        elif isinstance(given, type) and not issubclass(given, ours):
-            LOGGER.warning(
-                f"prep: {given.__name__} reads its data by itself. To read through prep, derive "
-                f"it from {ours.__name__}."
-            )
-        else:
-            return True
-        return False
+    def _obstacle(self) -> str | None:
+        """Why this model is left to Ultralytics altogether, if it is."""
+        return internals.missing() if self.task in TASKS else f"The task is {self.task}."
 
-    def _served(
-        self, method: Callable[..., Any], role: str, given: Any, kwargs: dict[str, Any]
-    ) -> Any:
-        """Runs `train` or `val`, with Ultralytics' own class where only that can read the data."""
-        try:
-            return method(given, **kwargs)
-        except UnservedError as error:
-            if given:
-                raise
-            error.announce()
-        return method(super().task_map[self.task][role], **kwargs)
+    def _record(self) -> TrainingRecord:
+        return TrainingRecord.of(getattr(self, "model", None))
 
     def _trained_on(self) -> str | None:
         """The checkpoint's data, unless it is a path on the machine that it came from."""
         data = self.overrides.get("data")
-        return data if isinstance(data, str) and (is_remote(data) or os.path.exists(data)) else None
+        if not isinstance(data, str):
+            return None
+        in_zip = any(above.is_file() for above in Path(data).parents)
+        return data if is_remote(data) or os.path.exists(data) or in_zip else None
 
-    def _fitting_size(self, data: Any) -> dict[str, int]:
-        """The checkpoint's size is only a default, so it gives way to what shards can give."""
-        if self.task not in TASKS or not isinstance(data, str | os.PathLike):
+    def _source_flags(self, data: Any) -> dict[str, Any]:
+        """The flags with which a source gives the pictures, and the val split, of the training."""
+        record = self._record()
+        flags = OwnArguments.among(record.arguments)[0].flags
+        if not ((flags or record.picture_flags()) and data and is_source(os.fspath(data))):
             return {}
-        if is_source(os.fspath(data)):
+        trained_on = self._trained_on()
+        if trained_on and os.path.abspath(data) == os.path.abspath(trained_on):
+            return flags
+        return record.picture_flags()
+
+    def _dataset_defaults(self, data: Any) -> dict[str, Any]:
+        """What a checkpoint brings is only a default, and gives way to what shards can give."""
+        if not isinstance(data, str | os.PathLike) or is_source(os.fspath(data)):
             return {}
         manifest = await_dataset(open_store(data), TIMEOUT)
         side = max(manifest.width, manifest.height)
         own = int(np.max(self.overrides.get("imgsz") or side))
-        return {"imgsz": min(own, side) if manifest.pack else side}
+        merged = {"single_cls": True} if arguments.pack_defaults(manifest).get("single_cls") else {}
+        return {"imgsz": min(own, side) if manifest.pack else side} | merged
 
-    def _tuning_arguments(self, kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _tuning_arguments(self, own: OwnArguments, kwargs: dict[str, Any]) -> dict[str, Any]:
         """What the dataset decides. Each trial gets every argument as if the user had set it.
 
         It also checks the data now, since the tuner scores a trial that fails as 0, and goes on.
         """
         given = {key: value for key, value in kwargs.items() if key in vars(get_cfg())}
         args = get_cfg(overrides=self.overrides | given)
-        data = ShardData(args, TIMEOUT)
+        if (located := locate_data(args, own.flags)).plain_yaml:
+            return {}
+        data = ShardData(located, args, stretch=isinstance(self, RTDETR))
         data.release()
         data.require_val()
-        arguments.reconcile(args, {*self.overrides, *given}, data, replay=False)
+        if located.is_source:
+            return {}
+        arguments.reconcile(args, {*self.overrides, *given}, data.manifest, data.url)
+        args.imgsz = data.require_size(args.imgsz)
         if not data.manifest.pack:
             fixed = {*arguments.AUGMENTATION} - {*(data.manifest.deferred or ())}
             if searched := sorted(fixed.intersection(kwargs.get("space") or fixed)):
@@ -124,8 +151,7 @@ class _FromShards(Model):
                     f"{', '.join(searched)} cannot be tuned: {data.url} holds stored epochs.",
                     "Tune from the source or a pack, or give a `space` without them.",
                 )
-        decided = ("epochs", "imgsz", *(() if data.manifest.pack else arguments.AUGMENTATION))
-        return {key: getattr(args, key) for key in decided}
+        return {key: getattr(args, key) for key in ("epochs", "imgsz", *arguments.AUGMENTATION)}
 
 
 class RTDETR(_FromShards, rtdetr.RTDETR):
@@ -141,10 +167,12 @@ class RTDETR(_FromShards, rtdetr.RTDETR):
 class YOLO(_FromShards, yolo.YOLO):
     """Ultralytics' `YOLO`, trained through prep's loader.
 
-    `data` may be any source that prep reads, a pack, or stored epochs.
+    `data` may be any source that prep reads, a pack, or stored epochs. `train` also takes any
+    setting of the `ultralytics` recipe, and any source flag.
 
     Example:
         >>> YOLO("yolo26n.pt").train(data="data.yaml", epochs=100)
+        >>> YOLO("yolo26n.pt").train(data="export.zip", val_fraction=0.1, balance=0.5)
     """
 
     def __init__(self, model: Any = "yolo26n.pt", task: Any = None, verbose: bool = False) -> None:
@@ -152,14 +180,15 @@ class YOLO(_FromShards, yolo.YOLO):
         if isinstance(self, rtdetr.RTDETR):  # it changes its class for such a model
             self.__class__ = RTDETR  # type: ignore[assignment]
         elif not isinstance(self, _FromShards):  # and for YOLO-World and YOLOE
-            kind = type(self).__name__
-            LOGGER.warning(f"prep: Ultralytics' own loader reads the data of a {kind} model.")
+            announce_takeover(f"The model is a {type(self).__name__}.")
 
 
-def _own_command() -> AbstractContextManager[Any]:
+def _own_command(own: OwnArguments) -> AbstractContextManager[Any]:
     """Makes the `yolo` processes that Ultralytics starts for trials read through prep too."""
-    command = [sys.executable, "-P", "-m", __package__]
-    return mock.patch("ultralytics.engine.trainer._YOLO_CLI_COMMAND", command)
+    words = [f"{key}={value!r}" for key, value in json.loads(as_json(own.as_dict())).items()]
+    return internals.replaced(
+        "_YOLO_CLI_COMMAND", [sys.executable, "-P", "-m", __package__, *words]
+    )
 
 
 def _is_int8(kwargs: dict[str, Any]) -> bool:

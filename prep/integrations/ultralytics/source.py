@@ -1,16 +1,19 @@
 """Works out what Ultralytics' `data` names: a dataset of shards, or a source to pack."""
 
 import os
+import zipfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ultralytics.data.utils import check_det_dataset, convert_ndjson_to_yolo_if_needed
 from ultralytics.utils import LOGGER, ROOT
 
 from prep.errors import DamagedError, NotFoundError, PrepError, StoreError
+from prep.integrations.ultralytics import internals
 from prep.shards.layout import is_own_file
 from prep.shards.manifest import read_manifest
+from prep.sources import is_mix
 from prep.store import is_remote, open_file, open_store
 
 _BUILT_IN = ("demo", "coco128")
@@ -19,23 +22,57 @@ _TAR = (".tar", ".gz", ".tgz", ".bz2", ".xz")  # Ultralytics unpacks these; prep
 _FILES = (*_YAML, *_TAR, ".zip", ".json", ".ndjson", ".jsonl", ".csv", ".txt", ".xml", ".parquet")
 
 
-class UnservedError(PrepError):
-    """What prep cannot do, and Ultralytics' own loader can."""
-
-    def announce(self) -> None:
-        LOGGER.warning(f"prep: {self.cause} Ultralytics' own loader reads it.")
-
-
 @dataclass(frozen=True)
-class LocatedSource:
+class LocatedData:
+    """What `data` names."""
+
     name: str  # for a run's arguments and checkpoints: it stays right from any working folder
+    is_source: bool
+    flags: Mapping[str, Any]  # the source flags that the user gave
     described: dict[str, Any] | None = None  # its dataset YAML, as Ultralytics reads it
+
+    @property
+    def plain_yaml(self) -> dict[str, Any] | None:
+        """The dataset YAML, if no flag changes its meaning from what it is to Ultralytics."""
+        return None if self.flags else self.described
+
+    @property
+    def is_readable_by_ultralytics(self) -> bool:
+        if not self.described and os.path.isfile(self.name) and zipfile.is_zipfile(self.name):
+            with zipfile.ZipFile(self.name) as archive:  # which prep reads where it is
+                return any(_suffix(member) in _YAML for member in archive.namelist())
+        return self.described is not None
+
+
+def locate_data(args: Any, flags: Mapping[str, Any]) -> LocatedData:
+    """Finds `args.data`, with `args.split` as its val. A dataset YAML is left to Ultralytics."""
+    if not (data := os.fspath(args.data or "")):
+        raise PrepError("data is missing.", "Give a source, or what `prep run` wrote.")
+    if not is_source(data):
+        _require_val_split(args.split)
+        unusable = [f"{key}={value}" for key, value in flags.items()]
+        if any(internals.get_split_fraction(args.fraction, s) != 1 for s in ("train", "val")):
+            unusable.append(f"fraction={args.fraction}")
+        if unusable:
+            raise PrepError(
+                f"{', '.join(unusable)} cannot take effect: {data} is read as it was made.",
+                "Leave that out, or give the source as data.",
+            )
+        return LocatedData(open_store(data).url, is_source=False, flags={})
+    data = str(internals.convert_ndjson_to_yolo_if_needed(data, args.fraction, split=args.split))
+    if described := _described(data, args.split, flags):
+        return LocatedData(described["yaml_file"], True, flags, described)
+    if args.split == "test":
+        flags = {**flags, "val_split": "test"}
+    else:
+        _require_val_split(args.split)
+    return LocatedData(data if data in _BUILT_IN else open_store(data).url, True, flags)
 
 
 def is_source(data: str) -> bool:
     """False for a dataset of shards, and for a place where `prep run` may be about to write one."""
     is_missing = not (is_remote(data) or os.path.exists(data))
-    if data.startswith("ul://") or (is_missing and _is_named_dataset(data)):
+    if data.startswith("ul://") or (is_missing and (_is_named_dataset(data) or _is_in_zip(data))):
         return True
     if _suffix(data) in _FILES and not os.path.isdir(data):
         return True
@@ -56,40 +93,44 @@ def is_source(data: str) -> bool:
     return not (is_unwritten or "catalog" in folders)
 
 
-def locate_source(data: str, split: str) -> LocatedSource:
-    """The source, with `split` as its val. What Ultralytics reads means what it says there."""
-    data = str(convert_ndjson_to_yolo_if_needed(data, split=split))
+def _described(data: str, split: str, flags: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The source's dataset YAML as Ultralytics reads it, after any download that it asks for."""
     is_local = os.path.exists(data)
-    if is_for_ultralytics(data) or (is_local and split != "val"):
-        try:
-            described = check_det_dataset(data, split=split)
-        except Exception as error:  # it raises all kinds, and prep reads more YAMLs than it does
-            if split != "val" or not is_local or _suffix(data) not in _YAML:
-                raise PrepError(f"{data} cannot be read: {error}", "Check `data`.") from error
+    is_yaml_folder = os.path.isdir(data) and any(Path(data).glob("*.yaml"))
+    is_other_split = is_local and split not in ("val", "test")
+    if not (_is_left_to_ultralytics(data) or is_yaml_folder or is_other_split):
+        return None
+    if is_local and is_mix(data):
+        return None
+    try:
+        described: dict[str, Any] = internals.check_det_dataset(data, split=split)
+    except Exception as error:  # it raises all kinds, and prep reads more YAMLs than it does
+        if is_other_split or not (is_yaml_folder or (is_local and _suffix(data) in _YAML)):
+            raise PrepError(f"{data} cannot be read: {error}", "Check `data`.") from error
+        if not (flags or is_yaml_folder):
             reason = str(error).partition("\n")[0]
             LOGGER.warning(f"prep: reading {data} by its own rules, as Ultralytics says: {reason}")
-        else:
-            return _described(described)
-    require_val_split(split)
-    return LocatedSource(open_store(data).url if is_local or is_remote(data) else data)
+        return None
+    file, top = (os.path.abspath(described[key]) for key in ("yaml_file", "path"))
+    return described | {"yaml_file": file, "path": Path(top)}
 
 
-def is_for_ultralytics(data: str) -> bool:
-    """Whether it is left to Ultralytics to find, download or unpack this source."""
+def _is_left_to_ultralytics(data: str) -> bool:
+    """Whether Ultralytics finds, downloads or unpacks this source."""
     if data.startswith(("http://", "https://")):
         return _suffix(data) in (*_YAML, *_TAR, ".zip")
-    if is_remote(data) or data in _BUILT_IN:
+    if is_remote(data) or data in _BUILT_IN or _is_in_zip(data):
         return False
     return _suffix(data) in (*_YAML, *_TAR) or (
         not os.path.exists(data) and _is_named_dataset(data)
     )
 
 
-def require_val_split(split: str) -> None:
+def _require_val_split(split: str) -> None:
     if split != "val":
         raise PrepError(
-            f"Shards are scored on val, not on {split!r}.",
-            "Leave split out. Only a dataset YAML outside a bucket can give another.",
+            f"This data can be scored on val, not on {split!r}.",
+            "Leave split out. A source also has test, and a dataset YAML any split.",
         )
 
 
@@ -104,15 +145,9 @@ def _is_file(url: str) -> bool:
     return bool(Path(name).suffix) and folder.stat(name) is not None
 
 
+def _is_in_zip(data: str) -> bool:
+    return any(above.suffix.lower() == ".zip" and above.is_file() for above in Path(data).parents)
+
+
 def _is_named_dataset(data: str) -> bool:
     return data in _BUILT_IN or Path(ROOT, "cfg/datasets", f"{data}.yaml").is_file()
-
-
-def _described(described: dict[str, Any]) -> LocatedSource:
-    file, top = (Path(os.path.abspath(described[key])) for key in ("yaml_file", "path"))
-    if described["channels"] != 3:
-        raise UnservedError(
-            f"{file} has channels: {described['channels']}, and prep gives 3.",
-            "Remove that line for RGB, or leave this dataset to Ultralytics' own loader.",
-        )
-    return LocatedSource(str(file), described | {"yaml_file": str(file), "path": top})

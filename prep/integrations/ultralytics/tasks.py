@@ -7,10 +7,10 @@ from typing import Any, TypeVar
 from ultralytics.models.rtdetr.train import RTDETRTrainer
 from ultralytics.models.rtdetr.val import RTDETRValidator
 from ultralytics.models.yolo import detect, obb, pose, segment
-from ultralytics.nn.backends.base import BaseBackend
-from ultralytics.nn.tasks import load_checkpoint, yaml_model_load
 
 from prep.errors import PrepError
+from prep.integrations.ultralytics import internals
+from prep.integrations.ultralytics.own_loader import is_ultralytics
 
 T = TypeVar("T")
 
@@ -34,15 +34,39 @@ def for_task(own: type[T], role: str, arguments: Mapping[str, Any]) -> type[T]:
         )
     is_rtdetr = task == "detect" and "RTDETR" in _head(str(arguments.get("model") or ""))
     theirs = (_RTDETR if is_rtdetr else TASKS[task])[role]
+    if issubclass(own, theirs) or any(issubclass(own, each) for each in _specialised(role)):
+        return type(own.__name__, (own,), {"__module__": own.__module__})
     return type(own.__name__, (own, theirs), {"__module__": own.__module__})
+
+
+def with_prep(given: Any, ours: type) -> type | None:
+    """A user's trainer or validator, with `ours` between it and the class that it derives from.
+
+    None for one of Ultralytics' own classes, which is how a user asks for its loader, and for one
+    that derives from none that prep serves.
+    """
+    if not isinstance(given, type):
+        return None
+    if issubclass(given, ours):
+        return given
+    theirs = next((kind for kind in given.__mro__ if is_ultralytics(kind)), None)
+    served = [kind for roles in (*TASKS.values(), _RTDETR) for kind in roles.values()]
+    if theirs is given or theirs not in served:
+        return None
+    return type(given.__name__, (given, ours, theirs), {"__module__": given.__module__})
+
+
+def _specialised(role: str) -> list[type]:
+    """Ultralytics' classes beyond detection. A user's class that derives from one keeps it."""
+    return [roles[role] for roles in (*TASKS.values(), _RTDETR) if roles is not TASKS["detect"]]
 
 
 def _head(model: str) -> str:
     """The name of a model's last layer, which alone tells RT-DETR from other detectors."""
     if model.lower().endswith((".yaml", ".yml")):
-        return str(yaml_model_load(model)["head"][-1][2])
+        return str(internals.yaml_model_load(model)["head"][-1][2])
     if not os.path.exists(model):
         return "RTDETR" if "rtdetr" in os.path.basename(model).lower() else ""
     if model.lower().endswith(".pt"):
-        return str(load_checkpoint(model)[0].yaml["head"][-1][2])
-    return str(BaseBackend.read_metadata(model).get("head", ""))
+        return str(internals.load_checkpoint(model)[0].yaml["head"][-1][2])
+    return str(internals.BaseBackend.read_metadata(model).get("head", ""))

@@ -1,8 +1,13 @@
-"""`ShardTrainer`: Ultralytics' trainers, with shards in place of their dataset."""
+"""`ShardTrainer`: Ultralytics' trainers, with prep's loader in place of theirs."""
 
+import contextlib
+import logging
 import os
 import secrets
+import weakref
+from collections.abc import Iterator
 from copy import copy
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from ultralytics.models.rtdetr.train import RTDETRTrainer
@@ -10,19 +15,37 @@ from ultralytics.models.yolo.detect import DetectionTrainer
 from ultralytics.utils import DEFAULT_CFG, DEFAULT_CFG_DICT, LOGGER, RANK
 
 from prep.errors import PrepError
+from prep.events import log
 from prep.integrations.reporting import ReportingLoader
-from prep.integrations.ultralytics import arguments
-from prep.integrations.ultralytics.data import TIMEOUT, Origin, ShardData
+from prep.integrations.ultralytics import arguments, internals, own_loader
+from prep.integrations.ultralytics.arguments import OwnArguments
+from prep.integrations.ultralytics.data import TIMEOUT, ShardData
 from prep.integrations.ultralytics.dataloader import NoBatches, ShardDataLoader
+from prep.integrations.ultralytics.dataset import ShardDataset
+from prep.integrations.ultralytics.own_loader import UnservedError
+from prep.integrations.ultralytics.record import TrainingRecord
+from prep.integrations.ultralytics.source import LocatedData, locate_data
 from prep.integrations.ultralytics.tasks import for_task
 from prep.integrations.ultralytics.validator import ShardValidator
+from prep.shards.stored_catalog import read_pixel_range
 
 # Checkpoints carry the report's name as plain text on the model, so they load without prep.
 _NAME_ATTRIBUTE = "prep_report_name"
 
 
+@dataclass(frozen=True)
+class _Decision:
+    """What a training's first process found. The ranks that it starts do not judge again."""
+
+    located: LocatedData
+    own: OwnArguments
+    url: str | None  # of the shards; None where Ultralytics' own loader reads the data
+
+
 class ShardTrainer(DetectionTrainer):
     """Ultralytics' trainer for the model's task, fed by prep's loader.
+
+    What prep cannot do as Ultralytics does is left to Ultralytics' own loader, with one warning.
 
     Example:
         >>> class PatientTrainer(ShardTrainer):
@@ -34,84 +57,105 @@ class ShardTrainer(DetectionTrainer):
     timeout: ClassVar[float] = TIMEOUT  # seconds to wait for a shard that is not written yet
 
     # Each training has a class of its own, which Ultralytics pickles for the ranks that it starts.
-    # They get all arguments as if the user had set them, so they must not judge them again. This
-    # is set once the launcher has.
-    _origin: ClassVar[Origin | None] = None
+    _decision: ClassVar[_Decision | None] = None
+    _shards: ShardData | None = None  # None where Ultralytics' own loader reads the data
+    _reporting: ReportingLoader | None = None
+    _own = OwnArguments()
 
-    def __new__(cls, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None) -> Self:
-        return super().__new__(cls if cls._origin else for_task(cls, "trainer", overrides or {}))
+    def __new__(cls, cfg: Any = DEFAULT_CFG, overrides: Any = None, *_: Any, **__: Any) -> Self:
+        return super().__new__(cls if cls._decision else for_task(cls, "trainer", overrides or {}))
 
     def __init__(
         self, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None
     ) -> None:
-        overrides = dict(overrides or {})
-        self._replay = overrides.pop("replay", False)
-        if not isinstance(self._replay, bool):
-            raise PrepError(f"replay cannot be {self._replay!r}.", "Give True or False.")
-        self._reporting: ReportingLoader | None = None
-        self._loaders: list[ShardDataLoader] = []
-        super().__init__(cfg, overrides, _callbacks)
+        self._own, theirs = OwnArguments.among(overrides or {})
+        self._loaders: weakref.WeakSet[ShardDataLoader] = weakref.WeakSet()
+        super().__init__(cfg, theirs, _callbacks)
 
     def check_resume(self, overrides: dict[str, Any]) -> None:
-        """Opens the dataset and reconciles the arguments, before Ultralytics makes the run."""
+        """Finds the data, and refuses what cannot take effect, before Ultralytics makes the run."""
         super().check_resume(overrides)  # type: ignore[no-untyped-call]
         args = self.args
-        self._shards = shards = ShardData(args, self.timeout, self._origin)
-        args.data = shards.name
-        if self._origin:
-            if not shards.manifest.pack:  # the launcher has turned it off, which these ignore
-                args.rect = shards.manifest.rect
+        if decision := self._decision:
+            self._located, self._own = decision.located, decision.own
             return
-        if args.val:
-            shards.require_val()
-        chosen = {*overrides}
-        if not self.resume:
-            chosen |= {key for key in vars(args) if vars(args)[key] != DEFAULT_CFG_DICT.get(key)}
-        elif arguments.shares_arguments(shards.manifest):
-            chosen |= {"epochs", "imgsz", *arguments.AUGMENTATION}
-        else:
-            chosen |= {"epochs", "imgsz"}
-        arguments.reconcile(args, chosen, shards, replay=self._replay or bool(self.resume))
-        type(self)._origin = shards.origin
-        if RANK <= 0:
-            self._announce(chosen)
+        if self.resume:
+            kept = TrainingRecord.of(internals.load_checkpoint(args.resume)[0]).arguments
+            self._own, _ = OwnArguments.among(kept | self._own.as_dict())
+        self._locate()
+        if not self._located.is_source:
+            self._open(self._chosen(overrides))
 
     def get_dataset(self) -> dict[str, Any]:
+        """Packs a source. By now, callbacks have had their chance to change the arguments."""
+        if decision := self._decision:
+            self._shards = self._opened(decision.url) if decision.url else None
+            if self._shards and not self._shards.manifest.pack:
+                self.args.rect = self._shards.manifest.rect  # which the launcher has turned off
+        else:
+            if self.args.data != self._located.name:
+                self._locate()
+            if self._located.is_source or not self._shards:
+                self._open(set(vars(self.args)))
+            url = self._shards.url if self._shards else None
+            type(self)._decision = _Decision(self._located, self._own, url)
+        if not self._shards:
+            return super().get_dataset()  # type: ignore[no-untyped-call,no-any-return]
         return self._shards.description()
 
     def build_dataset(self, img_path: str, mode: str = "train", batch: int | None = None) -> Any:
-        return self._shards.labels_dataset("train" if mode == "train" else "val")
+        build = super().build_dataset
+        if not (shards := self._shards):
+            return build(img_path, mode, batch)
+        if mode == "train":
+            return ShardDataset(shards, self.args, "train", self._close_mosaic, self._own_dataset)
+        if shards.is_scored_by_ultralytics:
+            return own_loader.built_read_only(lambda: build(img_path, mode, batch), self.args)
+        return ShardDataset(shards, self.args, "val")
 
     def get_dataloader(
         self, dataset_path: str, batch_size: int = 16, rank: int = 0, mode: str = "train"
     ) -> Any:
         """A split's loader. `rank` counts within one machine; -1 reads the whole split."""
+        if self._shards and mode == "train":
+            if dataset_path != self._shards.description()["train"]:
+                self._hand_over("The script has changed the train split's path.")
+            elif reason := self._obstacle():
+                self._hand_over(reason)
         shards, imgsz = self._shards, self.args.imgsz  # by now a multiple of the model's stride
-        if imgsz > shards.side and not shards.origin.source:
+        if not shards or (mode != "train" and shards.is_scored_by_ultralytics):
+            return super().get_dataloader(dataset_path, batch_size, rank, mode)
+        if imgsz > shards.side and not shards.located.is_source:
             raise PrepError(
                 f"The model needs sides that are multiples of {self.stride}, and {shards.url} "
                 f"was made at {shards.manifest.width}×{shards.manifest.height}.",
                 f"Make other shards with `prep run --imgsz {imgsz}`.",
             )
         shards.require_size(imgsz)
+        dataset = self.build_dataset(dataset_path, mode, batch_size)
         if mode != "train" and not shards.manifest.val_samples:
-            return NoBatches(shards)
+            return NoBatches(shards, dataset)
         shared = rank >= 0 and RANK >= 0
         loader = ShardDataLoader(
-            self._shards,
+            shards,
+            dataset,
             self.args,
+            self._own,
             "train" if mode == "train" else "val",
             batch_size,
             device=self.device,
             stride=self.stride,
-            stretch=isinstance(self, RTDETRTrainer),
             rank=RANK if shared else 0,
             world_size=self.world_size if shared else 1,
         )
-        self._loaders.append(loader)
+        self._loaders.add(loader)
+        if mode == "train":
+            loader.loader.start()  # so the workers are ready by the time the model is
         return loader
 
     def get_validator(self) -> Any:
+        if not isinstance(self.test_loader, ShardDataLoader | NoBatches):
+            return super().get_validator()  # type: ignore[no-untyped-call]
         return ShardValidator(self.test_loader, self.save_dir, copy(self.args), self.callbacks)
 
     def validate(self) -> Any:
@@ -121,44 +165,55 @@ class ShardTrainer(DetectionTrainer):
         return super().validate()  # type: ignore[no-untyped-call]
 
     def train(self) -> None:
-        finished = False
+        finished, shards = False, self._shards
         try:
-            super().train()  # type: ignore[no-untyped-call]
+            with _relaying_log():
+                super().train()  # type: ignore[no-untyped-call]
             finished = True
         finally:
-            for loader in self._loaders:
-                loader.close()
+            for each in self._loaders:
+                each.close()
             if self._reporting:
                 self._reporting.stop(finished=finished)
-            self._shards.release()
+            if shards:
+                shards.release()
+        if (loader := self._train_loader()) and loader.loop_seconds and RANK <= 0:
+            share = loader.wait_seconds / loader.loop_seconds
+            LOGGER.info(f"prep: the training waited for data {share:.0%} of the time.")
 
     def resume_training(self, ckpt: Any) -> None:
         """Starts reporting. Ultralytics ends every set-up here, resumed or not."""
         super().resume_training(ckpt)  # type: ignore[no-untyped-call]
-        if RANK > 0:
+        if RANK > 0 or not (loader := self._train_loader()):
             return
         kept = getattr(ckpt.get("ema"), _NAME_ATTRIBUTE, None) if ckpt and self.resume else None
-        self._report_name = kept or f"{self.save_dir.name}-{secrets.token_hex(3)}"
         self._reporting = ReportingLoader(
-            self.train_loader.loader,
-            self._shards.url,
-            name=self._report_name,
+            loader.loader,
+            loader.data.url,
+            name=kept or f"{self.save_dir.name}-{secrets.token_hex(3)}",
             resumed_at=(self.start_epoch, 0) if self.start_epoch else None,
-            warn=LOGGER.warning,
         )
         self._reporting.start()
 
     def run_callbacks(self, event: str) -> None:
         # Not a callback of ours, since callbacks are pickled for the ranks.
-        if event == "on_train_epoch_start":
-            self.train_loader.sampler.set_epoch(self.epoch)
-            self.train_loader.set_length(max(self.epochs, self.epoch + 1))
+        loader = self._train_loader() if event == "on_train_epoch_start" else None
+        if loader:
+            loader.begin_epoch(self.epoch, self.epochs)
             if self._reporting:
-                self.train_loader.report_through(self._reporting)
+                loader.report_through(self._reporting)
         super().run_callbacks(event)
+        if loader:
+            loader.reset()
 
     def save_model(self) -> bool:
-        setattr(self.ema.ema, _NAME_ATTRIBUTE, self._report_name)
+        if self._shards and self._reporting:
+            setattr(self.ema.ema, _NAME_ATTRIBUTE, self._reporting.name)
+            TrainingRecord(
+                arguments=self._own.as_dict(),
+                pixel_range=read_pixel_range(self._shards.store, self._shards.manifest),
+                tiling=self._shards.manifest.tiling,
+            ).attach_to(self.ema.ema)
         saved = bool(super().save_model())  # type: ignore[no-untyped-call]
         if saved and self._reporting:
             # The epochs behind this checkpoint may now be deleted, so it must outlive a power cut.
@@ -167,25 +222,135 @@ class ShardTrainer(DetectionTrainer):
             self._reporting.checkpoint_saved(self.epoch + 1)
         return saved
 
-    def _announce(self, chosen: set[str]) -> None:
-        args, manifest = self.args, self._shards.manifest
-        if not manifest.pack:
-            replayed = ", replayed" if args.epochs > manifest.epochs else ""
-            LOGGER.info(
-                f"prep: training for {args.epochs} epochs from {manifest.epochs} stored{replayed}; "
-                f"{manifest.settings.get('recipe')} recipe, close_mosaic={args.close_mosaic}"
+    def _train_loader(self) -> ShardDataLoader | None:
+        loader = getattr(self, "train_loader", None)
+        return loader if isinstance(loader, ShardDataLoader) else None
+
+    def _locate(self) -> None:
+        self._located = locate_data(self.args, self._own.flags)
+        self._shards, self.args.data = None, self._located.name
+
+    def _chosen(self, overrides: dict[str, Any]) -> set[str]:
+        """The arguments that the user set, as opposed to those that a dataset may decide."""
+        values = vars(self.args)
+        if self.resume:
+            return {*overrides, "epochs", "imgsz", "single_cls"}
+        return {*overrides, *(key for key in values if values[key] != DEFAULT_CFG_DICT.get(key))}
+
+    def _opened(self, url: str | None = None) -> ShardData:
+        stretch = isinstance(self, RTDETRTrainer)
+        return ShardData(self._located, self.args, self.timeout, stretch=stretch, url=url)
+
+    def _open(self, chosen: set[str]) -> None:
+        """Opens the shards, or leaves the data to Ultralytics' own loader."""
+        args, described = self.args, self._located.plain_yaml
+        if reason := self._obstacle():
+            return self._hand_over(reason)
+        try:
+            shards = self._opened()
+        except PrepError as error:
+            is_unserved = isinstance(error, UnservedError)
+            if not (described and (is_unserved or own_loader.own_train_dataset(args, described))):
+                raise
+            return self._hand_over(error.cause)
+        if args.val:
+            shards.require_val()
+        if not self._located.is_source:
+            manifest = shards.manifest
+            if self.resume and (manifest.pack or arguments.shares_arguments(manifest)):
+                chosen |= {*arguments.AUGMENTATION}
+            arguments.reconcile(args, chosen, manifest, shards.url)
+            args.imgsz = shards.require_size(args.imgsz)
+            if manifest.pack:
+                arguments.require_valid(args, self._own)
+            elif RANK <= 0:
+                _describe_stored_epochs(shards, args)
+        self._shards = shards
+        return None
+
+    def _obstacle(self) -> str | None:
+        """Why prep cannot make this training's samples as Ultralytics would, if it cannot."""
+        described, methods = self._located.described or {}, ["build_dataset"]
+        if self._located.is_readable_by_ultralytics:  # elsewhere, these can only wrap prep's
+            methods += ["get_dataloader", "get_dataset"]
+        if described.get("channels", 3) != 3:
+            return f"{self.args.data} has channels: {described['channels']}, and prep gives 3."
+        if reason := (
+            internals.missing()
+            or own_loader.overridden_method(self, methods)
+            or own_loader.changed_data_code()
+            or own_loader.unknown_data_argument(self.args, arguments.OBEYED)
+        ):
+            return reason
+        if self._located.is_source:
+            try:
+                arguments.require_valid(self.args, self._own)
+            except PrepError as error:
+                if not self._can_hand_over():
+                    raise
+                return error.cause
+        return None
+
+    def _can_hand_over(self) -> bool:
+        return self._located.is_readable_by_ultralytics and not self._own.as_dict()
+
+    def _hand_over(self, reason: str) -> None:
+        if not self._can_hand_over():
+            own = ", ".join(self._own.as_dict())
+            raise PrepError(
+                f"{reason} Only Ultralytics' own loader can do that, and it "
+                + (f"has no {own}." if own else f"cannot read {self._located.name}."),
+                "Do without one or the other." if own else "Give a dataset YAML as data.",
             )
-            if isinstance(self, RTDETRTrainer) and manifest.fit != "stretch":
-                LOGGER.warning(
-                    "RT-DETR scores and predicts on images stretched to squares, but the stored "
-                    "ones keep their aspect. Train from a pack, or make the shards with "
-                    "`prep run --recipe ultralytics --set stretch=true`."
-                )
-        if overruled := arguments.overruled_settings(chosen, manifest):
-            pairs = ", ".join(f"{key}={value}" for key, value in overruled.items())
-            LOGGER.warning(
-                f"The pack was made with {pairs}, but Ultralytics' defaults apply here. "
-                "Pass those values to train() to use them."
-            )
-        if args.task == "segment" and (count := self._shards.objects_without_polygons()):
-            LOGGER.warning(f"{count} objects have no polygon, so their boxes stand in as masks.")
+        own_loader.announce_takeover(reason)
+        self._shards = None
+
+    def _own_dataset(self, reason: str) -> Any:
+        """Replaces the train loader with Ultralytics' own, from the next epoch to begin."""
+        if loader := self._train_loader():
+            if not (self._can_hand_over() and loader.data.is_scored_by_ultralytics):
+                return None
+            self._hand_over(reason)
+            rank = int(os.environ.get("LOCAL_RANK", -1))
+            self.train_loader = self.get_dataloader(self.data["train"], loader.batch_size, rank)
+            if loader.has_closed_mosaic:
+                self._close_dataloader_mosaic()  # type: ignore[no-untyped-call]
+        return self.train_loader.dataset if hasattr(self, "train_loader") else None
+
+    def _close_mosaic(self, args: Any) -> None:
+        if loader := self._train_loader():
+            loader.close_mosaic(args)
+        else:
+            self.train_loader.dataset.close_mosaic(hyp=args)
+
+
+def _describe_stored_epochs(shards: ShardData, args: Any) -> None:
+    manifest = shards.manifest
+    LOGGER.info(
+        f"prep: training for {args.epochs} epochs from {manifest.epochs} stored; "
+        f"{manifest.settings.get('recipe')} recipe, close_mosaic={args.close_mosaic}"
+    )
+    if shards.stretch and manifest.fit != "stretch":
+        LOGGER.warning(
+            "RT-DETR scores and predicts on images stretched to squares, but the stored "
+            "ones keep their aspect. Train from a pack, or make the shards with "
+            "`prep run --recipe ultralytics --set stretch=true`."
+        )
+
+
+class _Relay(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        LOGGER.log(record.levelno, f"prep: {record.getMessage()}")
+
+
+@contextlib.contextmanager
+def _relaying_log() -> Iterator[None]:
+    """Shows what prep logs among Ultralytics' own lines."""
+    relay, level = _Relay(), log.level
+    log.addHandler(relay)
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(relay)
+        log.setLevel(level)

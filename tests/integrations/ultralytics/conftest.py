@@ -9,8 +9,10 @@ import pytest
 import yaml
 
 import prep
-from tests.integrations.ultralytics.generated import write_outlined, write_pose
+from tests.integrations.ultralytics.generated import write_oriented, write_outlined, write_pose
 from tests.support import require
+
+pytest.register_assert_rewrite("tests.integrations.ultralytics.comparison")
 
 SIDE = 64
 HEADS = {
@@ -58,7 +60,19 @@ def sources(tmp_path_factory):
     """Generated YOLO datasets, by task, as the paths of their YAML files."""
     outlined = write_outlined(tmp_path_factory.mktemp("outlined"))
     pose = write_pose(tmp_path_factory.mktemp("pose"))
-    return {"detect": outlined, "segment": outlined, "pose": pose}
+    oriented = write_oriented(tmp_path_factory.mktemp("oriented"))
+    return {"detect": outlined, "segment": outlined, "pose": pose, "obb": oriented}
+
+
+@pytest.fixture
+def folder(sources, tmp_path):
+    """A copy of 16 images with 72 polygons, which a test may change."""
+    return shutil.copytree(sources["detect"].parent, tmp_path / "source")
+
+
+@pytest.fixture
+def usual(tmp_path):
+    return {"project": str(tmp_path / "runs"), "plots": False, "imgsz": 64}
 
 
 @pytest.fixture(scope="session")

@@ -35,6 +35,21 @@ def write_pose(folder):
     return _describe(folder, **splits, names=["person"], kpt_shape=[17, 3], flip_idx=flip_idx)
 
 
+def write_oriented(folder):
+    """16 images that are both train and val, with 24 bars at all angles."""
+    rng = np.random.default_rng(2)
+    for number in range(16):
+        size = SIZES[number % len(SIZES)]
+        shapes = [
+            (rng.uniform(0.35, 0.65, 2) * size, rng.uniform((110, 50), (180, 90)), angle)
+            for angle in rng.uniform(-40, 130, number % 4)
+        ]
+        outlines = [cv2.boxPoints(shape) / size for shape in shapes]
+        rows = [[row % 2, *outline.ravel()] for row, outline in enumerate(outlines)]
+        _write(folder, "", number, outlines, rows, rng)
+    return _describe(folder, train="images", val="images", names=["ship", "pier"])
+
+
 def _star(rng):
     angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
     radii = rng.uniform(0.06, 0.2) * rng.uniform(0.7, 1, (12, 1))

@@ -11,7 +11,6 @@ def url(make_shards):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"epochs": 3}, r"epochs is 3, but .* has only 2\. Pass replay=True .*--epochs 3"),
         ({"imgsz": 640}, r"imgsz is 640, but .* was made at 64\. Pass imgsz=64"),
         ({"mosaic": 0.5}, r"mosaic=0.5 cannot take effect: .* mosaic=1.0\..*--set mosaic=0.5"),
         ({"hsv_s": 0.2, "mixup": 0.1}, r"hsv_s=0.2, mixup=0.1 .*--set mixup=0.1 --defer hsv"),
@@ -23,7 +22,7 @@ def url(make_shards):
         ({"augmentations": [{"transform": {}}]}, "augmentations cannot take effect"),
         ({"time": 1.0}, "time cannot be used with shards"),
         ({"split": "test"}, "scored on val, not on 'test'"),
-        ({"replay": "no"}, "replay cannot be 'no'"),
+        ({"val_fraction": 0.1}, "val_fraction=0.1 cannot take effect"),
         ({"data": "mistyped.yaml"}, "mistyped.yaml cannot be read"),
     ],
 )

@@ -16,17 +16,20 @@ def urls(make_shards):
     return {"detect": outlined, "segment": outlined, "pose": pose}
 
 
-def val_feed(url, batch=1, stride=32, square=False, **arguments):
+def val_feed(url, batch=1, stride=32, square=False, place=(), **arguments):
     from ultralytics.cfg import get_cfg
 
+    from prep.integrations.ultralytics.arguments import OwnArguments
     from prep.integrations.ultralytics.data import ShardData
     from prep.integrations.ultralytics.dataloader import ShardDataLoader
+    from prep.integrations.ultralytics.dataset import ShardDataset
+    from prep.integrations.ultralytics.source import locate_data
 
     args = get_cfg(overrides={"data": url, "imgsz": SIDE, **arguments})
-    sizes = {"stride": stride, "square": SIDE if square else None}
-    return ShardDataLoader(
-        ShardData(args, 5), args, "val", batch, device=torch.device("cpu"), **sizes
-    )
+    data = ShardData(locate_data(args, {}), args, 5, for_training=False)
+    options = {"stride": stride, "shape": (SIDE, SIDE) if square else None, **dict(place)}
+    dataset, cpu = ShardDataset(data, args, "val"), torch.device("cpu")
+    return ShardDataLoader(data, dataset, args, OwnArguments(), "val", batch, device=cpu, **options)
 
 
 def their_dataset(source, square=False, **arguments):
@@ -78,7 +81,9 @@ def test_images_boxes_and_the_way_back_are_as_ultralytics_gives_them(pairs, argu
         assert ours["img"].is_contiguous()
         assert (ours["img"].float() - theirs["img"]).abs().mean() < 4
         matching(ours, theirs)
-        assert ours["ori_shape"] == list(theirs["ori_shape"])
+        assert ours.keys() == theirs.keys()
+        assert ours["ori_shape"] == theirs["ori_shape"]
+        assert np.array_equal(ours["resized_shape"], theirs["resized_shape"])
         assert np.allclose(ours["ratio_pad"], theirs["ratio_pad"], atol=1e-6)
 
 
@@ -116,18 +121,14 @@ def test_a_rank_with_no_val_image_scores_none(urls, small_model, tmp_path):
     from ultralytics.cfg import get_cfg
 
     from prep.integrations.ultralytics import ShardValidator
-    from prep.integrations.ultralytics.data import ShardData
-    from prep.integrations.ultralytics.dataloader import ShardDataLoader
 
     class OfALaterRank(ShardValidator):
         def gather_stats(self):
             raise InterruptedError(f"scored {self.seen} images")
 
     args = get_cfg(overrides={"data": urls["pose"], "imgsz": SIDE, "device": "cpu", "plots": False})
-    place = {"device": torch.device("cpu"), "stride": 32, "rank": 4, "world_size": 5}
-    validator = OfALaterRank(
-        ShardDataLoader(ShardData(args, 5), args, "val", 2, **place), tmp_path, args
-    )
+    loader = val_feed(urls["pose"], 2, place={"rank": 4, "world_size": 5})
+    validator = OfALaterRank(loader, tmp_path, args)
     with pytest.raises(InterruptedError, match="scored 0 images"):
         validator(model=YOLO(small_model()).model)
 
@@ -144,40 +145,6 @@ def test_each_image_of_a_batch_numbers_its_own_masks(urls):
             assert ((rows + 0.5 - y).abs() < height / 2 + 1).all()
             checked += len(rows)
     assert checked == batch["masks"].count_nonzero() > 0
-
-
-def test_masks_join_parts_and_count_past_255_objects():
-    from prep.integrations.ultralytics.masks import paint_masks
-
-    def square(x, y, side):
-        return np.array([[0, 0], [1, 0], [1, 1], [0, 1]], np.int32) * (side - 1) + np.int32([x, y])
-
-    outlines = [[square(4 * (n % 20), 4 * (n // 20), 4)] for n in range(300)]
-    outlines.append([square(0, 64, 12), square(8, 64, 12)])
-    images, classes = np.zeros(301, np.intp), np.zeros(301, np.float32)
-    masks = paint_masks(outlines, images, classes, (1, 80, 80), ratio=4, overlap=True)
-    assert masks.order.tolist() == [300, *range(300)]
-    assert masks.objects[0, :15].ravel().tolist() == list(range(2, 302))
-    assert (masks.objects[0, 16:19, :5] == 1).all()
-    assert (masks.objects == 1).sum() == 15
-
-
-def test_a_box_stands_in_for_a_missing_polygon():
-    from prep.integrations.ultralytics.batches import BatchConverter
-    from prep.loader import Batch
-
-    convert = BatchConverter(task="segment", stride=32)
-    batch = Batch(
-        images=torch.zeros(1, 3, 32, 64, dtype=torch.uint8),
-        targets=torch.tensor([[0, 3, 0.25, 0.5, 0.25, 0.5]]),
-        keys=["key"],
-        paths=["a.jpg"],
-        global_size=1,
-        polygons=[[]],
-    )
-    expected = torch.zeros(1, 8, 16, dtype=torch.uint8)
-    expected[0, 2:6, 2:6] = 1
-    assert torch.equal(convert(batch)["masks"], expected)
 
 
 def test_a_coarser_model_gets_more_padding_and_the_same_pixels(urls):

@@ -56,7 +56,8 @@ def test_a_stock_script_trains_resumes_validates_exports_and_tunes(
 
     assert (result["epochs"], result["objects"]) == ([1, 2], [72, 72])
     assert "QuantizeLinear" in {node.op_type for node in onnx.load(result["exported"]).graph.node}
-    assert "calibrating on 16 val images" in log.text
+    assert "calibration dataset has only" not in log.text
+    assert "found 16 images" in log.text
     (trial,) = result["tuned"]["datasets"].values()
     assert trial["val/cls_loss"] > 0
     saved = yaml.safe_load((tmp_path / "runs/train/args.yaml").read_text())
@@ -106,7 +107,7 @@ def test_other_tasks_keep_ultralytics_own_trainer(log):
 
     assert YOLO("yolo11n-cls.yaml").task_map["classify"]["trainer"] is ClassificationTrainer
     YOLO("yolov8n-world.yaml")
-    assert "own loader reads the data of a YOLOWorld model" in log.text
+    assert "The model is a YOLOWorld. Ultralytics' own loader reads the data." in log.text
 
 
 def test_the_command_gives_an_error_without_a_traceback(make_shards, small_model, monkeypatch):

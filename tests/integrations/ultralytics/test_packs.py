@@ -11,7 +11,9 @@ from prep.store import open_store
 
 @pytest.fixture(scope="module")
 def pack(make_shards):
-    return make_shards(defer="all", imgsz=96, settings={"degrees": 20})
+    return make_shards(
+        defer="all", imgsz=96, settings={"degrees": 20, "fliplr": 0, "image_weights": True}
+    )
 
 
 def made_by_the_loader(pack, epochs, **settings):
@@ -19,33 +21,39 @@ def made_by_the_loader(pack, epochs, **settings):
         return [torch.cat([batch.images for batch in loader]) for _ in range(epochs)]
 
 
-def test_arguments_take_effect_with_ultralytics_defaults_and_meanings(train, pack, log):
-    chosen = {"imgsz": 64, "mosaic": 0.5, "mixup": 0.5, "scale": (0.8, 2.0), "close_mosaic": 1}
+def test_a_packs_own_settings_are_defaults_and_arguments_override_them(train, pack):
+    chosen = {"imgsz": 64, "mosaic": 0.5, "mixup": 0.5, "scale": (0.8, 2.0), "close_mosaic": 0}
     metrics = train(data=pack, **chosen)
-    expected = made_by_the_loader(pack, 2, recipe="ultralytics", degrees=0, **chosen)
+    expected = made_by_the_loader(pack, 2, recipe="ultralytics", **chosen)
     assert all(torch.equal(train.images(epoch), expected[epoch]) for epoch in (0, 1))
     assert metrics.nt_per_class.sum() == 72
     assert next(iter(train.model.trainer.test_loader))["img"].shape[2:] == (96, 96)  # 64, padded
-    assert "made with degrees=20.0, but Ultralytics' defaults apply" in log.text
+    assert (train.model.trainer.args.degrees, train.model.trainer.args.fliplr) == (20, 0)
+
+    overrides = {"degrees": 0.0, "fliplr": 0.5, "image_weights": False}
+    train(data=pack, epochs=1, val=False, **chosen, **overrides)
+    (expected,) = made_by_the_loader(pack, 1, recipe="ultralytics", **chosen, **overrides)
+    assert torch.equal(train.images(0), expected)
+    assert len(set(train.paths(0))) == 16
 
 
-def test_pixel_augmentations_apply_and_spatial_ones_are_refused(train, pack):
-    import albumentations
-
-    with pytest.raises(PrepError, match="HorizontalFlip is not a pixel-level transform"):
-        train(data=pack, augmentations=[albumentations.HorizontalFlip()])
+def test_a_size_that_a_pack_cannot_give_is_refused(train, pack):
     with pytest.raises(PrepError, match="imgsz is 128, but"):
         train(data=pack, imgsz=128)
     assert not train.project.exists()
-    train(data=pack, epochs=1, val=False, augmentations=[albumentations.ToGray(p=1)])
-    assert torch.equal(train.images(0)[:, 0], train.images(0)[:, 2])
 
 
 def test_a_training_under_a_time_limit_runs_past_its_first_length(train, pack):
     def stop_in_the_third(trainer):
         trainer.stop = trainer.epoch == 2
 
-    train(data=pack, epochs=1, time=9.0, callbacks={"on_fit_epoch_end": stop_in_the_third})
+    train(
+        data=pack,
+        epochs=1,
+        time=9.0,
+        image_weights=False,
+        callbacks={"on_fit_epoch_end": stop_in_the_third},
+    )
     assert [len(set(train.paths(epoch))) for epoch in train.epochs] == [16] * 3
 
 

@@ -108,7 +108,7 @@ def test_two_ranks_share_a_source_resume_and_validate_export_and_tune(
     trial = [sys.executable, "-c", TRIAL, str(tmp_path / "swaps")]
     monkeypatch.setattr(
         "prep.integrations.ultralytics.models._own_command",
-        lambda: mock.patch("ultralytics.engine.trainer._YOLO_CLI_COMMAND", trial),
+        lambda _: mock.patch("ultralytics.engine.trainer._YOLO_CLI_COMMAND", trial),
     )
     for rank in (0, 1):
         (tmp_path / f"rank-{rank}.json").unlink()

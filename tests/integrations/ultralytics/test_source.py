@@ -3,7 +3,7 @@
 import functools
 import http.server
 import json
-import logging
+import os
 import shutil
 import threading
 from pathlib import Path
@@ -12,58 +12,18 @@ import pytest
 import yaml
 
 from prep import PrepError
-from tests.integrations.ultralytics.test_models import packs_in, upload_as_coco
-
-
-@pytest.fixture
-def folder(sources, tmp_path):
-    """A copy of 16 images with 72 polygons, which a test may change."""
-    return shutil.copytree(sources["detect"].parent, tmp_path / "source")
-
-
-@pytest.fixture
-def usual(tmp_path):
-    return {"project": str(tmp_path / "runs"), "plots": False, "imgsz": 64}
-
-
-def describe(folder, **keys):
-    (folder / "data.yaml").write_text(yaml.safe_dump({"train": "images", "val": "images"} | keys))
-    return str(folder / "data.yaml")
+from tests.integrations.ultralytics.comparison import describe, warnings_in
+from tests.integrations.ultralytics.test_models import upload_as_coco
 
 
 def opened(data, **arguments):
     from ultralytics.cfg import get_cfg
 
     from prep.integrations.ultralytics.data import ShardData
+    from prep.integrations.ultralytics.source import locate_data
 
-    return ShardData(get_cfg(overrides={"data": str(data), "imgsz": 64} | arguments), 0)
-
-
-def warnings_in(log):
-    return "\n".join(each.message for each in log.records if each.levelno == logging.WARNING)
-
-
-@pytest.mark.parametrize(
-    ("keys", "arguments"),
-    [
-        ({"nc": 80}, {}),
-        ({"nc": 80}, {"classes": [7, 45], "fraction": 0.5}),
-        ({"names": ["thing"]}, {"single_cls": True}),
-        ({"names": [True, *range(78)]}, {}),  # class 79 is unknown
-    ],
-)
-def test_images_labels_and_names_are_those_of_ultralytics_own_dataset(folder, keys, arguments):
-    from ultralytics.cfg import get_cfg
-    from ultralytics.data import build_yolo_dataset
-    from ultralytics.data.utils import check_det_dataset
-
-    data = opened(describe(folder, **keys), **arguments)
-    ours, described = data.labels_dataset("train"), check_det_dataset(folder / "data.yaml")
-    theirs = build_yolo_dataset(get_cfg(overrides=arguments), described["train"], 4, described)
-    assert ours.im_files == theirs.im_files
-    for own, other in zip(ours.labels, theirs.labels, strict=True):
-        assert sorted(own["cls"].ravel()) == sorted(other["cls"].ravel())
-    assert data.names == (["item"] if data.merges_classes else [*described["names"].values()])
+    args = get_cfg(overrides={"data": str(data), "imgsz": 64} | arguments)
+    return ShardData(locate_data(args, {}), args, 0)
 
 
 def test_what_the_scan_left_out_is_a_warning_on_every_run(folder, log):
@@ -137,32 +97,36 @@ def test_predictions_carry_the_categories_of_coco(folder, small_model, usual, tm
     assert 90 in categories(favouring_the_last(80), describe(coco, val="val2017.txt", nc=80))
 
 
-def test_what_prep_cannot_serve_goes_to_ultralytics_loader_with_a_warning(
-    folder, small_model, usual, tmp_path, log
-):
-    from ultralytics.models.yolo.detect import DetectionTrainer
+def test_advice_names_the_arguments_of_train_and_no_flag(folder, tmp_path):
+    from prep.integrations.ultralytics.packing import in_terms_of_train
 
-    from prep.integrations.ultralytics import YOLO, ShardTrainer
-
-    grey, model = describe(folder, nc=80, channels=1), YOLO(small_model())
-    with pytest.raises(PrepError, match="has channels: 1"):
-        model.train(data=grey, trainer=ShardTrainer, **usual)
-    model.train(data=grey, epochs=1, **usual)
-    assert type(model.trainer) is DetectionTrainer
-    assert "channels: 1, and prep gives 3. Ultralytics' own loader reads it." in warnings_in(log)
-    wide = YOLO(model.export(format="torchscript", imgsz=[32, 64]))
-    assert wide.val(data=grey, **usual).nt_per_class.sum() == 72
-    assert "takes images of [32, 64]" in warnings_in(log)
-    assert not packs_in(tmp_path / "cache")
+    for file in folder.glob("labels/*"):
+        file.write_text("")
+    (folder / "data.yaml").unlink()
+    with pytest.raises(PrepError, match=r"give `allow_empty=`\.") as refusal:
+        opened(folder)
+    assert "--" not in str(refusal.value)
+    advice = "Put it back. Or add --overwrite. Make shards with `prep run --tile 640`."
+    assert in_terms_of_train(advice) == "Put it back. Make shards with `prep run --tile 640`."
 
 
-def test_a_trainer_that_reads_by_itself_is_pointed_out(small_model, log):
+def test_a_pack_that_rots_is_mended_by_the_next_training(folder, train, tmp_path):
+    train(data=folder / "data.yaml", imgsz=64, epochs=1)
+    (tar,) = (tmp_path / "cache").rglob("*.tar")
+    whole, times = tar.read_bytes(), tar.stat()
+    tar.write_bytes(whole[:600] + bytes(8) + whole[608:])
+    os.utime(tar, ns=(times.st_atime_ns, times.st_mtime_ns))
+    with pytest.raises(PrepError, match=r"fails its checksum\. Run again, and the pack is mended"):
+        train(data=folder / "data.yaml", imgsz=64, epochs=1)
+    train(data=folder / "data.yaml", imgsz=64, epochs=1)
+    assert tar.read_bytes() == whole
+
+
+def test_labels_that_only_prep_finds_are_trained_on_and_scored(folder, train, small_model, usual):
     from prep.integrations.ultralytics import YOLO
 
-    class Mine:
-        def __init__(self, **_):
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        YOLO(small_model()).train(trainer=Mine)
-    assert "derive it from ShardTrainer" in warnings_in(log)
+    for file in folder.glob("labels/*"):
+        file.rename(folder / "images" / file.name)
+    (folder / "labels").rmdir()
+    assert train(data=folder / "data.yaml", epochs=1, **usual).nt_per_class.sum() == 72
+    assert YOLO(small_model()).val(data=folder / "data.yaml", **usual).nt_per_class.sum() == 72

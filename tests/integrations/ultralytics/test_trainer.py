@@ -124,7 +124,7 @@ def test_a_training_of_any_length_ends_on_the_epoch_without_mosaic(
     train, make_shards, epochs, stored
 ):
     url = make_shards(epochs=3, settings={"close_mosaic": 1})
-    train(data=url, epochs=epochs, replay=epochs > 3, val=False)
+    train(data=url, epochs=epochs, val=False)
 
     def contents(images):
         return sorted(image.numpy().tobytes() for image in images)

@@ -1,0 +1,170 @@
+"""Turns a batch's labels into the arrays that Ultralytics' losses, validators and plots read.
+
+It runs in the loader's workers, so it imports neither torch nor Ultralytics.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from prep.labels import Floats
+from prep.samples.collate import BatchLabels, Columns
+
+Outline = Sequence[NDArray[np.int32]]  # an object's parts, each P×2: the pixels of its corners
+
+_CORNERS = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]], np.float32)
+
+
+@dataclass(frozen=True, kw_only=True)
+class YoloTargets:
+    """A loader's `convert` for a model of one task."""
+
+    task: str
+    stride: int
+    shape: tuple[int, int] | None = None  # the only width and height that the model takes
+    stretches: bool = False  # val images fill that shape, as RT-DETR's do
+    classes: list[int] | None = None  # the only ones to keep
+    merges_classes: bool = False
+    mask_ratio: int = 4
+    overlap_mask: bool = True
+
+    def frame(self, width: int, height: int) -> tuple[int, int]:
+        """The width and height that the model gets, for a batch of this size in their middle."""
+        return self.shape or (width + -width % self.stride, height + -height % self.stride)
+
+    def __call__(self, labels: BatchLabels) -> Columns:
+        width, height = self.frame(labels.width, labels.height)
+        scales, shifts, geometry = self._placed(labels, width, height)
+        rows = np.arange(len(labels.targets))
+        if self.classes is not None:
+            rows = rows[np.isin(labels.targets[:, 1], self.classes)]
+        images = labels.targets[rows, 0].astype(np.intp) - labels.images.start
+        classes = labels.targets[rows, 1] * np.float32(not self.merges_classes)
+        scales, shifts = scales[images], shifts[images]
+        boxes = labels.targets[rows, 2:] * np.tile(scales, 2)
+        boxes[:, :2] += shifts
+        size = np.array([width, height], np.float32)
+        by_object, by_image = {"cls": classes[:, None], "bboxes": boxes}, {}
+        by_object["batch_idx"] = labels.targets[rows, 0]
+        if self.task == "pose" and labels.keypoints is not None:
+            points = by_object["keypoints"] = labels.keypoints[rows]
+            is_labelled = points[..., 2:] > 0
+            points[..., :2] = (points[..., :2] * scales[:, None] + shifts[:, None]) * is_labelled
+        if self.task == "obb" and labels.corners is not None:
+            corners = labels.corners[rows] * scales[:, None] + shifts[:, None]
+            by_object["bboxes"] = rotated_boxes(corners * size)  # a right angle needs pixels
+            by_object["bboxes"][:, :4] /= np.tile(size, 2)
+        if self.task == "segment":
+            masks = paint_masks(
+                _outlines(labels, rows, boxes * np.tile(size, 2), scales * size, shifts * size),
+                images,
+                classes,
+                (len(labels.images), height, width),
+                ratio=self.mask_ratio,
+                overlap=self.overlap_mask,
+            )
+            by_object = {key: column[masks.order] for key, column in by_object.items()}
+            by_image = {"masks": masks.objects, "sem_masks": masks.classes}
+        return {**by_object, **by_image, **geometry}
+
+    def _placed(
+        self, labels: BatchLabels, width: int, height: int
+    ) -> tuple[Floats, Floats, Columns]:
+        """For each image, the scale and shift of its labels in the frame, and its way back."""
+        count, size = len(labels.images), np.array([labels.width, labels.height])
+        frame = np.array([width, height])
+        margin = (frame - size) // 2
+        scales, shifts = (np.tile(part / frame, (count, 1)) for part in (size, margin))
+        geometry: Columns = {"resized_shape": [(height, width)] * count}
+        if labels.source_sizes is not None:
+            assert labels.scales is not None
+            assert labels.pads is not None
+            ratios, pads = labels.scales, labels.pads + margin
+            if self.stretches:
+                painted = (labels.source_sizes * ratios).round()
+                scales, shifts = size / painted, -labels.pads / painted
+                geometry["painted"] = np.hstack([labels.pads, painted]).astype(int).tolist()
+                ratios, pads = frame / labels.source_sizes, np.zeros((count, 2))
+            geometry["ori_shape"] = [(h, w) for w, h in labels.source_sizes.tolist()]
+            geometry["ratio_pad"] = [
+                ((down, across), (int(left), int(top)))
+                for (across, down), (left, top) in zip(ratios.tolist(), pads.tolist(), strict=True)
+            ]
+        return scales.astype(np.float32), shifts.astype(np.float32), geometry
+
+
+def rotated_boxes(corners: Floats) -> Floats:
+    """N×5 from N×4×2: centre, long side, short side, and the long side's angle in [-¼π, ¾π)."""
+    first, second = corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 1]
+    lengths = np.stack([np.hypot(*first.T), np.hypot(*second.T)], axis=1)
+    along = np.where(lengths[:, :1] >= lengths[:, 1:], first, second)
+    angles = (np.arctan2(along[:, 1], along[:, 0]) + np.pi / 4) % np.pi - np.pi / 4
+    columns = corners.mean(axis=1), lengths.max(axis=1), lengths.min(axis=1), angles
+    return np.column_stack(columns).astype(np.float32)
+
+
+def _outlines(
+    labels: BatchLabels, rows: NDArray[np.intp], boxes: Floats, scales: Floats, shifts: Floats
+) -> list[Outline]:
+    """Each chosen object's polygon in pixels, or its box if augmentation has left it none."""
+    polygons = labels.polygons or [[]] * len(labels.targets)
+    return [
+        [(part * scale + shift).astype(np.int32) for part in polygons[row]]
+        or [(box[:2] + box[2:] * _CORNERS).astype(np.int32)]
+        for row, box, scale, shift in zip(rows.tolist(), boxes, scales, shifts, strict=True)
+    ]
+
+
+@dataclass(frozen=True, slots=True)
+class Masks:
+    order: NDArray[np.intp]  # of the objects: by image, and in each from the largest down
+    objects: NDArray[np.integer]  # B×h×w of places in that order from 1, or else N×h×w of 0 and 1
+    classes: NDArray[np.float32]  # B×h×w: the class of the smallest object at each point
+
+
+def paint_masks(
+    outlines: Sequence[Outline],
+    images: NDArray[np.intp],
+    classes: NDArray[np.float32],
+    shape: tuple[int, int, int],
+    *,
+    ratio: int,
+    overlap: bool,
+) -> Masks:
+    """`images` gives each object's image, ascending, in a batch whose `shape` is B×H×W."""
+    count, height, width = shape[0], shape[1] // ratio, shape[2] // ratio
+    patches = [_patch(outline, ratio, height, width) for outline in outlines]
+    areas = np.array([np.count_nonzero(covered) for _, covered in patches], np.intp)
+    order = np.lexsort((-areas, images))
+    places = np.arange(len(order)) - np.searchsorted(images, images) + 1
+    kind = np.int32 if overlap and places.max(initial=0) > 255 else np.uint8
+    objects = np.zeros((count if overlap else len(order), height, width), kind)
+    by_class = np.zeros((count, height, width), np.float32)
+    for row, index in enumerate(order.tolist()):
+        (window, covered), image = patches[index], images[index]
+        layer, value = (image, int(places[row])) if overlap else (row, 1)
+        np.copyto(objects[layer][window], value, where=covered)
+        np.copyto(by_class[image][window], classes[index], where=covered)
+    return Masks(order, objects, by_class)
+
+
+def _patch(
+    outline: Outline, ratio: int, height: int, width: int
+) -> tuple[tuple[slice, slice], NDArray[np.bool_]]:
+    """The window of a mask that an object reaches, and what it covers there.
+
+    Filling at the mask's own size would grow every object by half a cell, so the window is filled
+    at the image's size and then shrunk.
+    """
+    x, y, across, down = cv2.boundingRect(np.concatenate(outline))
+    left, top = min(max(x // ratio, 0), width - 1), min(max(y // ratio, 0), height - 1)
+    right = min(max(-(-(x + across) // ratio), left + 1), width)
+    bottom = min(max(-(-(y + down) // ratio), top + 1), height)
+    fine = np.zeros(((bottom - top) * ratio, (right - left) * ratio), np.uint8)
+    for part in outline:  # one call for all parts would leave a hole where two overlap
+        cv2.fillPoly(fine, [part], (1,), offset=(-left * ratio, -top * ratio))
+    covered = cv2.resize(fine, (right - left, bottom - top)).view(np.bool_)
+    return (slice(top, bottom), slice(left, right)), covered
