@@ -88,7 +88,7 @@ class ConsoleListener(Listener):
         text = f"{self._done:,}/{self._total:,} {self._unit}"
         if self._done > self._done_before:
             rate = (self._done - self._done_before) / max(time.monotonic() - self._started, 1e-3)
-            text += f", {rate:,.0f} {self._unit}/s"
+            text += f", {rate:,.{0 if rate >= 10 else 1}f} {self._unit}/s"
             if self._done < self._total:
                 text += f", {duration((self._total - self._done) / rate)} left"
         return text

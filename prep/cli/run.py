@@ -1,17 +1,22 @@
-"""`prep pack` and `prep run`, which write a dataset."""
+"""`prep pack` and `prep run`, which write a dataset and then say what to do with it."""
 
 import contextlib
+import json
 import os
+import shlex
+import shutil
+import sys
+from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
 
 from prep.cli import job_options as job
 from prep.cli.console import ConsoleListener, printable
-from prep.cli.next_steps import next_steps
 from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.errors import PrepError
 from prep.events import log
+from prep.shards.manifest import Manifest
 from prep.units import counted, size
 
 
@@ -185,3 +190,43 @@ def _show_result(url: str) -> None:
             "This dataset has no val split, so `prep train` will score only training samples, and "
             "Ultralytics will refuse it. For one, make it again with --val-fraction 0.1 or --val."
         )
+
+
+def next_steps(place: str, manifest: Manifest) -> list[str]:
+    """Returns the lines under "Next:", for the dataset at the path or URL `place`."""
+    command, argument = _own_command(), _quoted(place)
+    data = json.dumps(place, ensure_ascii=False)  # which Python reads too
+    return [
+        "Next: train with Ultralytics, in Python,",
+        f"  from prep.integrations.ultralytics import YOLO{_needs('ultralytics', 'ultralytics')}",
+        f'  YOLO("{_model_for(manifest)}").train(data={data})',
+        "or with the built-in detector; or look at the samples in a browser:",
+        f"  {command} train --data {argument}{_needs('torch', 'train')}",
+        f"  {command} serve {argument}",
+    ]
+
+
+def _model_for(manifest: Manifest) -> str:
+    labels = {
+        "-pose": manifest.kpt_shape,
+        "-obb": manifest.has_corners,
+        "-seg": manifest.has_polygons,
+    }
+    task = next((task for task, is_there in labels.items() if is_there), "")
+    return f"yolo11n{task}.pt"
+
+
+def _needs(module: str, extra: str) -> str:
+    return "" if find_spec(module) else f"   # needs the extra `{extra}`"
+
+
+def _own_command() -> str:
+    """Returns the command as the user has to type it: its environment may not be the active one."""
+    program = sys.argv[0]
+    if os.path.basename(program) != "prep" or shutil.which("prep") == program:
+        return "prep"
+    return _quoted(program)
+
+
+def _quoted(word: str) -> str:
+    return shlex.quote(word) if os.name == "posix" else f'"{word}"'

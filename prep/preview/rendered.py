@@ -33,7 +33,7 @@ from prep.store import Store
 
 
 def _from_plan(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.Image:
-    """A sheet of the samples that a run with these settings would store first."""
+    """Draws the samples that a run with these settings would store first."""
     spec, catalog = plan.spec, plan.catalog
     names = ["item"] if spec.settings.single_cls and len(catalog.names) > 1 else catalog.names
     if split == "val":
@@ -61,7 +61,7 @@ def _from_plan(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.
 def explain(
     store: Store, manifest: Manifest, key: str, warn: Callable[[str], None]
 ) -> tuple[Image.Image, list[str]]:
-    """A sheet of one sample's sources and stages, and its sources and draws as lines of text."""
+    """Draws one sample's sources and stages, and lists its sources and random draws."""
     sample = read_sample(store, manifest, key)
     lines = [f"source: {path}" for path in sample.annotation()["sources"]]
     split, epoch, position = locate_sample(manifest, key)

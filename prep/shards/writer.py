@@ -18,16 +18,6 @@ from prep.version import __version__
 _SECONDS_FOR_ANOTHER_RUNS_INDEX = 2.0
 
 
-def write_shard(
-    store: Store,
-    dataset_id: str,
-    shard: ShardId,
-    samples: Iterable[Sample],
-    dropped: Mapping[str, int],
-) -> ShardIndex:
-    return store_shard(store, shard, *build_shard(dataset_id, samples, dropped))
-
-
 def build_shard(
     dataset_id: str, samples: Iterable[Sample], dropped: Mapping[str, int]
 ) -> tuple[bytes, ShardIndex]:

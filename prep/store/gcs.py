@@ -34,7 +34,7 @@ class GoogleConnection(Connection):
             credential_provider=self._credentials and self._current_token,
         )
 
-    def _current_token(self) -> dict[str, Any]:
+    def _current_token(self) -> Any:
         from google.auth.transport.requests import Request
 
         try:
@@ -64,7 +64,8 @@ def _delegated_credentials(environment: Mapping[str, str]) -> Any:
 
         # Given the scope at once, it would also look up the project, which needs more rights.
         credentials, _ = google.auth.default()
-        return google.auth.credentials.with_scopes_if_required(credentials, [_SCOPE])
+        scope: Any = getattr(credentials, "with_scopes", None)
+        return scope([_SCOPE]) if scope else credentials
     except ImportError:
         raise StoreError(
             f"{path} holds credentials of the type {kind}, which need google-auth.",

@@ -8,7 +8,7 @@ import simplejpeg
 from prep.shards.layout import MANIFEST, sample_key
 from prep.shards.manifest import Manifest
 from prep.shards.sample import Sample
-from prep.shards.writer import write_shard
+from prep.shards.writer import build_shard, store_shard
 from prep.store import open_store
 
 # Width and height, in ascending height over width.
@@ -88,7 +88,7 @@ def write(url, manifest, shards, draw=grey_sample):
     for shard in shards:
         positions = manifest.partition(shard.split).positions(shard.number)
         samples = (_sample(manifest, shard, position, draw) for position in positions)
-        write_shard(store, manifest.dataset_id, shard, samples, {})
+        store_shard(store, shard, *build_shard(manifest.dataset_id, samples, {}))
 
 
 def build(url, draw=grey_sample, **fields):

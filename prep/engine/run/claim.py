@@ -5,12 +5,12 @@ import time
 from dataclasses import replace
 
 from prep.engine.catalogs import LoadedCatalog, was_read_by_earlier_version
+from prep.engine.run.manifest import holds_shards_of
 from prep.engine.versions import comparison
 from prep.engine.versions.remove import remove_dataset, require_no_links
 from prep.errors import DamagedError, NotFoundError, PrepError
 from prep.samples.spec import SampleSpec
 from prep.shards import layout
-from prep.shards.index import read_index
 from prep.shards.layout import own_files
 from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest, read_manifest
@@ -136,14 +136,11 @@ def _epochs_to_plan(store: Store, stored: Manifest, asked: int) -> int:
 
 def _require_no_other_shards(store: Store, wanted: Manifest) -> None:
     """Refuses shards that have lost their manifest, unless they are this very dataset's."""
-    if shard := min(done_shards(list_shard_files(store)), default=None):
-        try:
-            read_index(store, wanted, shard)
-        except DamagedError as error:
-            raise PrepError(
-                f"{store.url} holds shards of another dataset, and no valid manifest.",
-                f"Use the settings that made them, {_START_AFRESH}",
-            ) from error
+    if done_shards(list_shard_files(store)) and not holds_shards_of(store, wanted):
+        raise PrepError(
+            f"{store.url} holds shards of another dataset, and no valid manifest.",
+            f"Use the settings that made them, {_START_AFRESH}",
+        )
 
 
 def _require_no_foreign_shards(store: Store) -> None:

@@ -2,8 +2,9 @@
 
 import json
 from dataclasses import replace
+from typing import Any
 
-from prep.catalog import content_digest
+from prep.catalog import ImageTable, content_digest
 from prep.engine.catalogs import LoadedCatalog
 from prep.errors import DamagedError
 from prep.samples.spec import SampleSpec, working_side
@@ -20,9 +21,11 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
     both = catalog.train.labels, catalog.val.labels
     identity = json.dumps([loaded.catalog_id, settings], sort_keys=True)
     partial = {name for one in loaded.report["sources"] for name in one.get("unlabelled", ())}
+    copied = ("pixel_range", "kpt_oks_sigmas", "kpt_names")
+    reported: dict[str, Any] = {key: loaded.report.get(key) for key in copied}
     manifest = Manifest(
         # An older trainer would teach the unlabelled classes as background.
-        format_version=3 if partial else 2 if spec.is_pack else 1,
+        format_version=3 if partial else 1,
         partial_labels=[name for name in catalog.names if name in partial] or None,
         dataset_id=content_digest(identity.encode()),
         catalog_id=loaded.catalog_id,
@@ -32,7 +35,7 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
         names=list(catalog.names),
         class_counts=catalog.train.class_counts(len(catalog.names)),
         epochs=epochs,
-        train_samples=len(catalog.train) if spec.is_pack else catalog.train.epoch_samples,
+        train_samples=catalog.train.epoch_samples,
         val_samples=len(catalog.val),
         shard_size=spec.shard_size,
         image_format="png" if spec.quality is None else "jpg",
@@ -44,19 +47,26 @@ def build_manifest(spec: SampleSpec, loaded: LoadedCatalog, epochs: int) -> Mani
         has_ignore=any(bool(labels.ignore.any()) for labels in both),
         deferred=spec.deferred or None,
         category_ids=list(catalog.category_ids) if catalog.category_ids else None,
-        **{key: loaded.report.get(key) for key in ("pixel_range", "kpt_oks_sigmas", "kpt_names")},
+        **reported,
         **spec.shape_fields(),
     )
     if spec.is_pack:
-        side, rows = working_side(spec.recipe, spec.settings), catalog.train.rows
-        shrunk = bool(max(rows["width"].max(), rows["height"].max()) > side)
-        pack = PackInfo(epochs=epochs, side=side, shrunk=shrunk)
-        manifest = replace(manifest, epochs=1, pack=pack)
-        if catalog.train.weights is None:
-            return manifest
-        # An older loader would pass over the weights.
-        return replace(manifest, format_version=3, weighted_samples=catalog.train.epoch_samples)
+        return _as_pack(manifest, catalog.train, working_side(spec.recipe, spec.settings))
     return manifest.as_one_class() if spec.settings.single_cls else manifest
+
+
+def _as_pack(manifest: Manifest, train: ImageTable, side: int) -> Manifest:
+    """Turns a plan of epochs into one that stores each image once."""
+    shrunk = bool(max(train.rows["width"].max(), train.rows["height"].max()) > side)
+    is_weighted = train.weights is not None  # which an older loader would pass over
+    return replace(
+        manifest,
+        format_version=max(manifest.format_version, 3 if is_weighted else 2),
+        pack=PackInfo(epochs=manifest.epochs, side=side, shrunk=shrunk),
+        epochs=1,
+        train_samples=len(train),
+        weighted_samples=train.epoch_samples if is_weighted else None,
+    )
 
 
 def holds_shards_of(store: Store, manifest: Manifest) -> bool:
