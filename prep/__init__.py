@@ -3,8 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from prep.errors import PrepError
-from prep.opencv import explaining_opencv
+from prep.errors import PrepError, explaining_opencv
 from prep.version import __version__
 
 if TYPE_CHECKING:

@@ -1,6 +1,10 @@
 """The errors that reach users. Each says what went wrong and what to do about it."""
 
+import contextlib
 import re
+import shlex
+import sys
+from collections.abc import Iterator
 
 # A password may hold a slash. In az://container@account, the first word is no secret.
 _CREDENTIALS = re.compile(r"(?<=://)(?:[^\s/@:]*:(?!\d+/)\S*|(?<!az://)[^\s/]+)(?=@)")
@@ -61,3 +65,28 @@ def describe_error(error: Exception) -> str:
     """Returns one short line about any error, with no secret in it, to be stored and served."""
     text = str(error if isinstance(error, PrepError) else f"{type(error).__name__}: {error}")
     return redact(" ".join(text.split()))[:1000].encode(errors="backslashreplace").decode()
+
+
+class OpenCvError(PrepError, ImportError):
+    """`import cv2` failed."""
+
+
+@contextlib.contextmanager
+def explaining_opencv() -> Iterator[None]:
+    """Turns a failure to import cv2 into one line that gives the fix.
+
+    Ultralytics depends on the desktop OpenCV, which needs libGL, and which pip installs over prep's
+    headless one. A package cannot forbid that, so the ways into prep explain it.
+    """
+    try:
+        yield
+    except ImportError as error:
+        if error.name != "cv2":
+            raise
+        pip = f"{shlex.quote(sys.executable)} -m pip"
+        raise OpenCvError(
+            f"OpenCV cannot be imported ({error}), as when Ultralytics has put the desktop build "
+            "over the headless one.",
+            f"Put that back with: {pip} uninstall --yes opencv-python && "
+            f"{pip} install --force-reinstall --no-deps opencv-python-headless",
+        ) from error

@@ -9,8 +9,7 @@ import typer
 
 from prep.cli.console import printable
 from prep.cli.spellings import with_both_spellings
-from prep.errors import PrepError
-from prep.opencv import explaining_opencv
+from prep.errors import PrepError, explaining_opencv
 from prep.version import __version__
 
 # Each command's module in this package, in the order of the help.

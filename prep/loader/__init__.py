@@ -1,6 +1,6 @@
 """Shards to torch batches."""
 
-from prep.opencv import explaining_opencv
+from prep.errors import explaining_opencv
 
 with explaining_opencv():
     from prep.loader.batch import Batch

@@ -1,7 +1,7 @@
 """Ultralytics, fed from shards. Needs the `ultralytics` extra."""
 
+from prep.errors import explaining_opencv
 from prep.extras import require_extra
-from prep.opencv import explaining_opencv
 
 require_extra("ultralytics")
 
