@@ -25,6 +25,20 @@ loader = ShardLoader(sys.argv[1], 4, workers=1)
 print(len(list(loader)), flush=True)
 sys.stdin.read()
 """
+CHANGED_LINE = """
+import os, sys, psutil
+from prep.integrations.ultralytics import YOLO
+
+def check(trainer):
+    commands = [child.cmdline() for child in psutil.Process().children()]
+    assert sum("prep.samples.pack.worker" in command for command in commands) == 2
+    assert all(map(os.path.isfile, trainer.train_loader.dataset.im_files))
+
+model = YOLO("yolo11n.yaml")
+model.add_callback("on_pretrain_routine_start", lambda it: setattr(it.args, "workers", 2))
+model.add_callback("on_train_epoch_end", check)
+model.train(data=sys.argv[1], epochs=1, imgsz=64, batch=4, plots=False, project=os.getcwd())
+"""
 
 
 @pytest.fixture
@@ -85,3 +99,11 @@ def test_a_yaml_may_name_images_on_another_drive(other_drive, tmp_path, keys):
     (tmp_path / "data.yaml").write_text(f"{keys.format(top)}\nnames: [red, blue]\n")
     pack = prep.run(tmp_path / "data.yaml", tmp_path / "pack", defer="all", imgsz=64, workers=0)
     assert (pack.manifest.sources, pack.manifest.class_counts) == ([str(top)], [2, 2])
+
+
+def test_the_changed_line_trains_from_another_drive_with_two_workers(other_drive, tmp_path):
+    source = write_source(other_drive, 8, 2, side=64)
+    folders = {"WIN_PD_OVERRIDE_LOCAL_APPDATA": str(tmp_path), "YOLO_CONFIG_DIR": str(tmp_path)}
+    command = [sys.executable, "-c", CHANGED_LINE, source]
+    subprocess.run(command, cwd=tmp_path, env=os.environ | folders, check=True, timeout=1200)
+    assert list(tmp_path.glob("**/weights/last.pt"))

@@ -146,7 +146,7 @@ class ShardDataModule(LightningDataModule):
             keeper.stop(finished=finished)
 
     def _open(self, split: Split, **more: Any) -> ShardLoader:
-        options: dict[str, Any] = {"split": split, "masked_loss": False}
+        options: dict[str, Any] = {"split": split, "masked_loss": False, "polygons": False}
         options |= self._placement() | self._options | more
         self._loaders.append(ShardLoader(self.url, self.batch_size, **options))
         return self._loaders[-1]

@@ -57,7 +57,7 @@ class Batch:
                 if isinstance(value, Tensor)
             }
 
-        fields = moved(vars(self)) | {"converted": moved(self.converted)}
+        fields: dict[str, Any] = moved(vars(self)) | {"converted": moved(self.converted)}
         if self.polygons and (parts := list(chain.from_iterable(self.polygons))):
             points = torch.cat(parts).to(device, non_blocking=non_blocking)  # one copy for all
             fields["polygons"] = _split(points, [list(map(len, each)) for each in self.polygons])

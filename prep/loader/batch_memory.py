@@ -120,6 +120,11 @@ class BatchSlots:
         return {slot: array for slot, array in arrays.items() if array is not None}
 
 
+def _before_fork() -> None:
+    for slots in _all_slots:
+        slots.keep_lent()
+
+
 _all_slots: weakref.WeakSet[BatchSlots] = weakref.WeakSet()
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=lambda: [slots.keep_lent() for slots in _all_slots])
+    os.register_at_fork(before=_before_fork)

@@ -38,6 +38,9 @@ class DecodingPainter(Painter):
         partition = self._planner.manifest.partition(self._planner.split)
         return StepWork(order.runs(partition, step.own), partial(self._start, step))
 
+    def interrupt(self) -> None:
+        return  # decoding never waits for long
+
     def close(self) -> None:
         self._threads.stop(wait=True)
 

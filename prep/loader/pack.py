@@ -50,14 +50,15 @@ class PackPainter(Painter):
         # A short last batch may join the one before it.
         batch_bytes = (planner.rank_batch + 1) * planner.largest_sample_bytes()
         self._memory = BatchSlots(batch_bytes, resources)
-        self._cache_file, self._cache = open_cache(
+        opened = open_cache(
             url,
             planner.manifest,
             sample_spec(planner.manifest, planner.settings),
             resources.cache_bytes,
             resources.cache_dir,
             has_peers=planner.rank_batch < planner.global_batch,
-        ) or (None, None)
+        )
+        self._cache_file, self._cache = opened or (None, None)
         self._trusts_cache = True  # until a record is found damaged
         handles = [*self._memory.shared.handles, *([self._cache.handle] if self._cache else [])]
         processes = min(resources.workers, planner.rank_batch)

@@ -5,10 +5,10 @@ import os
 import pickle
 import subprocess
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
 from queue import Empty, SimpleQueue
-from typing import Protocol
 
 from prep.errors import PrepError
 from prep.loader.threads import ThreadPool
@@ -29,25 +29,28 @@ class WorkerLostError(PrepError):
     """A worker process ended, or stalled, while the loader still needed it."""
 
 
-class Worker(Protocol):
+class Worker(ABC):
     """Answers requests in order. One thread sends, and another receives."""
 
+    @abstractmethod
     def send(self, request: PaintRequest) -> None: ...
 
+    @abstractmethod
     def receive(self) -> Reply:
         """Waits for the reply to the oldest request."""
 
+    @abstractmethod
     def interrupt(self) -> None:
         """Ends any wait in `receive`, for good."""
 
     def close(self) -> None:
-        pass
+        return
 
 
 class WorkerProcess(Worker):
     """A worker in its own process, so composing never holds the training's interpreter lock."""
 
-    stall_seconds = 20  # one that owes a reply, and uses no CPU for this long, is given up
+    stall_seconds = 30  # one that owes a reply, and uses no CPU for this long, is given up
 
     def __init__(self, shared: Sequence[int]) -> None:
         """Starts it. It inherits the `shared` handles, which requests may then name."""

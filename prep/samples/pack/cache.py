@@ -55,7 +55,8 @@ class DecodedCache:
     folder: str
     images: int
     stride: int  # of the records
-    budget: int  # in bytes
+    budget: int  # in bytes, as is `reserve`
+    reserve: float  # of the disk, which stays free
 
     def missing(self, run: range) -> list[int]:
         """Returns those of some consecutive images that are not kept."""
@@ -80,10 +81,9 @@ class DecodedCache:
         if size > self.stride or (number + 1) * _whole_pages(size) > self.budget:
             return
         with contextlib.suppress(OSError):
-            disk = shutil.disk_usage(self.folder)
             # Where files cannot be sparse, a write beyond the end takes all the room up to it.
             growth = max(size, offset + size - system.size_of(self.handle))
-            if disk.free - growth > min(_DISK_FRACTION_LEFT * disk.total, _MOST_DISK_LEFT):
+            if shutil.disk_usage(self.folder).free - growth > self.reserve:
                 record = b"".join([*(np.ascontiguousarray(plane).data for plane in planes), json])
                 header = xxhash.xxh3_64_intdigest(record, seed=pixels), pixels, len(json)
                 system.write_at(self.handle, record, offset)
@@ -121,8 +121,10 @@ def open_cache(
         kept_in: A folder in which the file outlives the training.
         has_peers: Whether other ranks may have opened it.
     """
-    folder = kept_in or _local_folder() or (budget and tempfile.gettempdir())
-    if budget == 0 or not folder:
+    if budget == 0:
+        return None
+    if not (folder := kept_in or _local_folder() or (budget and tempfile.gettempdir())):
+        log.warning("No image is kept decoded, which is slower: TMPDIR is not on a local disk.")
         return None
     if budget is None:
         budget = 1 << 62 if kept_in else int(_MEMORY_FRACTION * free_memory())
@@ -137,13 +139,17 @@ def open_cache(
             file = system.open_sparse(os.path.join(folder, f"{name}.bin"))
         else:
             file = system.open_scratch(folder, f"prep-{name}", shared=has_peers)
+        disk = shutil.disk_usage(folder).total
     except OSError as error:
         log.warning(
             f"Decoded images cannot be kept in {folder} ({error.strerror}), which is slower."
         )
         return None
+    reserve = min(_DISK_FRACTION_LEFT * disk, _MOST_DISK_LEFT)
+    if "KUBERNETES_SERVICE_HOST" in os.environ:  # it evicts pods once a disk has under 15% free
+        reserve = 2 * _DISK_FRACTION_LEFT * disk
     handle = system.handle_of(file.fileno())
-    return file, DecodedCache(handle, folder, manifest.train_samples, stride, budget)
+    return file, DecodedCache(handle, folder, manifest.train_samples, stride, budget, reserve)
 
 
 def free_memory() -> int:

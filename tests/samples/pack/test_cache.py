@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -124,6 +125,18 @@ def test_half_of_a_containers_free_memory_is_kept(
         assert kept_by(loader) == 7
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="its temporary folder is always a disk")
+def test_memory_that_the_kernel_could_not_take_back_is_not_used(
+    pack, expected, monkeypatch, caplog
+):
+    root = SimpleNamespace(mountpoint="/", fstype="tmpfs")
+    monkeypatch.setattr(cache.psutil, "disk_partitions", lambda all: [root])
+    with loader_for(pack, **OPTIONS) as loader:
+        assert samples_of([*loader, *loader]) == expected
+        assert loader._prefetcher._painter._cache is None
+    assert "TMPDIR is not on a local disk" in caplog.text
+
+
 @pytest.fixture
 def small_disk(tmp_path):
     """A file system of 1 MB, in a mount namespace that ends with the test."""
@@ -139,6 +152,7 @@ def test_a_disk_is_never_filled_and_a_full_one_stops_nothing(
     pack, expected, small_disk, monkeypatch
 ):
     monkeypatch.setattr(cache, "_LONGEST_JSON", 0)
+    monkeypatch.delenv("KUBERNETES_SERVICE_HOST", raising=False)
     (small_disk / "other").write_bytes(bytes(220 * PAGE))
     with loader_for(pack, cache_dir=small_disk / "kept", **OPTIONS) as loader:
         assert samples_of([*loader, *loader]) == expected
