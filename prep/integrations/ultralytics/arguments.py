@@ -89,14 +89,20 @@ def require_valid(args: Any, own: OwnArguments) -> None:
 
 
 def loader_settings(
-    args: Any, own: OwnArguments, manifest: Manifest, split: str, *, stretch: bool
+    args: Any,
+    own: OwnArguments,
+    manifest: Manifest,
+    split: str,
+    *,
+    stretch: bool,
+    canvas: tuple[int, int] | None = None,
 ) -> dict[str, Any]:
     """The loader's `augment`."""
     if not manifest.pack:
         strengths = _deferred_strengths(args, manifest) | own.settings
         return strengths if split == "train" else {}
     # `YoloTargets` merges classes, since it must first select them.
-    settings = {"recipe": RECIPE, "imgsz": args.imgsz, "single_cls": False}
+    settings = {"recipe": RECIPE, "imgsz": canvas or args.imgsz, "single_cls": False}
     if split == "val":
         return settings | {"stretch": False}
     return settings | recipe_settings(args, own, stretch=stretch)

@@ -44,8 +44,9 @@ class ShardData:
         self.located, self.timeout, self.stretch = located, timeout, stretch
         self._args, self._for_training = args, for_training
         self.cached: CachedPack | None = None
+        self.canvas: tuple[int, int] | None = None  # height and width, unless they are equal
         if located.is_source and not url:
-            self._pack(_side(args.imgsz))
+            self._pack(max(rounded_size(args.imgsz)))
         else:
             self._open(url or located.name)
         if args.single_cls:
@@ -116,18 +117,29 @@ class ShardData:
                 f"Add one, or make one with {way}. To train without scores, pass val=False.",
             )
 
-    def require_size(self, imgsz: Any) -> int:
-        """The side that `imgsz` asks for. A source is packed again if that has changed."""
-        side = _side(imgsz)
+    def require_size(self, imgsz: Any) -> int | list[int]:
+        """Returns the side, or the height and width, that `imgsz` asks for, and sets `canvas`.
+
+        A source is packed again if the longer side has changed.
+        """
+        size = rounded_size(imgsz)
+        side = max(size)
         if side != self.side and self.located.is_source:
             self._pack(side)
-        if side > self.side or (side < self.side and not self.manifest.pack):
+        made = self.manifest.height, self.manifest.width
+        if self.stretch:  # RT-DETR predicts only on squares
+            size = side, side
+        if size == (self.side, self.side):  # the longer side alone stands for the dataset's shape
+            size = made
+        if size != made and not (self.manifest.pack and np.less_equal(size, made).all()):
+            own = made[0] if made[0] == made[1] else made
             raise PrepError(
-                f"imgsz is {imgsz}, but {self.url} was made at {self.side}.",
-                f"Pass imgsz={self.side} (a .pt model brings the size that it was trained at), "
-                f"or make other shards with `prep run --imgsz {side}`.",
+                f"imgsz is {imgsz}, but {self.url} was made at {own}.",
+                f"Pass imgsz={own} (a .pt model brings the size that it was trained at), or make "
+                f"other shards with `prep run --imgsz {','.join(map(str, dict.fromkeys(size)))}`.",
             )
-        return side
+        self.canvas = size if size[0] != size[1] else None
+        return list(size) if self.canvas else side
 
     def decoded_folder(self) -> Path:
         """Where `cache="disk"` keeps decoded images, so that they go when the pack does."""
@@ -187,7 +199,8 @@ def await_dataset(store: Store, timeout: float) -> Manifest:
         ) from None
 
 
-def _side(imgsz: Any) -> int:
-    """The longer side, rounded up to the stride as Ultralytics does."""
+def rounded_size(imgsz: Any) -> tuple[int, int]:
+    """Returns the height and the width, rounded up to the stride as Ultralytics does."""
     sides = internals.check_imgsz(imgsz, stride=1, min_dim=2)
-    return int(-(-max(sides) // STRIDE) * STRIDE)
+    height, width = (int(-(-side // STRIDE) * STRIDE) for side in sides)
+    return height, width

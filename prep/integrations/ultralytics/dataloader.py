@@ -58,6 +58,8 @@ class ShardDataLoader(EpochLoader):
         self.has_closed_mosaic = False
         training = split == "train"
         stretches = data.stretch and not training
+        if data.canvas and not training:  # as the model will be given images in use
+            shape = shape or data.canvas[::-1]
         targets = YoloTargets(
             task=args.task,
             stride=stride,
@@ -69,7 +71,12 @@ class ShardDataLoader(EpochLoader):
             overlap_mask=args.overlap_mask,
         )
         self._settings = partial(
-            loader_settings, own=own, manifest=data.manifest, split=split, stretch=data.stretch
+            loader_settings,
+            own=own,
+            manifest=data.manifest,
+            split=split,
+            stretch=data.stretch,
+            canvas=data.canvas,
         )
         on_gpu = device.type == "cuda"
         self._open = partial(

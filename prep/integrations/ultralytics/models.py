@@ -124,9 +124,10 @@ class _FromShards(Model):
             return {}
         manifest = await_dataset(open_store(data), TIMEOUT)
         side = max(manifest.width, manifest.height)
-        own = int(np.max(self.overrides.get("imgsz") or side))
+        own = self.overrides.get("imgsz") or side
+        fits = manifest.pack and np.less_equal(own, (manifest.height, manifest.width)).all()
         merged = {"single_cls": True} if arguments.pack_defaults(manifest).get("single_cls") else {}
-        return {"imgsz": min(own, side) if manifest.pack else side} | merged
+        return {"imgsz": own if fits else side} | merged
 
     def _tuning_arguments(self, own: OwnArguments, kwargs: dict[str, Any]) -> dict[str, Any]:
         """What the dataset decides. Each trial gets every argument as if the user had set it.

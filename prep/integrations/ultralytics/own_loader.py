@@ -102,6 +102,14 @@ def built_read_only(build: Callable[[], T], args: Any) -> T:
     return built
 
 
+def letterboxed_to(dataset: T, canvas: tuple[int, int] | None, args: Any) -> T:
+    """Makes a val dataset of Ultralytics give one height and width, as it does for an export."""
+    if canvas and isinstance(dataset, internals.BaseDataset):
+        dataset.rect, dataset.imgsz = False, canvas
+        dataset.transforms = dataset.build_transforms(hyp=copy(args))
+    return dataset
+
+
 def own_train_dataset(args: Any, described: dict[str, Any]) -> Any:
     """The images and labels that Ultralytics would train on; None if it would refuse them."""
     plain = copy(args)

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import secrets
 import weakref
@@ -19,7 +20,7 @@ from prep.events import log
 from prep.integrations.reporting import ReportingLoader
 from prep.integrations.ultralytics import arguments, internals, own_loader
 from prep.integrations.ultralytics.arguments import OwnArguments
-from prep.integrations.ultralytics.data import TIMEOUT, ShardData
+from prep.integrations.ultralytics.data import TIMEOUT, ShardData, rounded_size
 from prep.integrations.ultralytics.dataloader import NoBatches, ShardDataLoader
 from prep.integrations.ultralytics.dataset import ShardDataset
 from prep.integrations.ultralytics.own_loader import UnservedError
@@ -27,6 +28,7 @@ from prep.integrations.ultralytics.record import TrainingRecord
 from prep.integrations.ultralytics.source import LocatedData, locate_data
 from prep.integrations.ultralytics.tasks import for_task
 from prep.integrations.ultralytics.validator import ShardValidator
+from prep.recipes.canvas import size_advice
 from prep.shards.stored_catalog import read_pixel_range
 
 # Checkpoints carry the report's name as plain text on the model, so they load without prep.
@@ -61,6 +63,7 @@ class ShardTrainer(DetectionTrainer):
     _shards: ShardData | None = None  # None where Ultralytics' own loader reads the data
     _reporting: ReportingLoader | None = None
     _own = OwnArguments()
+    _proportions = (1.0, 1.0)  # of the height and the width to the longer of them
 
     def __new__(cls, cfg: Any = DEFAULT_CFG, overrides: Any = None, *_: Any, **__: Any) -> Self:
         return super().__new__(cls if cls._decision else for_task(cls, "trainer", overrides or {}))
@@ -103,6 +106,21 @@ class ShardTrainer(DetectionTrainer):
             return super().get_dataset()  # type: ignore[no-untyped-call,no-any-return]
         return self._shards.description()
 
+    def set_model_attributes(self) -> None:
+        """Keeps the shape of `imgsz`, since Ultralytics goes on with only its longer side."""
+        if self._shards and not (self.args.rect or self._shards.stretch):
+            height, width = size = rounded_size(self.args.imgsz)
+            self.args.imgsz = max(size)
+            self._proportions = height / max(size), width / max(size)
+            if height == width and self._shards.manifest.pack and RANK <= 0:
+                _advise_size(self._shards, height)
+        super().set_model_attributes()  # type: ignore[no-untyped-call]
+
+    def auto_batch(self) -> Any:
+        """Ultralytics tries squares, so it is given one with as many pixels as a sample."""
+        with self._imgsz_as(math.ceil(self.args.imgsz * math.sqrt(min(self._proportions)))):
+            return super().auto_batch()  # type: ignore[no-untyped-call]
+
     def build_dataset(self, img_path: str, mode: str = "train", batch: int | None = None) -> Any:
         build = super().build_dataset
         if not (shards := self._shards):
@@ -110,7 +128,8 @@ class ShardTrainer(DetectionTrainer):
         if mode == "train":
             return ShardDataset(shards, self.args, "train", self._close_mosaic, self._own_dataset)
         if shards.is_scored_by_ultralytics:
-            return own_loader.built_read_only(lambda: build(img_path, mode, batch), self.args)
+            theirs = own_loader.built_read_only(lambda: build(img_path, mode, batch), self.args)
+            return own_loader.letterboxed_to(theirs, shards.canvas, self.args)
         return ShardDataset(shards, self.args, "val")
 
     def get_dataloader(
@@ -131,7 +150,8 @@ class ShardTrainer(DetectionTrainer):
                 f"was made at {shards.manifest.width}×{shards.manifest.height}.",
                 f"Make other shards with `prep run --imgsz {imgsz}`.",
             )
-        shards.require_size(imgsz)
+        strides = (round(imgsz * side / self.stride, 6) for side in self._proportions)
+        shards.require_size([math.ceil(count) * self.stride for count in strides])
         dataset = self.build_dataset(dataset_path, mode, batch_size)
         if mode != "train" and not shards.manifest.val_samples:
             return NoBatches(shards, dataset)
@@ -214,13 +234,24 @@ class ShardTrainer(DetectionTrainer):
                 pixel_range=read_pixel_range(self._shards.store, self._shards.manifest),
                 tiling=self._shards.manifest.tiling,
             ).attach_to(self.ema.ema)
-        saved = bool(super().save_model())  # type: ignore[no-untyped-call]
+        # A checkpoint brings its `imgsz` to a resume, val, predict and export, even without prep.
+        canvas = self._shards.canvas if self._shards else None
+        with self._imgsz_as(list(canvas) if canvas else self.args.imgsz):
+            saved = bool(super().save_model())  # type: ignore[no-untyped-call]
         if saved and self._reporting:
             # The epochs behind this checkpoint may now be deleted, so it must outlive a power cut.
             with open(self.last, "rb+") as checkpoint:
                 os.fsync(checkpoint.fileno())
             self._reporting.checkpoint_saved(self.epoch + 1)
         return saved
+
+    @contextlib.contextmanager
+    def _imgsz_as(self, imgsz: int | list[int]) -> Iterator[None]:
+        before, self.args.imgsz = self.args.imgsz, imgsz
+        try:
+            yield
+        finally:
+            self.args.imgsz = before
 
     def _train_loader(self) -> ShardDataLoader | None:
         loader = getattr(self, "train_loader", None)
@@ -322,6 +353,11 @@ class ShardTrainer(DetectionTrainer):
             loader.close_mosaic(args)
         else:
             self.train_loader.dataset.close_mosaic(hyp=args)
+
+
+def _advise_size(shards: ShardData, side: int) -> None:
+    if advice := size_advice(shards.catalog.train, side, "imgsz=({}, {})"):
+        LOGGER.info(f"prep: {advice}")
 
 
 def _describe_stored_epochs(shards: ShardData, args: Any) -> None:

@@ -18,7 +18,7 @@ from ultralytics.utils import LOGGER, RANK
 from prep.errors import PrepError
 from prep.integrations.ultralytics import internals, own_loader
 from prep.integrations.ultralytics.arguments import OwnArguments
-from prep.integrations.ultralytics.data import ShardData
+from prep.integrations.ultralytics.data import ShardData, rounded_size
 from prep.integrations.ultralytics.dataloader import NoBatches, ShardDataLoader
 from prep.integrations.ultralytics.dataset import ShardDataset
 from prep.integrations.ultralytics.source import LocatedData, locate_data
@@ -120,6 +120,7 @@ class ShardValidator(_FrameValidator):
     stride: Any
     class_map: Any
     _located: LocatedData | None = None
+    _canvas: tuple[int, int] | None = None  # `imgsz`, if it is a height and another width
 
     def __new__(
         cls, dataloader: Any = None, save_dir: Any = None, args: Any = None, *_: Any, **__: Any
@@ -134,6 +135,9 @@ class ShardValidator(_FrameValidator):
         elif dataloader is None:  # first, so that a refusal leaves no folder behind
             own, args = OwnArguments.among(dict(args or {}))
             args = self._find_data(args | own.settings, own)  # which Ultralytics refuses
+            height, width = rounded_size(args.get("imgsz", STRIDE))
+            if height != width and not isinstance(self, RTDETRValidator):
+                self._canvas, args["imgsz"] = (height, width), max(height, width)
         super().__init__(dataloader, save_dir, args, _callbacks)
 
     def __call__(self, trainer: Any = None, model: Any = None, **options: Any) -> Any:
@@ -167,7 +171,8 @@ class ShardValidator(_FrameValidator):
         build = super().build_dataset
         if self._shards:
             return ShardDataset(self._shards, self.args, "val")
-        return own_loader.built_read_only(lambda: build(img_path, mode, batch), self.args)
+        theirs = own_loader.built_read_only(lambda: build(img_path, mode, batch), self.args)
+        return own_loader.letterboxed_to(theirs, self._wanted_canvas(), self.args)
 
     def get_dataloader(self, dataset_path: str, batch_size: int) -> Any:
         if not (shards := self._shards):
@@ -178,7 +183,8 @@ class ShardValidator(_FrameValidator):
         if (known := len(self.names)) < len(shards.names):
             LOGGER.warning(f"The model has {known} classes, so later ones are left unscored.")
             shards.most_classes = known
-        side = self.args.imgsz = shards.require_size(_square(self.args.imgsz))
+        asked = self._wanted_canvas() or self.args.imgsz
+        self.args.imgsz = int(np.max(shards.require_size(asked)))
         return ShardDataLoader(
             shards,
             self.build_dataset(dataset_path),
@@ -188,8 +194,12 @@ class ShardValidator(_FrameValidator):
             batch_size,
             device=self.device,
             stride=max(int(self.stride), STRIDE),
-            shape=None if self.args.rect else (side, side),
+            shape=None if self.args.rect else rounded_size(asked)[::-1],
         )
+
+    def _wanted_canvas(self) -> tuple[int, int] | None:
+        """None where Ultralytics has put an exported model's own height and width in `imgsz`."""
+        return self._canvas if isinstance(self.args.imgsz, int) else None
 
     def _find_data(self, args: dict[str, Any], own: OwnArguments) -> dict[str, Any]:
         """Opens the shards if they are needed, and returns the arguments that then hold."""
@@ -232,7 +242,7 @@ class ShardValidator(_FrameValidator):
         return str(scratch / "shards.yaml")
 
 
-def _exported_size(model: str) -> dict[str, int]:
+def _exported_size(model: str) -> dict[str, Any]:
     """`imgsz` for a model that was exported at a fixed size, so that no other size is packed."""
     if model.lower().endswith((".pt", ".yaml", ".yml")):
         return {}
@@ -241,13 +251,4 @@ def _exported_size(model: str) -> dict[str, int]:
     size, options = (literal_eval(str(metadata.get(key))) for key in ("imgsz", "args"))
     if not size or (options or {}).get("dynamic"):
         return {}
-    return {"imgsz": _square(size)}
-
-
-def _square(size: Any) -> int:
-    if len(sides := set(np.ravel(size).tolist())) > 1:
-        raise PrepError(
-            f"The model takes images of {size}, and prep gives an exported model squares.",
-            "Score it on a dataset YAML, or score its .pt file.",
-        )
-    return int(sides.pop())
+    return {"imgsz": size}
