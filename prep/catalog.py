@@ -93,8 +93,8 @@ def is_tile(member: Member) -> bool:
 
 
 def frame_member(member: Member) -> Member:
-    """Returns the part of a tile's member that locates its frame within the file."""
-    return member[_FIELDS:]
+    """Returns the part of a member that locates the whole image, or a tile's frame, in its file."""
+    return member[_FIELDS:] if is_tile(member) else member
 
 
 def frame_of(tile: SourceImage) -> tuple[SourceImage, TileBounds]:
@@ -296,10 +296,14 @@ class Catalog:
     tiling: Tiling | None = None  # how the images were cut from larger frames
     val_frames: ImageTable | None = None  # with `tiling`: val before it was cut, to score on
 
+    def schema(self) -> dict[str, Any]:
+        """Returns what the labels mean: the classes, and the keypoints' layout."""
+        names = "names", "kpt_shape", "flip_idx", "category_ids"
+        return {name: getattr(self, name) for name in names}
+
     def digest(self) -> str:
-        description = [self.names, self.kpt_shape, self.flip_idx, self.category_ids]
         tables = [self.train.digest(), self.val.digest()]
         tiles = []
         if self.tiling and self.val_frames is not None:
             tiles = [self.tiling.to_json(), self.val_frames.digest()]
-        return content_digest(json.dumps([*description, *tables, *tiles]).encode())
+        return content_digest(json.dumps([*self.schema().values(), *tables, *tiles]).encode())

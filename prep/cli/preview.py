@@ -1,5 +1,6 @@
 """`prep preview`."""
 
+import sys
 from typing import Annotated, Literal
 
 import typer
@@ -56,6 +57,8 @@ def preview(
             "There is not exactly one thing to show.", "Give a dataset's URL, or --src."
         )
     target, name = open_file(out)
+    listener, settings = ConsoleListener(), job.parse_pairs(pairs)
+    warn = listener.warn
     if url:
         store = open_store(url)
         try:
@@ -71,11 +74,10 @@ def preview(
                 "To try settings, give --src, not a URL.",
             )
         if makes_samples:
-            from prep.preview.pack import from_pack
+            from prep.preview.rendered import from_pack
             from prep.samples.pack.settings import Flags, augment_from_flags
 
-            warn = ConsoleListener().warn
-            flags = Flags(recipe, hyp, job.parse_pairs(pairs), imgsz)
+            flags = Flags(recipe, hyp, settings, imgsz)
             augment = augment_from_flags(manifest, {}, flags, warn)
             page = from_pack(
                 store,
@@ -93,31 +95,35 @@ def preview(
         elif key:
             from prep.preview.rendered import explain
 
-            page, lines = explain(store, manifest, key, ConsoleListener().warn)
+            page, lines = explain(store, manifest, key, warn)
             print(printable("\n".join(lines)))
         else:
             page = stored.from_shards(store, manifest, split, epoch, count)
     elif duplicates:
         options = SourceOptions(sources=tuple(src or ()), **source_flags)
-        scanned = read_sources(options, ConsoleListener())
+        scanned = read_sources(options, listener)
         page = duplicate_pairs(scanned.catalog, scanned.report, count)
     else:
-        from prep.preview.rendered import try_settings
+        from prep.engine.job import resolve_job
+        from prep.preview.rendered import from_source
+        from prep.samples.plan import SamplePlan
 
         if key:
             raise PrepError("--key names a stored sample.", "Give a dataset's URL, not --src.")
-        page = try_settings(
-            SourceOptions(sources=tuple(src or ()), **source_flags),
-            ConsoleListener(),
+        wanted = resolve_job(
+            None,
+            src or (),
+            source_flags,
+            warn,
+            settings=settings,
             recipe=recipe,
             hyp=hyp,
-            values=job.parse_pairs(pairs),
             imgsz=imgsz,
-            seed=seed or 0,
+            seed=seed,
             shard_size=shard_size,
-            split=split,
-            epoch=epoch or 0,
-            count=count,
         )
+        catalog = read_sources(wanted.options, listener).catalog
+        spec = wanted.spec(catalog, sys.maxsize, warn)  # so that `close_mosaic` never begins
+        page = from_source(SamplePlan(spec, catalog), split, epoch or 0, count)
     target.write(name, draw.encoded(page, name))
     print(printable(f"Wrote {out}"))

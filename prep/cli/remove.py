@@ -18,19 +18,18 @@ def remove(
     ] = False,
 ) -> None:
     """Delete a dataset: the files that prep wrote there, and no others."""
-    from prep.engine.versions.remove import removable_files, remove_dataset, remove_empty_folders
-    from prep.status.activity import require_unused
+    from prep.engine.versions import remove as removal
     from prep.store import open_store
 
     store = open_store(url)
-    files = removable_files(store)
+    files = removal.removable_files(store)
     amount = f"{len(files):,} files, {size(sum(entry.size for entry in files))}"
     if not yes:
         _confirm(f"Remove the dataset at {store.url} ({amount})?")
     if not force:
-        require_unused(store, ConsoleListener())
-    remove_dataset(store)
-    remove_empty_folders(store)
+        removal.require_unused(store, ConsoleListener())
+    removal.remove_dataset(store)
+    removal.remove_empty_folders(store)
     left = " What prep did not write is still there." if any(store.children()) else ""
     print(printable(f"Removed {store.url}: {amount}.{left}"))
 

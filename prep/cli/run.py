@@ -157,7 +157,7 @@ def _show_result(url: str) -> None:
     manifest = read_manifest(store)
     if not store.stat(PREVIEW):
         if manifest.pack:
-            from prep.preview.pack import from_pack
+            from prep.preview.rendered import from_pack
 
             page = from_pack(store, manifest, warn=lambda _: None)  # the run has given them
         else:

@@ -4,8 +4,9 @@ import json
 import os
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 from prep.catalog import Catalog
@@ -26,27 +27,27 @@ from prep.samples.spec import (
 from prep.shards.manifest import Manifest, read_manifest
 from prep.sources.options import SourceOptions, absolute, overridden
 from prep.status.origin import Origin, read_origin
-from prep.store import Store, open_store
+from prep.store import Store, is_remote, open_store
 
+ELSEWHERE = "prep never writes into a source: give an --out elsewhere."
 _DEFAULT_TRAINING_EPOCHS = 100
 
 
 @dataclass(frozen=True)
 class StoredDataset:
-    """The existing dataset that `--like` names, or that `--frozen` continues."""
+    """An existing dataset: one that `--like` names or `--frozen` continues, or a source pack."""
 
     store: Store
     manifest: Manifest
-    origin: Origin
 
     @staticmethod
-    def at(url: str | os.PathLike[str]) -> "StoredDataset":
+    def at(url: str | os.PathLike[str], *, checked: bool = False) -> "StoredDataset":
         store = open_store(url)
-        return StoredDataset.of(store, read_manifest(store, checked=True))
+        return StoredDataset(store, read_manifest(store, checked=checked))
 
-    @staticmethod
-    def of(store: Store, manifest: Manifest) -> "StoredDataset":
-        return StoredDataset(store, manifest, read_origin(store, manifest))
+    @cached_property
+    def origin(self) -> Origin:
+        return read_origin(self.store, self.manifest)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,9 +105,9 @@ def resolve_job(
     imgsz: ImageSize | None,
     seed: int | None,
     shard_size: int | None,
-    quality: int | None,
-    lossless: bool | None,
-    defer: str | Sequence[str] | None,
+    quality: int | None = None,
+    lossless: bool | None = None,
+    defer: str | Sequence[str] | None = None,
 ) -> Job:
     """Fills in what was not given, which is None, from `like` or else from the defaults."""
     options = _source_options(like, locations, source_options)
@@ -139,7 +140,7 @@ def resolve_job(
 def _size_of_pack(source: str) -> int | None:
     """Returns the default sample size for a source that is a tiled or small pack, or None."""
     try:
-        manifest = read_manifest(open_store(source))
+        manifest = StoredDataset.at(source).manifest
     except PrepError:  # the scan will say what is wrong with any other source
         return None
     side = min(manifest.width, manifest.height)
@@ -171,3 +172,15 @@ def _source_options(
         working_folders=tuple(like.origin.working_folders if like and not locations else ()),
         **overridden(like.origin.source_options if like else None, given),
     )
+
+
+def require_outside(output: str, sources: Iterable[str]) -> None:
+    """Refuses an output that lies in one of a source's folders, even by way of a link."""
+    for folder in sources:
+        if real_folder(output).startswith(real_folder(folder)):
+            raise PrepError(f"The output, {output}, is inside the source {folder}.", ELSEWHERE)
+
+
+def real_folder(url: str) -> str:
+    """Returns a folder's path or URL with links resolved and a separator at its end."""
+    return f"{url.rstrip('/')}/" if is_remote(url) else os.path.join(os.path.realpath(url), "")

@@ -1,40 +1,44 @@
-"""Previews painted from the source: of settings not yet run, and of how one sample came about."""
+"""Previews that are painted anew: from a source, from a pack, and of one sample's stages."""
 
+import functools
 import re
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import asdict, replace
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from PIL import Image
 
-from prep import sources
 from prep.catalog import Catalog
 from prep.errors import PrepError
-from prep.events import Listener
 from prep.images import Pixels
 from prep.labels import Labels
 from prep.preview.draw import Panel, sheet
 from prep.preview.stored import panel_of
-from prep.recipes.resolve import resolve
-from prep.recipes.settings import ImageSize
+from prep.recipes.recipe import Warn
 from prep.render.paint import DecodedImage, paint_sample
 from prep.render.picture import to_rgb
+from prep.samples.pack.images import PackImage
+from prep.samples.pack.plan import PackPlan, sampler_table
+from prep.samples.pack.renderer import painted
+from prep.samples.pack.requests import StoredImage
+from prep.samples.pack.settings import sample_spec, training_settings
 from prep.samples.plan import Pool, SamplePlan, resized_labels
 from prep.samples.source_images import ImageCache, read_images
-from prep.samples.spec import Composition, SampleSpec, build_spec
+from prep.samples.spec import Composition, SampleSpec
 from prep.samples.whole_images import val_pixels
 from prep.scene import Blend, Inset, Scene
 from prep.shards.layout import Split, sample_key
 from prep.shards.manifest import Manifest
-from prep.shards.reader import locate_sample, read_sample
+from prep.shards.reader import locate_sample, read_sample, read_samples
 from prep.shards.stored_catalog import read_catalog
 from prep.store import Store
 
 
-def _from_plan(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.Image:
+def from_source(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.Image:
     """Draws the samples that a run with these settings would store first."""
     spec, catalog = plan.spec, plan.catalog
+    if split == "val" and not len(catalog.val):
+        raise PrepError("The source has no val split.", "Give --val or --val-fraction.")
     names = ["item"] if spec.settings.single_cls and len(catalog.names) > 1 else catalog.names
     if split == "val":
         table = catalog.val.take(plan.order("val", 0)[:count])
@@ -58,8 +62,39 @@ def _from_plan(plan: SamplePlan, split: Split, epoch: int, count: int) -> Image.
     return sheet(panels, names)
 
 
+def from_pack(
+    store: Store,
+    manifest: Manifest,
+    warn: Warn,
+    *,
+    augment: Mapping[str, Any] | None = None,
+    seed: int = 0,
+    epoch: int = 0,
+    count: int = 16,
+) -> Image.Image:
+    """Draws an epoch's first batch, as a loader with a batch size of `count` gives it."""
+    epochs = manifest.training_epochs
+    training = training_settings(store.url, manifest, augment or {}, epochs, warn)
+    spec = sample_spec(manifest, training, seed)
+    table = sampler_table(store, manifest, spec)
+    plan = PackPlan(spec, manifest, table, global_batch=count, seed=seed)
+
+    @functools.cache
+    def image(number: int) -> PackImage:
+        [sample] = read_samples(store, manifest, "train", 0, range(number, number + 1))
+        return PackImage(number, StoredImage(bytes(sample.image), bytes(sample.json)), spec, None)
+
+    order, panels = plan.order(epoch), []
+    for position in range(min(count, manifest.epoch_samples)):
+        pool = [image(number) for number in plan.images(epoch, order, position)]
+        composition = spec.compose_in_turn([each.source for each in pool], epoch, position)
+        planes, labels = painted(spec, composition, pool)
+        panels.append(Panel(to_rgb(planes), labels, sample_key("train", epoch, position)))
+    return sheet(panels, (manifest.as_one_class() if training.single_cls else manifest).names)
+
+
 def explain(
-    store: Store, manifest: Manifest, key: str, warn: Callable[[str], None]
+    store: Store, manifest: Manifest, key: str, warn: Warn
 ) -> tuple[Image.Image, list[str]]:
     """Draws one sample's sources and stages, and lists its sources and random draws."""
     sample = read_sample(store, manifest, key)
@@ -121,41 +156,8 @@ def _painted(
 def _stages(scene: Scene) -> Iterator[tuple[str, Scene]]:
     if scene.patches or not scene.operations:
         yield "placed, warped and flipped", replace(scene, operations=())
-    for count, step in enumerate(scene.operations, 1):
-        name = re.sub(r"\B(?=[A-Z])", " ", type(step).__name__).lower()
-        if isinstance(step, Blend | Inset):
-            yield f"the picture for the {name}", step.scene
+    for count, operation in enumerate(scene.operations, 1):
+        name = re.sub(r"\B(?=[A-Z])", " ", type(operation).__name__).lower()
+        if isinstance(operation, Blend | Inset):
+            yield f"the picture for the {name}", operation.scene
         yield f"after {name}", replace(scene, operations=scene.operations[:count])
-
-
-def try_settings(
-    options: sources.SourceOptions,
-    listener: Listener,
-    *,
-    recipe: str | None,
-    hyp: str | None,
-    values: Mapping[str, Any],
-    imgsz: ImageSize | None,
-    seed: int,
-    shard_size: int | None,
-    split: Split,
-    epoch: int,
-    count: int,
-) -> Image.Image:
-    """Returns a sheet of what these settings would make of a source. Nothing is stored."""
-    recipe, settings = resolve(recipe, hyp, values, imgsz, listener.warn, tile=options.tile)
-    options = options.under_recipe(asdict(settings))
-    catalog = sources.read_sources(options, listener).catalog
-    if split == "val" and not len(catalog.val):
-        raise PrepError("The source has no val split.", "Give --val or --val-fraction.")
-    # With no last epoch, `close_mosaic` never begins.
-    spec = build_spec(
-        recipe,
-        settings,
-        catalog,
-        listener.warn,
-        epochs=sys.maxsize,
-        seed=seed,
-        shard_size=shard_size,
-    )
-    return _from_plan(SamplePlan(spec, catalog), split, epoch, count)

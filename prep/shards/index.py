@@ -48,9 +48,9 @@ class ShardIndex:
 
     def checked(self, data: memoryview, start: int, stop: int, place: str) -> Iterator[Sample]:
         """Yields the samples in the bytes of `span(start, stop)`, verifying each checksum."""
-        origin = self.samples[start].offset
+        base = self.samples[start].offset
         for entry in self.samples[start:stop]:
-            stored = data[entry.offset - origin : entry.offset - origin + entry.length]
+            stored = data[entry.offset - base : entry.offset - base + entry.length]
             if len(stored) < entry.length:
                 raise DamagedError(f"{place} is cut short at sample {entry.key}.", REPAIR)
             if checksum(stored) != entry.checksum:
@@ -61,6 +61,13 @@ class ShardIndex:
 def read_index(store: Store, manifest: Manifest, shard: ShardId) -> ShardIndex:
     """Reads and checks a shard's index. Raises `NotFoundError` until the shard is done."""
     return parse_index(store.read(shard.index), manifest, shard, store.locate(shard.index))
+
+
+def read_shard(store: Store, manifest: Manifest, shard: ShardId) -> tuple[ShardIndex, bytes]:
+    """Reads a shard's index and its whole tar, and verifies every sample's checksum."""
+    index, tar = read_index(store, manifest, shard), store.read(shard.tar)
+    list(index.checked(memoryview(tar), 0, len(index.samples), store.locate(shard.tar)))
+    return index, tar
 
 
 def parse_index(data: bytes, manifest: Manifest, shard: ShardId, place: str) -> ShardIndex:

@@ -8,7 +8,7 @@ from urllib.parse import quote, unquote
 import webdataset
 
 from prep.errors import NotFoundError
-from prep.shards.index import read_index
+from prep.shards.index import read_shard
 from prep.shards.layout import ShardId, parse_shard_file
 from prep.shards.manifest import read_manifest
 from prep.shards.reader import not_there_yet
@@ -26,22 +26,13 @@ class ShardPipeline(webdataset.WebDataset):  # type: ignore[misc]
 
 def _open_shard(url: str, *_: Any, **__: Any) -> io.BytesIO:
     root, _hash, key = url.removeprefix("prep:").partition("#")
-    return io.BytesIO(_read_checked(unquote(root), key))
-
-
-def _read_checked(url: str, key: str) -> bytes:
-    # A tar reader takes a cut at a header for the end, and would give a shorter epoch.
-    store, parsed = open_store(url), parse_shard_file(key)
+    store, parsed = open_store(unquote(root)), parse_shard_file(key)
     assert parsed
     manifest = read_manifest(store)
-    try:
-        index = read_index(store, manifest, parsed[0])
-        data = store.read(key)
+    try:  # checked, as a tar reader takes a cut at a header for the end of the file
+        return io.BytesIO(read_shard(store, manifest, parsed[0])[1])
     except NotFoundError as error:
         raise not_there_yet(store, parsed[0]) from error
-    for _ in index.checked(memoryview(data), 0, len(index.samples), store.locate(key)):
-        pass
-    return data
 
 
 webdataset.gopen_schemes["prep"] = _open_shard

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import zipfile
+from dataclasses import dataclass
 from typing import Any
 
 from prep.catalog import Catalog, ImageTable
@@ -10,16 +11,23 @@ from prep.errors import DamagedError, NotFoundError, redact
 from prep.shards.manifest import Manifest
 from prep.store import Store
 from prep.tiling import Tiling
+from prep.validation import validated
+
+
+@dataclass(frozen=True)
+class _Description:
+    """The fields of a `Catalog` that catalog.json holds."""
+
+    names: tuple[str, ...]
+    kpt_shape: tuple[int, int] | None = None
+    flip_idx: tuple[int, ...] | None = None
+    category_ids: tuple[Any, ...] | None = None  # as the COCO file wrote them, which may be 1.0
+    tiling: Tiling | None = None
 
 
 def write_catalog(store: Store, catalog: Catalog, catalog_id: str, report: dict[str, Any]) -> None:
     folder = store.child(f"catalog/{catalog_id}")
-    description: dict[str, Any] = {
-        "names": catalog.names,
-        "kpt_shape": catalog.kpt_shape,
-        "flip_idx": catalog.flip_idx,
-        "category_ids": catalog.category_ids,
-    }
+    description = catalog.schema()
     if catalog.tiling and catalog.val_frames is not None:
         description["tiling"] = catalog.tiling.to_json()
         folder.write("val-frames.npz", catalog.val_frames.to_bytes())
@@ -33,19 +41,14 @@ def read_catalog(store: Store, manifest: Manifest, roots: tuple[str, ...] = ()) 
     """Reads the stored catalog. Its images are under `roots`, or where they were scanned."""
     folder = store.child(f"catalog/{manifest.catalog_id}")
     try:
-        description = json.loads(folder.read("catalog.json"))
-        tiling = description.pop("tiling", None)
-        more: dict[str, Any] = {
-            name: None if values is None else tuple(values) for name, values in description.items()
-        }
-        if tiling:
-            more["tiling"] = Tiling.from_json(tiling)
-            more["val_frames"] = ImageTable.from_bytes(folder.read("val-frames.npz"))
+        described = validated(_Description, json.loads(folder.read("catalog.json")))
+        frames = ImageTable.from_bytes(folder.read("val-frames.npz")) if described.tiling else None
         catalog = Catalog(
             roots=roots or tuple(manifest.sources),
             train=ImageTable.from_bytes(folder.read("train.npz")),
             val=ImageTable.from_bytes(folder.read("val.npz")),
-            **more,
+            val_frames=frames,
+            **vars(described),
         )
         if catalog.digest() != manifest.catalog_id:
             raise ValueError("its contents do not match its id")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from prep.errors import DamagedError, NotFoundError
 from prep.events import Listener
-from prep.shards.index import read_index
+from prep.shards.index import read_shard
 from prep.shards.layout import ShardId, Split, epoch_index
 from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
@@ -74,9 +74,7 @@ def _fault_in(store: Store, manifest: Manifest, shard: ShardId, present: set[str
         return f"{store.locate(absent[0])} is missing."
     place = store.locate(shard.tar)
     try:
-        index, tar = read_index(store, manifest, shard), store.read(shard.tar)
-        for _ in index.checked(memoryview(tar), 0, len(index.samples), place):
-            pass
+        index, tar = read_shard(store, manifest, shard)
     except (DamagedError, NotFoundError) as error:
         return error.cause
     if len(tar) != index.size:

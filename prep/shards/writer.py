@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 import orjson
 
 from prep.errors import DamagedError, NotFoundError, PrepError
-from prep.shards.index import IndexEntry, ShardIndex, checksum, read_index
-from prep.shards.layout import ShardId, Split, epoch_index
+from prep.shards.index import IndexEntry, ShardIndex, checksum, read_shard
+from prep.shards.layout import ShardId, Split
 from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.sample import END_OF_TAR, Sample, sample_to_tar
 from prep.store import Store
@@ -85,8 +85,7 @@ def _valid_index(
     while not store.stat(shard.index) and time.monotonic() < deadline:
         time.sleep(0.1)
     try:
-        theirs, tar = read_index(store, read_manifest(store), shard), store.read(shard.tar)
-        list(theirs.checked(memoryview(tar), 0, len(theirs.samples), shard.tar))
+        theirs, tar = read_shard(store, read_manifest(store), shard)
     except (NotFoundError, DamagedError):
         return None
     is_ours = theirs.dataset_id == ours.dataset_id
@@ -107,9 +106,3 @@ def epoch_index_bytes(
     ]
     header = {"__kind__": "wids-shard-index-v1", "wids_version": 1}
     return orjson.dumps(header | {"dataset_id": manifest.dataset_id, "shardlist": shardlist})
-
-
-def write_epoch_index(
-    store: Store, manifest: Manifest, split: Split, epoch: int, sizes: Mapping[ShardId, int]
-) -> None:
-    store.write(epoch_index(split, epoch), epoch_index_bytes(manifest, split, epoch, sizes))

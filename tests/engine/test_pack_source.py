@@ -89,3 +89,10 @@ def test_an_unfinished_pack_is_refused(tmp_path):
         path.unlink()
     with pytest.raises(prep.PrepError, match="The pack is not whole"):
         prep.run(pack, tmp_path / "out", **OPTIONS)
+
+
+def test_an_output_that_leads_into_the_pack_by_a_link_is_refused(pack, tmp_path):
+    (tmp_path / "link").symlink_to(pack)
+    with pytest.raises(prep.PrepError, match="inside the source"):
+        prep.run(pack, tmp_path / "link/out", **OPTIONS)
+    assert not (pack / "out").exists()

@@ -5,7 +5,7 @@ import itertools
 import os
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,12 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from prep.catalog import Catalog, ImageTable, frame_member, is_tile
+from prep.catalog import Catalog, ImageTable, frame_member
 from prep.causes import NOTED
 from prep.engine.convert.images import file_stems, write_images
 from prep.engine.convert.writers import WRITERS
-from prep.engine.executors.executor import open_executor
-from prep.engine.pack_source import find_pack
+from prep.engine.executors import Executor
+from prep.engine.job import require_outside
+from prep.engine.pack_source import find_pack, scan_pack
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.samples.source_images import image_reader
@@ -49,9 +50,9 @@ def convert(options: SourceOptions, to: str, out: str, listener: Listener) -> Co
     if to not in WRITERS:
         raise PrepError(f"--to is {to!r}.", f"Give {' or '.join(WRITERS)}.")
     folder = _empty_folder(out)
-    _require_outside(folder, options.sources)
+    require_outside(str(folder), filter(os.path.isdir, options.sources))
     catalog, report, notes, test = _read(options, listener)
-    _require_outside(folder, catalog.roots)
+    require_outside(str(folder), catalog.roots)
     parts = {"train": (catalog, catalog.train), "val": (catalog, catalog.val)}
     parts |= {"test": (test, test.val)} if test else {}
     writer, encoded, splits = WRITERS[to], Counter[str](), dict[str, ImageTable]()
@@ -82,8 +83,7 @@ def _read(
 ) -> tuple[Catalog, dict[str, Any], list[str], Catalog | None]:
     """Returns the catalog, its report, any notes, and a catalog whose val is the test split."""
     if pack := find_pack(options):
-        with open_executor(0, None, listener) as executor:
-            catalog = pack.scan(executor, listener)
+        catalog = scan_pack(pack, Executor(), listener)
         notes = ["The images are the pack's, at the size and quality at which it stores them."]
         return catalog, read_report(pack.store, pack.manifest), notes, None
     scanned = read_sources(options, listener)
@@ -129,9 +129,7 @@ def _by_file(table: ImageTable) -> Iterator[list[int]]:
     """Groups the rows that are tiles of one frame, so that it is decoded once."""
 
     def shared(row: int) -> object:
-        member = table.members[row]
-        frame = table.keys[row], frame_member(member) if is_tile(member) else member
-        return table.rows["root"][row], frame
+        return table.rows["root"][row], table.keys[row], frame_member(table.members[row])
 
     return (list(rows) for _, rows in itertools.groupby(range(len(table)), shared))
 
@@ -144,15 +142,6 @@ def _empty_folder(out: str) -> Path:
         what = f"already holds {min(os.listdir(folder))}" if folder.is_dir() else "is a file"
         raise PrepError(f"The output, {folder}, {what}.", "Give a new or empty folder as --out.")
     return folder
-
-
-def _require_outside(folder: Path, places: Iterable[str]) -> None:
-    for place in places:
-        if os.path.isdir(place) and folder.is_relative_to(os.path.realpath(place)):
-            raise PrepError(
-                f"The output, {folder}, is inside the source {place}.",
-                "prep never writes into a source: give an --out elsewhere.",
-            )
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ import yaml
 
 from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.labels import Floats, Labels, Polygon, polygons
+from prep.labels.corners import areas
 from prep.sources.paths import stem_of
 from prep.units import counted
 
@@ -182,7 +183,8 @@ def _skeleton(catalog: Catalog, report: dict[str, Any], name: str) -> dict[str, 
 def _coco_annotations(labels: Labels) -> Iterator[dict[str, Any]]:
     for row, (x1, y1, x2, y2) in enumerate(labels.boxes.tolist()):
         polygon = labels.polygons[row] if labels.polygons else ()
-        area = sum(map(_area, polygon)) if polygon else (x2 - x1) * (y2 - y1)
+        parts = (float(areas(part[None].astype(np.float64))[0]) for part in polygon)
+        area = sum(parts) if polygon else (x2 - x1) * (y2 - y1)
         entry = {
             "category_id": int(labels.classes[row]) + 1,
             "bbox": _rounded([x1, y1, x2 - x1, y2 - y1]),
@@ -196,11 +198,6 @@ def _coco_annotations(labels: Labels) -> Iterator[dict[str, Any]]:
             entry["keypoints"] = [value for triple in triples for value in triple]
             entry["num_keypoints"] = int((points[:, 2] > 0).sum())
         yield entry
-
-
-def _area(outline: Floats) -> float:
-    x, y = outline.astype(np.float64).T
-    return float(abs(x @ np.roll(y, 1) - y @ np.roll(x, 1)) / 2)
 
 
 def _rounded(values: Floats | Sequence[float]) -> list[float]:

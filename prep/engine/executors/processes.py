@@ -7,19 +7,20 @@ import pickle
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
+from prep.engine.executors import Executor
 from prep.errors import PrepError
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 
-class ProcessExecutor:
-    """An `Executor` whose workers are new programs, so the caller needs no `__main__` guard.
+class ProcessExecutor(Executor):
+    """Runs tasks in new Python programs, so the caller needs no `__main__` guard.
 
     A worker starts with its first task, and ends with this context or with the caller.
     """
@@ -52,15 +53,6 @@ class ProcessExecutor:
 
     def workers(self) -> int:
         return len(self._workers)
-
-    def require_shared(self, paths: Sequence[str]) -> None:
-        pass
-
-    def start_compiling(self) -> None:
-        pass
-
-    def await_compiling(self) -> None:
-        pass
 
     def _run(self, function: Callable[[T], R], item: T) -> R:
         worker = self._idle.get()

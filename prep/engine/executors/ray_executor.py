@@ -10,12 +10,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from prep.engine.executors import in_background
+from prep.engine.executors import Executor, in_background
 from prep.engine.executors.ray_session import is_connected, ray_session
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.render.compiler import warming_up
-from prep.store import open_readable
+from prep.store import is_remote, open_readable
 from prep.store.archive import ArchiveStore
 from prep.version import __version__
 
@@ -40,12 +40,13 @@ def _call(function: Callable[[T], R], item: T) -> R | PrepError:
         return error
 
 
-def _look_for(paths: Sequence[str]) -> tuple[str, list[str]]:
+def _check_node(paths: Sequence[str]) -> tuple[str, list[str]]:
+    """Returns this node's version of prep, and the paths that it cannot see."""
     unseen = (path for path in paths if not os.path.exists(path))
     return __version__, [p for p in unseen if not isinstance(open_readable(p), ArchiveStore)]
 
 
-class RayExecutor:
+class RayExecutor(Executor):
     """Starts or joins Ray when it is first needed."""
 
     def __init__(
@@ -157,24 +158,20 @@ class RayExecutor:
             self._worker_nodes()  # Ray starts in the meantime
             self._await_compiler()
 
-    def require_shared(self, paths: Sequence[str]) -> None:
+    def require_shared(self, paths: Iterable[str]) -> None:
         if self._is_own:  # its one node is this machine
             return
         here = self._ray.get_runtime_context().get_node_id()
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
         remote = self._ray.remote(num_cpus=0)(_call)
-        looks = {
-            node["NodeID"]: (
-                node["NodeManagerHostname"],
-                remote.options(
-                    scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
-                ).remote(_look_for, paths),
-            )
-            for node in self._ray.nodes()
-            if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here
-        }
-        for host, reference in looks.values():
+        local, checks = [path for path in paths if not is_remote(path)], []
+        for node in self._ray.nodes():
+            if node["Alive"] and node["Resources"].get("CPU") and node["NodeID"] != here:
+                there = NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)
+                check = remote.options(scheduling_strategy=there).remote(_check_node, local)
+                checks.append((node["NodeManagerHostname"], check))
+        for host, reference in checks:
             version, unseen = self._result(reference)
             if version != __version__:
                 raise PrepError(

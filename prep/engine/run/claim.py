@@ -1,10 +1,11 @@
 """Takes over the output for a run: creates, extends, refuses or overwrites what is there."""
 
+import os
 import shlex
 import time
 from dataclasses import replace
 
-from prep.engine.catalogs import LoadedCatalog, was_read_by_earlier_version
+from prep.engine.run.catalogs import LoadedCatalog, was_read_by_earlier_version
 from prep.engine.run.manifest import holds_shards_of
 from prep.engine.versions import comparison
 from prep.engine.versions.remove import remove_dataset, require_no_links
@@ -17,9 +18,24 @@ from prep.shards.manifest import Manifest, read_manifest
 from prep.shards.stored_catalog import read_catalog, write_catalog
 from prep.status.heartbeat import read_heartbeat
 from prep.status.origin import Origin, read_origin, write_origin
-from prep.store import Store
+from prep.store import Store, is_remote
 
 _START_AFRESH = "add --overwrite to start afresh, or choose another --out."
+
+
+def require_writable(store: Store) -> None:
+    """Refuses a missing bucket, or a folder that cannot be created or written."""
+    if is_remote(store.url):
+        store.children("status")  # a missing bucket looks like a missing file until it is listed
+        return
+    nearest = store.url
+    while not os.path.lexists(nearest):
+        nearest = os.path.dirname(nearest)
+    if not os.path.isdir(nearest) or not os.access(nearest, os.W_OK | os.X_OK):
+        raise PrepError(
+            f"Cannot write {store.url}: {nearest} is not a folder that can be written to.",
+            "Choose another --out.",
+        )
 
 
 def stored_manifest(store: Store) -> Manifest | None:

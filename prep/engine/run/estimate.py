@@ -1,4 +1,4 @@
-"""Estimates a run's size and time from a few samples, and checks that it fits the disk."""
+"""Estimates a run's size and time from a few samples, and checks that it can be done."""
 
 import os
 import shutil
@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from prep.catalog import Catalog
-from prep.engine.executors.executor import open_executor
+from prep.engine.executors import Executor
 from prep.engine.run import staging
-from prep.engine.run.tasks import one_thread
+from prep.engine.run.tasks import new_cache, one_thread
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.samples.plan import Pool, SamplePlan
 from prep.samples.spec import SampleSpec, working_side
-from prep.shards.layout import STAGED, ShardId, Split
+from prep.shards.layout import MANIFEST, STAGED, ShardId, Split, own_files
 from prep.shards.manifest import Manifest
 from prep.shards.sample import sample_to_tar
 from prep.store import Store, is_remote, open_store
@@ -59,6 +59,20 @@ def forecast(
     return "\n".join(lines)
 
 
+def require_feasible(
+    store: Store, spec: SampleSpec, manifest: Manifest, catalog: Catalog, executor: Executor
+) -> None:
+    """Raises what the run would raise later. With shards at stake, it makes the slow checks too."""
+    spec.sampler.weights(catalog.train)  # a pack's would fail only in the trainer
+    output = [store.locate(MANIFEST)] if store.stat(MANIFEST) else []
+    executor.require_shared([*catalog.roots, *output])
+    at_stake = sum(entry.size for entry in own_files(store, "train", "val"))
+    require_room(store, spec, manifest, catalog, manifest.total_samples, at_stake)
+    if at_stake:
+        _cost(spec, manifest, catalog, manifest.total_samples)  # makes a few samples of each split
+        executor.workers()  # which starts Ray, or joins it
+
+
 def require_room(
     store: Store,
     spec: SampleSpec,
@@ -83,11 +97,6 @@ def require_room(
             f"about {size(needed)}.",
             f"Free some space{fewer} and run again; or choose another --out.",
         )
-
-
-def try_samples(spec: SampleSpec, manifest: Manifest, catalog: Catalog) -> None:
-    """Makes a few samples of each split and drops them, so that a fault shows early."""
-    _cost(spec, manifest, catalog, manifest.total_samples)
 
 
 def _free_bytes(store: Store) -> int:
@@ -119,7 +128,8 @@ def _cost(spec: SampleSpec, manifest: Manifest, catalog: Catalog, samples: int) 
         plan = SamplePlan(spec, catalog)
         parts.append((samples - val, _train_sample(plan, manifest)))
         if val:
-            parts.append((val, _val_sample(plan, manifest)))
+            pool = _trial_pool(plan, "val", _TRIAL_IMAGES // 2)
+            parts.append((val, _timed(plan, manifest, pool, "val", new_cache())))
     return Cost(
         sum(n * each.bytes for n, each in parts), sum(n * each.seconds for n, each in parts)
     )
@@ -131,18 +141,15 @@ def _staged_trial(
     """Stages a few of a split's images, and returns their catalog and what each one cost."""
     few = staging.few_groups(getattr(catalog, split))
     catalog = replace(catalog, train=few) if split == "train" else replace(catalog, val=few)
-    started, quiet = time.perf_counter(), Listener()
-    with open_executor(0, None, quiet) as here:
-        catalog = staging.with_staged_images(scratch, manifest, spec, catalog, [split], here, quiet)
+    started, here, quiet = time.perf_counter(), Executor(), Listener()
+    catalog = staging.with_staged_images(scratch, manifest, spec, catalog, [split], here, quiet)
     seconds = time.perf_counter() - started
     total = sum(entry.size for entry in scratch.walk(f"{STAGED}/{split}"))
     return catalog, Cost(total / len(few), seconds / len(few))
 
 
 def _train_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
-    from prep.samples.source_images import ImageCache
-
-    pool, cache = _trial_pool(plan, "train", _TRIAL_IMAGES), ImageCache()
+    pool, cache = _trial_pool(plan, "train", _TRIAL_IMAGES), new_cache()
     if manifest.pack:
         return _timed(plan, manifest, pool, "train", cache)
     started = time.perf_counter()
@@ -154,13 +161,6 @@ def _train_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
     _timed(plan, manifest, pool, "train", cache)  # loads the compiled kernels
     cost = _timed(plan, manifest, pool, "train", cache)
     return Cost(cost.bytes, decoding + cost.seconds)
-
-
-def _val_sample(plan: SamplePlan, manifest: Manifest) -> Cost:
-    from prep.samples.source_images import ImageCache
-
-    pool = _trial_pool(plan, "val", _TRIAL_IMAGES // 2)
-    return _timed(plan, manifest, pool, "val", ImageCache())
 
 
 def _trial_pool(plan: SamplePlan, split: Split, count: int) -> Pool:

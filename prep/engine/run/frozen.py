@@ -9,11 +9,10 @@ from typing import Any
 
 from prep import sources
 from prep.catalog import Catalog, ImageTable
-from prep.engine import catalogs
-from prep.engine.catalogs import LoadedCatalog
-from prep.engine.executors.executor import Executor
+from prep.engine.executors import Executor
 from prep.engine.job import StoredDataset
 from prep.engine.pack_source import find_pack
+from prep.engine.run.catalogs import LoadedCatalog, load_stored
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.options import BUILT_IN, absolute, flag_name
@@ -32,7 +31,7 @@ def load_frozen(
     """Loads the stored catalog, and finds where its images now lie."""
     store, manifest, origin = dataset.store, dataset.manifest, dataset.origin
     has_moved = _has_moved(store, origin, options)
-    loaded = catalogs.load_stored(store, manifest, tuple(manifest.sources))
+    loaded = load_stored(store, manifest, tuple(manifest.sources))
     before = ", ".join(manifest.sources)
     try:
         pack = find_pack(options)

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from prep.shards.layout import ShardId, Split, epoch_folder, epoch_index, is_own_file
 from prep.shards.listing import done_shards, list_shard_files, read_evictions
 from prep.shards.manifest import Manifest
-from prep.shards.writer import write_epoch_index
+from prep.shards.writer import epoch_index_bytes
 from prep.status.epochs import read_written, write_written
 from prep.status.records import BEAT_SECONDS
 from prep.status.window import evict
@@ -97,4 +97,5 @@ class ShardInventory:
     def _index(self, epochs: Iterable[tuple[Split, int]]) -> None:
         for split, epoch in epochs:
             if self.is_whole(split, epoch):
-                write_epoch_index(self._store, self._manifest, split, epoch, self.sizes)
+                data = epoch_index_bytes(self._manifest, split, epoch, self.sizes)
+                self._store.write(epoch_index(split, epoch), data)

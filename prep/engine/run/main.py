@@ -9,29 +9,25 @@ from typing import Any
 from prep import sources
 from prep.catalog import Catalog
 from prep.dataset import Dataset
-from prep.engine.catalogs import LoadedCatalog
-from prep.engine.executors.executor import Executor, open_executor
+from prep.engine.executors import Executor, open_executor
 from prep.engine.job import Job, StoredDataset, resolve_job
 from prep.engine.pack_source import find_pack
-from prep.engine.run import estimate, preflight
-from prep.engine.run.claim import claim_output, manifest_to_claim, record_origin, stored_manifest
+from prep.engine.run import claim, estimate
+from prep.engine.run.catalogs import load_current
 from prep.engine.run.frozen import load_frozen, require_unchanged
 from prep.engine.run.inventory import ShardInventory
 from prep.engine.run.manifest import build_manifest, holds_shards_of
 from prep.engine.run.missing_shards import write_missing_shards
-from prep.engine.run.preflight import require_writable
-from prep.engine.run.source_catalog import load_source
 from prep.engine.versions.like import EarlierVersion
+from prep.engine.versions.remove import require_unused
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.recipes.samplers import describe_balance
 from prep.recipes.settings import ImageSize
-from prep.shards.layout import SCAN_MEMORY
-from prep.shards.manifest import Manifest, Shrink
+from prep.shards.manifest import Shrink
 from prep.sources.options import takes_source_flags
-from prep.status.activity import require_unused
 from prep.status.window import forget_evictions
-from prep.store import Store, open_store
+from prep.store import open_store
 
 Location = str | os.PathLike[str]
 
@@ -90,7 +86,7 @@ def run(
         raise PrepError("--evict belongs to a rolling window.", "Add --ahead N, such as 2.")
     if force and not overwrite:
         raise PrepError("--force belongs to --overwrite.", "Add that, or leave --force out.")
-    template = None if like is None else StoredDataset.at(like)
+    template = None if like is None else StoredDataset.at(like, checked=True)
     resolve = partial(
         resolve_job,
         template,
@@ -113,8 +109,8 @@ def run(
             "Leave out --ahead and --evict, or --defer all.",
         )
     store = open_store(out or like or os.path.join("shards", sources.source_name(job.options)))
-    require_writable(store)
-    stored = stored_manifest(store)
+    claim.require_writable(store)
+    stored = claim.stored_manifest(store)
     kept = None if overwrite else stored
     if kept and hyp and not recipe and (kept.settings["recipe"], kept.shrink) == ("yolov5", "area"):
         # Before 0.3.0, Ultralytics' args.yaml did not choose its own recipe.
@@ -123,7 +119,7 @@ def run(
     must_be_unused = overwrite and not (force or dry_run)
     if must_be_unused:
         require_unused(store, listener)
-    frozen_from = (StoredDataset.of(store, stored) if stored else template) if frozen else None
+    frozen_from = (StoredDataset(store, stored) if stored else template) if frozen else None
 
     with open_executor(workers, ray_address, listener) as usual_executor:
         executor = _executor or usual_executor
@@ -132,7 +128,7 @@ def run(
         if frozen_from:
             loaded = load_frozen(frozen_from, job.options, listener)
         else:
-            loaded = _load_current(store, kept, job, template, executor, listener)
+            loaded = load_current(store, kept, job, template, executor, listener)
         for line in sources.summary(loaded.report):
             listener.note(line)
         if _subset and not loaded.is_stored:  # to hold what Ultralytics' own dataset would
@@ -151,7 +147,7 @@ def run(
             spec = replace(spec, shrink=_new_shrink(job, template, listener))
         wanted = replace(build_manifest(spec, loaded, epochs), ahead=ahead, evicting=evict)
         if dry_run:
-            manifest = wanted if overwrite else manifest_to_claim(store, wanted, loaded)
+            manifest = wanted if overwrite else claim.manifest_to_claim(store, wanted, loaded)
             done, due = ShardInventory(store, manifest).samples()
             due = manifest.total_samples if restore else due
             samples = manifest.total_samples if overwrite else due - done
@@ -160,18 +156,18 @@ def run(
         if frozen_from and overwrite and stored:
             require_unchanged(catalog, executor, listener)
         if kept is None:
-            preflight.require_feasible(store, spec, wanted, catalog, executor)
+            estimate.require_feasible(store, spec, wanted, catalog, executor)
         if spec.sampler.balance:
             listener.note(describe_balance(catalog.train, spec.sampler, catalog.names))
         if must_be_unused:  # once more, as a trainer may have started during the scan
             require_unused(store, listener)
-        manifest = claim_output(store, wanted, loaded, overwrite=overwrite)
+        manifest = claim.claim_output(store, wanted, loaded, overwrite=overwrite)
         # With --frozen, flags that could not be checked may not be those that made the catalog.
         if not (frozen_from and frozen_from.origin.source_options is None):
             origin = job.origin(store)
             if frozen_from and frozen_from.manifest.sources == manifest.sources:
                 origin = replace(origin, working_folders=frozen_from.origin.working_folders)
-            record_origin(store, manifest, origin, is_new=kept is None)
+            claim.record_origin(store, manifest, origin, is_new=kept is None)
         if kept and kept.ahead and not ahead:
             listener.note("Without --ahead, the rolling window is off and every epoch is made.")
         if restore:
@@ -185,21 +181,6 @@ def run(
             earlier = EarlierVersion(template.store, template.manifest)
         write_missing_shards(store, manifest, spec, catalog, executor, listener, earlier=earlier)
     return Dataset(store, manifest)
-
-
-def _load_current(
-    store: Store,
-    kept: Manifest | None,
-    job: Job,
-    template: StoredDataset | None,
-    executor: Executor,
-    listener: Listener,
-) -> LoadedCatalog:
-    """Reads the source as it is now. A new version reuses the earlier one's scan results."""
-    if pack := find_pack(job.options):
-        return pack.load(store, job, executor, listener)
-    cache = template.store.read_if_present(SCAN_MEMORY) if template and kept is None else None
-    return load_source(store, kept, job.options, executor, listener, cache)
 
 
 def _new_shrink(job: Job, template: StoredDataset | None, listener: Listener) -> Shrink:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from prep.catalog import ImageTable, content_digest
-from prep.engine.catalogs import LoadedCatalog
+from prep.engine.run.catalogs import LoadedCatalog
 from prep.errors import DamagedError
 from prep.samples.spec import SampleSpec, working_side
 from prep.shards.index import read_index

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 from prep.catalog import Catalog
-from prep.engine.executors.executor import Executor, open_executor
+from prep.engine.executors import Executor, open_executor
 from prep.engine.run import estimate, staging, tasks
 from prep.engine.run.inventory import ShardInventory
 from prep.engine.run.rolling import follow_trainers
@@ -85,9 +85,8 @@ def _write(
         rounds = follow_trainers(
             store, manifest, missing - lost, listener, heartbeat.set_waiting_for
         )
-        if (
-            inventory.sizes or lost
-        ):  # every round also makes val, which a trainer may be waiting for
+        # Every round also makes val, which a trainer may be waiting for.
+        if inventory.sizes or lost:
             rounds = itertools.chain([lost], rounds)
     if inventory.evicted and damaged is None:
         listener.note(
@@ -105,11 +104,10 @@ def _write(
         listener.note(f"Keeping {len(inventory.sizes):,} finished shards.")
     dropped: Counter[str] = Counter()
     with heartbeat, contextlib.ExitStack() as cleanup:
-        cleanup.callback(tasks.forget_sources)
+        cleanup.callback(tasks.process_cache.cache_clear)
         cleanup.callback(listener.end)
         cleanup.push(lambda kind, *_: _record_after_failure(store, manifest) if kind else None)
-        paths = (*catalog.roots, store.locate(MANIFEST))
-        executor.require_shared([path for path in paths if not is_remote(path)])
+        executor.require_shared([*catalog.roots, store.locate(MANIFEST)])
         lacking: dict[Split, bool] = {
             "train": bool(missing),
             "val": not inventory.is_whole("val", 0),
@@ -123,14 +121,8 @@ def _write(
         listener.begin("Packing" if manifest.pack else "Rendering", due, "samples", stored)
         plan = SamplePlan(spec, readable)
         for epochs in rounds:
-            pieces = schedule(
-                plan,
-                manifest,
-                epochs,
-                set(inventory.sizes),
-                executor.workers,
-                heartbeat.awaited,
-            )
+            done = set(inventory.sizes)
+            pieces = schedule(plan, manifest, epochs, done, executor.workers, heartbeat.awaited)
             if earlier:
                 pieces = ((earlier.offered_to(pool, s[0].split), s) for pool, s in pieces)
             work = (

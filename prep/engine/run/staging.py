@@ -6,14 +6,15 @@ So parts need no order, and concurrent runs cannot spoil each other's.
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 
 import orjson
 
 from prep.catalog import Catalog, ImageTable, content_digest, frame_member, is_tile
-from prep.engine.executors.executor import Executor
+from prep.engine.executors import Executor
 from prep.engine.run.tasks import one_thread
 from prep.errors import NotFoundError
 from prep.events import Listener
@@ -32,15 +33,8 @@ _READS_AT_ONCE = 16
 _EXTENSIONS = {b"\xff\xd8": "jpg", b"\x89P": "png"}
 _IMAGES_IN_A_TASK, _GROUPS_IN_A_TASK = 256, 4
 
-
-@dataclass(frozen=True)
-class StagingTask:
-    store: Store
-    dataset_id: str
-    spec: SampleSpec
-    roots: tuple[str, ...]
-    split: Split
-    table: ImageTable
+_Images = Iterator[tuple[str, bytes]]  # each one's path and bytes
+_Encoder = Callable[[ImageTable], _Images]
 
 
 @dataclass(frozen=True)
@@ -50,18 +44,20 @@ class _PartList:
     images: dict[str, tuple[int, int, str]]  # each one's offset, length and digest, by its path
 
 
-def stage_images(task: StagingTask) -> dict[str, ImageSpan]:
-    """Cuts a task's tiles, copies its other images, and stores them all."""
+def _stage(
+    store: Store, dataset_id: str, encode: _Encoder, split: Split, table: ImageTable
+) -> dict[str, ImageSpan]:
+    """Stores a task's images in parts, and returns where each one lies."""
     staged: dict[str, ImageSpan] = {}
     with one_thread():
-        images = _encoded_images(task)
+        images = encode(table)
         while samples := list(_next_part(images)):
-            tar, index = build_shard(task.dataset_id, samples, {})
-            key = f"{STAGED}/{task.split}/{content_digest(tar)}.tar"
+            tar, index = build_shard(dataset_id, samples, {})
+            key = f"{STAGED}/{split}/{content_digest(tar)}.tar"
             spans = locate_images(key, index, samples)
-            listed = _PartList(task.dataset_id, len(tar), {p: at[1:] for p, at in spans.items()})
-            task.store.write(key, tar)
-            task.store.write(_list_key(key), orjson.dumps(listed))
+            listed = _PartList(dataset_id, len(tar), {p: at[1:] for p, at in spans.items()})
+            store.write(key, tar)
+            store.write(_list_key(key), orjson.dumps(listed))
             staged |= spans
     return staged
 
@@ -108,13 +104,9 @@ def with_staged_images(
         if left:
             words = ("Cutting", "tiles") if catalog.tiling else ("Copying", "images")
             listener.begin(f"{words[0]} {split}", total, words[1], total - left)
-            tasks = (
-                StagingTask(
-                    store, manifest.dataset_id, spec, catalog.roots, split, table.take(rows)
-                )
-                for rows in _in_tasks(missing)
-            )
-            for written in executor.map(stage_images, tasks):
+            encode = partial(_encoded_images, spec, catalog.roots, split)
+            stage = partial(_stage, store, manifest.dataset_id, encode, split)
+            for written in executor.map(stage, map(table.take, _in_tasks(missing))):
                 staged |= written
                 listener.advance(len(written))
             listener.end()
@@ -137,7 +129,7 @@ def _groups(table: ImageTable) -> list[list[int]]:
     """Groups the rows of the images to stage by the frame or row group that holds them."""
     groups: dict[Hashable, list[int]] = defaultdict(list)
     for row, member in enumerate(table.members):
-        whole = frame_member(member) if is_tile(member) else member
+        whole = frame_member(member)
         if (shared := shared_read(whole)) or is_tile(member):
             groups[int(table.rows["root"][row]), table.keys[row], shared or whole].append(row)
     return list(groups.values())
@@ -155,17 +147,20 @@ def _in_tasks(groups: list[list[int]]) -> Iterator[list[int]]:
         yield rows
 
 
-def _encoded_images(task: StagingTask) -> Iterator[tuple[str, bytes]]:
+def _encoded_images(
+    spec: SampleSpec, roots: tuple[str, ...], split: Split, table: ImageTable
+) -> _Images:
+    """Cuts and encodes a table's tiles, and reads its other images as they are."""
     # Imported here, so that a driver that only hands out tasks does not load the compiler.
     from prep.samples.source_images import INTERMEDIATE, TileEncoding, cut_tiles, image_reader
     from prep.samples.whole_images import VAL_QUALITY
 
-    encoding = TileEncoding(quality := task.spec.quality)  # a pack takes these bytes as they are
-    if quality and task.split == "val":
+    encoding = TileEncoding(quality := spec.quality)  # a pack takes these bytes as they are
+    if quality and split == "val":
         encoding = TileEncoding(max(quality, VAL_QUALITY), "444")
-    elif quality and not task.spec.is_pack:
+    elif quality and not spec.is_pack:
         encoding = TileEncoding(max(quality, INTERMEDIATE.quality or 0))
-    read, images = image_reader(task.roots), list(task.table)
+    read, images = image_reader(roots), list(table)
     tiles = [image for image in images if is_tile(image.location.member)]
     for place, data in cut_tiles(tiles, read, encoding):
         yield tiles[place].path, data
@@ -174,7 +169,7 @@ def _encoded_images(task: StagingTask) -> Iterator[tuple[str, bytes]]:
             yield image.path, read(image)
 
 
-def _next_part(images: Iterator[tuple[str, bytes]]) -> Iterator[Sample]:
+def _next_part(images: _Images) -> Iterator[Sample]:
     size = 0
     for number, (path, data) in enumerate(images, 1):
         names = orjson.dumps({"sources": [path]})

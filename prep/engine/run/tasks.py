@@ -1,11 +1,11 @@
 """Cuts a dataset's missing shards into tasks, and does one: rendering a pool's shards."""
 
 import contextlib
+import functools
 from collections import Counter
 from collections.abc import Callable, Container, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 import cv2
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
     from prep.samples.source_images import ImageCache
 
 _LARGEST_OVERLAPPED_TAR = 150_000_000
-
-_cache: "ImageCache | None" = None
 
 
 def schedule(
@@ -100,7 +98,7 @@ def render(task: Task) -> TaskResult:
         for shard, tar, index in _built_shards(task):
             if stored:
                 stored[-1].result()
-            stored.append(in_background(partial(_store, task, shard, tar, index)))
+            stored.append(in_background(functools.partial(_store, task, shard, tar, index)))
             if len(tar) > _LARGEST_OVERLAPPED_TAR:
                 stored[-1].result()
             del tar
@@ -110,23 +108,23 @@ def render(task: Task) -> TaskResult:
 
 
 def _built_shards(task: Task) -> Iterator[tuple[ShardId, bytes, ShardIndex]]:
-    # Imported here, so that a driver that only hands out tasks does not load the compiler.
     from prep.samples.encode import shard_samples
-    from prep.samples.source_images import ImageCache
 
-    global _cache
-    _cache = _cache or ImageCache()
     pool, manifest = task.pool, task.manifest
     for shard in task.shards:
         dropped: Counter[str] = Counter()
-        made = shard_samples(pool, manifest, task.roots, shard, _cache, dropped)
+        made = shard_samples(pool, manifest, task.roots, shard, process_cache(), dropped)
         yield shard, *build_shard(manifest.dataset_id, made, dropped)
 
 
-def forget_sources() -> None:
-    """Frees the decoded images that tasks in this process have cached."""
-    global _cache
-    _cache = None
+def new_cache() -> "ImageCache":
+    # Imported here, so that a driver that only hands out tasks does not load the compiler.
+    from prep.samples.source_images import ImageCache
+
+    return ImageCache()
+
+
+process_cache = functools.cache(new_cache)  # the decoded images that this process's tasks share
 
 
 @contextlib.contextmanager

@@ -16,7 +16,7 @@ _LABELS_COMPARED_TOGETHER = 64  # images: a large source usually has few edits
 _EXAMPLES = 3
 
 
-class Place(NamedTuple):
+class ImageName(NamedTuple):
     """An image's split and path."""
 
     split: str
@@ -25,16 +25,16 @@ class Place(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class ImageChanges:
-    """What became of the images. One may be moved or renamed, and also relabelled."""
+    """What became of the images, by the keys of `prep diff --json`. One may be in several lists."""
 
-    added: list[Place]
-    removed: list[Place]
-    changed: list[Place]  # the same path, with other pixels
-    moved: list[tuple[Place, Place]]  # from one split to the other
-    renamed: list[tuple[Place, Place]]  # the same pixels, with another path in the same split
-    relabelled: list[Place]
-    renumbered: list[Place]  # with another `image_id`
-    reweighted: list[Place]
+    added: list[ImageName]
+    removed: list[ImageName]
+    changed: list[ImageName]  # the same path, with other pixels
+    moved: list[tuple[ImageName, ImageName]]  # from one split to the other
+    renamed: list[tuple[ImageName, ImageName]]  # the same pixels and split, with another path
+    labels_changed: list[ImageName]
+    image_ids_changed: list[ImageName]
+    weights_changed: list[ImageName]
 
 
 def compare_images(old: Catalog, new: Catalog) -> ImageChanges:
@@ -44,7 +44,7 @@ def compare_images(old: Catalog, new: Catalog) -> ImageChanges:
     pairs: dict[int, int] = {}  # each old row, by its new one
     _match(pairs, was, now)
     _match(pairs, _in_split(was, was_file), _in_split(now, now_file))
-    _match(pairs, [place.path for place in was], [place.path for place in now])
+    _match(pairs, [image.path for image in was], [image.path for image in now])
     _match(pairs, was_file, now_file)
     rows = sorted(pairs)
     kept = set(pairs.values())
@@ -52,22 +52,23 @@ def compare_images(old: Catalog, new: Catalog) -> ImageChanges:
     before = _in_classes_of(new, old, before.take([pairs[row] for row in rows]))
     after = after.take(rows)
     ids = zip(rows, before.image_ids, after.image_ids, strict=True)
+    reweighted = np.flatnonzero(before.each_weight != after.each_weight)
     return ImageChanges(
-        added=[place for row, place in enumerate(now) if row not in pairs],
-        removed=[place for row, place in enumerate(was) if row not in kept],
+        added=[image for row, image in enumerate(now) if row not in pairs],
+        removed=[image for row, image in enumerate(was) if row not in kept],
         changed=[now[row] for row in rows if was_file[pairs[row]] != now_file[row]],
         moved=[(a, b) for a, b in elsewhere if a.split != b.split],
         renamed=[(a, b) for a, b in elsewhere if a.split == b.split],
-        relabelled=[now[rows[index]] for index in _relabelled(before, after)],
-        renumbered=[now[row] for row, a, b in ids if a != b],
-        reweighted=[now[rows[n]] for n in np.flatnonzero(before.each_weight != after.each_weight)],
+        labels_changed=[now[rows[index]] for index in _relabelled(before, after)],
+        image_ids_changed=[now[row] for row, a, b in ids if a != b],
+        weights_changed=[now[rows[index]] for index in reweighted],
     )
 
 
-def _flattened(catalog: Catalog) -> tuple[list[Place], ImageTable]:
+def _flattened(catalog: Catalog) -> tuple[list[ImageName], ImageTable]:
     tables = {"train": catalog.train, "val": catalog.val}
-    places = [Place(split, path) for split, table in tables.items() for path in table.paths]
-    return places, ImageTable.join(list(tables.values()))
+    names = [ImageName(split, path) for split, table in tables.items() for path in table.paths]
+    return names, ImageTable.join(list(tables.values()))
 
 
 def contents(table: ImageTable) -> list[Hashable]:
@@ -76,8 +77,8 @@ def contents(table: ImageTable) -> list[Hashable]:
     return list(zip(rows, table.pixel_ranges, strict=True))
 
 
-def _in_split(places: list[Place], keys: list[Hashable]) -> list[Hashable]:
-    return [(place.split, key) for place, key in zip(places, keys, strict=True)]
+def _in_split(names: list[ImageName], keys: list[Hashable]) -> list[Hashable]:
+    return [(image.split, key) for image, key in zip(names, keys, strict=True)]
 
 
 def _match(pairs: dict[int, int], old: Sequence[Hashable], new: Sequence[Hashable]) -> None:
@@ -159,25 +160,25 @@ def in_tiling(stored: Manifest, wanted: Manifest) -> list[str]:
 
 def in_source(stored: Catalog, scanned: Catalog) -> list[str]:
     """Describes how the images and labels differ, with a few examples of each kind."""
-    keys = "names", "kpt_shape", "flip_idx", "category_ids"
-    found = changed_settings(*({k: getattr(each, k) for k in keys} for each in (stored, scanned)))
+    found = changed_settings(stored.schema(), scanned.schema())
     was, now = (catalog.train.labels.corners is not None for catalog in (stored, scanned))
     if was != now:
         found.append("boxes " + ("were oriented, and are not" if was else "are now oriented"))
     images = compare_images(stored, scanned)
     repainted = set(images.changed)
-    for what, places in (
+    relabelled = [image for image in images.labels_changed if image not in repainted]
+    for what, names in (
         ("images added", images.added),
         ("images removed or now left out", images.removed),
         ("images changed", images.changed),
         ("images moved in from the other split", [new for _, new in images.moved]),
         ("images renamed to", [new for _, new in images.renamed]),
-        ("labels changed for", [place for place in images.relabelled if place not in repainted]),
-        ("image ids changed for", images.renumbered),
-        ("repeats or weights changed for", images.reweighted),
+        ("labels changed for", relabelled),
+        ("image ids changed for", images.image_ids_changed),
+        ("repeats or weights changed for", images.weights_changed),
     ):
         for split in ("train", "val"):
-            if paths := [place.path for place in places if place.split == split]:
+            if paths := [image.path for image in names if image.split == split]:
                 more = f" and {len(paths) - _EXAMPLES:,} more" if len(paths) > _EXAMPLES else ""
                 found.append(f"{split} {what}: {', '.join(paths[:_EXAMPLES])}{more}")
     return found

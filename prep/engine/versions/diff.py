@@ -6,9 +6,9 @@ from typing import Any
 
 from prep import sources
 from prep.catalog import Catalog
-from prep.engine.executors.executor import open_executor
-from prep.engine.pack_source import find_pack
-from prep.engine.versions.comparison import Place, compare_images
+from prep.engine.executors import Executor
+from prep.engine.pack_source import find_pack, scan_pack
+from prep.engine.versions.comparison import ImageName, compare_images
 from prep.errors import PrepError, StoreError
 from prep.events import Listener
 from prep.shards.layout import SCAN_MEMORY
@@ -20,7 +20,6 @@ from prep.status.origin import close_mosaic, read_origin
 from prep.store import Store, open_store
 
 _SPLITS = ("train", "val")
-_SCHEMA = ("names", "kpt_shape", "flip_idx", "category_ids")
 
 
 @dataclass(frozen=True)
@@ -75,29 +74,14 @@ def open_versions(
 def compare(old: Version, new: Version) -> dict[str, Any]:
     """Returns what `prep diff --json` prints."""
     images = compare_images(old.catalog, new.catalog)
-
-    def places(found: list[Place]) -> list[dict[str, str]]:
-        return [place._asdict() for place in found]
-
-    def pairs(found: list[tuple[Place, Place]]) -> list[dict[str, Any]]:
-        return [{"from": a._asdict(), "to": b._asdict()} for a, b in found]
-
-    schemas = [{name: getattr(v.catalog, name) for name in _SCHEMA} for v in (old, new)]
     settings = [_settings(version.manifest) for version in (old, new)]
     if all(settings) and settings[0]["recipe"] != settings[1]["recipe"]:
         shared = settings[0].keys() & settings[1].keys()
         settings = [{key: value for key, value in s.items() if key in shared} for s in settings]
     both_known = old.source_options is not None and new.source_options is not None
     differences = {
-        "added": places(images.added),
-        "removed": places(images.removed),
-        "changed": places(images.changed),
-        "moved": pairs(images.moved),
-        "renamed": pairs(images.renamed),
-        "labels_changed": places(images.relabelled),
-        "image_ids_changed": places(images.renumbered),
-        "weights_changed": places(images.reweighted),
-        "schema": _differing(*schemas),
+        **{kind: list(map(_as_json, found)) for kind, found in vars(images).items()},
+        "schema": _differing(old.catalog.schema(), new.catalog.schema()),
         "settings": _differing(*settings) if all(settings) else {},
         "source_options": _differing(old.source_options, new.source_options) if both_known else {},
     }
@@ -108,6 +92,12 @@ def compare(old: Version, new: Version) -> dict[str, Any]:
         **differences,
         "classes": _class_counts(old.catalog, new.catalog),
     }
+
+
+def _as_json(change: ImageName | tuple[ImageName, ImageName]) -> dict[str, Any]:
+    if isinstance(change, ImageName):
+        return change._asdict()
+    return {"from": change[0]._asdict(), "to": change[1]._asdict()}
 
 
 def _dataset_at(location: str) -> Store | None:
@@ -126,8 +116,7 @@ def _stored(store: Store) -> Version:
 
 def _scanned(options: sources.SourceOptions, cache: bytes | None, listener: Listener) -> Version:
     if pack := find_pack(options):  # the source of stored epochs
-        with open_executor(0, None, listener) as executor:
-            return Version(pack.store.url, pack.scan(executor, listener), None)
+        return Version(pack.store.url, scan_pack(pack, Executor(), listener), None)
     scan = sources.read_sources(options, listener, cache)
     location = ", ".join(map(absolute, options.sources))
     return Version(location, scan.catalog, options.flags)

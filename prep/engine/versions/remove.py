@@ -1,18 +1,24 @@
-"""Finds and deletes the files that prep wrote, and no others. It never follows a link."""
+"""Deletes a dataset that nobody is using: the files that prep wrote, and none behind a link."""
 
 import contextlib
 import os
+import time
 from collections.abc import Iterator
 
 from prep.errors import DamagedError, NotFoundError, PrepError
+from prep.events import Listener
 from prep.shards import layout
 from prep.shards.layout import delete_shard_files, own_files
 from prep.shards.listing import holds_dataset
 from prep.shards.manifest import read_manifest
-from prep.status.trainers import foreign_trainer_files
+from prep.status.heartbeat import read_heartbeat
+from prep.status.records import BEAT_SECONDS
+from prep.status.trainers import foreign_trainer_files, list_trainer_files, read_trainer_files
 from prep.store import Entry, Store, is_remote
 
 _SHARD_FOLDERS = ("train", "val", layout.STAGED)
+_QUIET_SECONDS = 4 * BEAT_SECONDS  # after so many missed beats, the writer is taken for dead
+_POLL_SECONDS = 0.25
 
 
 def removable_files(store: Store) -> list[Entry]:
@@ -63,11 +69,6 @@ def require_no_links(store: Store) -> None:
             store.require_no_link(f"{folder}/")
 
 
-def shard_bytes(store: Store) -> int:
-    """Adds up the size of the stored shards and their indexes."""
-    return sum(entry.size for entry in own_files(store, "train", "val"))
-
-
 def _status_and_top_files(store: Store) -> list[Entry]:
     foreign = foreign_trainer_files(store)
     status = [entry for entry in own_files(store, "status") if entry.key not in foreign]
@@ -80,3 +81,40 @@ def _own_folders(store: Store, above: str = "") -> Iterator[str]:
         if not store.link_above(f"{folder}/"):
             yield from _own_folders(store, folder)
         yield folder
+
+
+def require_unused(store: Store, listener: Listener) -> None:
+    """Raises if a run or a trainer is alive.
+
+    A recent status file may be a dead process's last, so it is watched until it changes or is old.
+    """
+    first = _working(store)
+    now = time.time() + store.clock_offset() if first else 0
+    age = min((now - entry.modified for entry, _ in first.values()), default=_QUIET_SECONDS)
+    deadline = time.monotonic() + _QUIET_SECONDS - max(age, 0)
+    if age < _QUIET_SECONDS:
+        listener.note(f"Checking whether {store.url} is still in use.")
+    while time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+        latest = _working(store)
+        if alive := [found[1] for key, found in latest.items() if found != first.get(key)]:
+            raise PrepError(
+                f"{store.url} is in use by {' and '.join(alive)}.",
+                "Wait for that to end, or stop it; or add --force to go ahead regardless.",
+            )
+        if not latest:
+            return
+
+
+def _working(store: Store) -> dict[str, tuple[Entry, str]]:
+    """Lists the status files of runs and trainers that have not ended, with their names."""
+    reports = read_trainer_files(store)
+    working = {
+        entry.key: (entry, f"the trainer {report.name!r}")
+        for entry in list_trainer_files(store)
+        if (report := reports.get(entry.key)) and report.state not in ("stopped", "finished")
+    }
+    if (entry := store.stat(layout.HEARTBEAT)) and (heartbeat := read_heartbeat(store)):
+        process = f" ({heartbeat.process})" if heartbeat.process else ""
+        working[layout.HEARTBEAT] = entry, f"a `prep run`{process}"
+    return working

@@ -19,7 +19,6 @@ from prep.render import picture
 from prep.shards import writer
 from prep.shards.manifest import read_manifest
 from prep.shards.verify import verify
-from prep.status import activity
 from prep.store import open_store
 from prep.store.folder import FolderStore
 from tests.engine.conftest import LONG, SMALL
@@ -54,7 +53,9 @@ class Killed(BaseException):
 @pytest.mark.parametrize("overwrite", [False, True])
 def test_a_run_stopped_before_any_one_of_its_writes(run, out, expected, monkeypatch, overwrite):
     first_epoch = {k: v for k, v in expected.items() if not k.startswith("train") or "-0000/" in k}
-    monkeypatch.setattr(activity, "_QUIET_SECONDS", 0)  # or each stale heartbeat is waited out
+    monkeypatch.setattr(
+        "prep.engine.versions.remove._QUIET_SECONDS", 0
+    )  # or each stale heartbeat is waited out
     for allowed in itertools.count():
         shutil.rmtree(out, ignore_errors=True)
         if overwrite:
@@ -234,7 +235,7 @@ def test_an_upload_that_outlasts_an_overwrite_is_never_adopted(
         return create(store, key, data)
 
     monkeypatch.setattr(FolderStore, "create", overwritten_in_flight)
-    monkeypatch.setattr(writer, "_SECONDS_FOR_A_RIVALS_INDEX", 0)
+    monkeypatch.setattr(writer, "_SECONDS_FOR_ANOTHER_RUNS_INDEX", 0)
     with pytest.raises(PrepError, match="Another run has overwritten"):
         run(settings={"hsv_v": 0.9})  # the same labels, in other colours
     assert (shard_files(out), faults_in(out)) == (expected, [])

@@ -10,8 +10,7 @@ import pytest
 from PIL import Image
 
 import prep
-from prep.preview.pack import from_pack
-from prep.preview.rendered import explain
+from prep.preview.rendered import explain, from_pack
 from prep.store import open_store
 from tests.packs import epochs_of, loader_for, samples_of
 from tests.shapes import shard_files, write_source
@@ -95,7 +94,7 @@ def test_refusals(pack, options, message):
 
 
 def test_the_preview_is_the_loaders_first_batch(pack, monkeypatch):
-    monkeypatch.setattr("prep.preview.pack.sheet", lambda panels, names: panels)
+    monkeypatch.setattr("prep.preview.rendered.sheet", lambda panels, names: panels)
     augment = {"degrees": 20}
     panels = from_pack(open_store(pack), prep.open(pack).manifest, print, augment=augment, count=6)
     with loader_for(pack, 6, augment=augment) as loader:

@@ -14,7 +14,6 @@ from prep.engine.versions.diff import compare, open_versions
 from prep.events import Listener
 from prep.samples.changed_settings import changed_settings
 from prep.shards.manifest import read_manifest
-from prep.status import activity
 from prep.status.heartbeat import HeartbeatThread
 from prep.status.origin import read_origin
 from prep.status.reporter import Reporter
@@ -187,6 +186,6 @@ def test_one_that_has_just_died_is_no_obstacle(copy, monkeypatch, work):
         last_words = {p: p.read_bytes() for p in copy.glob("status/**/*.json")}
     for path, data in last_words.items():
         path.write_bytes(data)
-    monkeypatch.setattr(activity, "_QUIET_SECONDS", 0.6)
+    monkeypatch.setattr("prep.engine.versions.remove._QUIET_SECONDS", 0.6)
     remove(str(copy), yes=True)
     assert not copy.exists()
