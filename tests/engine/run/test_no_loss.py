@@ -35,7 +35,7 @@ def test_settings_that_cannot_work_remove_nothing(run, out, defer):
 def test_a_sample_that_cannot_be_painted_removes_nothing(run, out, monkeypatch):
     run(1)
     kept = shard_files(out)
-    monkeypatch.setattr("prep.samples.encode.paint", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("prep.samples.encode.paint_sample", lambda *_, **__: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         run(overwrite=True)
     assert shard_files(out) == kept
