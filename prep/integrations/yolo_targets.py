@@ -38,9 +38,14 @@ class YoloTargets:
     def __call__(self, labels: BatchLabels) -> Columns:
         width, height = self.frame(labels.width, labels.height)
         scales, shifts, geometry = self._placed(labels, width, height)
-        rows = np.arange(len(labels.targets))
-        if self.classes is not None:
-            rows = rows[np.isin(labels.targets[:, 1], self.classes)]
+        if labels.ignore is not None:
+            regions = labels.ignore[self._wanted(labels.ignore)]
+            owners = regions[:, 0].astype(np.intp) - labels.images.start
+            regions[:, 1] *= not self.merges_classes
+            regions[:, 2:] *= np.tile(scales[owners], 2)
+            regions[:, 2:4] += shifts[owners]
+            geometry["ignore"] = regions
+        rows = self._wanted(labels.targets)
         images = labels.targets[rows, 0].astype(np.intp) - labels.images.start
         classes = labels.targets[rows, 1] * np.float32(not self.merges_classes)
         scales, shifts = scales[images], shifts[images]
@@ -69,6 +74,12 @@ class YoloTargets:
             by_object = {key: column[masks.order] for key, column in by_object.items()}
             by_image = {"masks": masks.objects, "sem_masks": masks.classes}
         return {**by_object, **by_image, **geometry}
+
+    def _wanted(self, rows: Floats) -> NDArray[np.intp]:
+        """Selects the objects or ignore regions of the classes to keep."""
+        if self.classes is None:
+            return np.arange(len(rows))
+        return np.flatnonzero(np.isin(rows[:, 1], self.classes))
 
     def _placed(
         self, labels: BatchLabels, width: int, height: int

@@ -1,7 +1,7 @@
 """A `ShardLoader` with the parts of a torch `DataLoader` that Ultralytics uses."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, NoReturn
@@ -56,6 +56,7 @@ class ShardDataLoader(EpochLoader):
         self.num_workers = min(args.workers, default_threads())
         self.wait_seconds = self.loop_seconds = 0.0
         self.has_closed_mosaic = False
+        self.before_loss: Callable[[dict[str, Any]], None] | None = None  # gets each batch
         training = split == "train"
         stretches = data.stretch and not training
         if data.canvas and not training:  # as the model will be given images in use
@@ -96,6 +97,7 @@ class ShardDataLoader(EpochLoader):
             cache_dir=data.decoded_folder() if training and args.cache == "disk" else None,
             convert=targets,
             polygons=False,
+            masked_loss=not data.stretch,  # RT-DETR's loss is over queries, and not over cells
             memory_format=torch.contiguous_format,
         )
         super().__init__(self._open(), partial(_as_dict, targets, dataset))
@@ -170,6 +172,8 @@ class ShardDataLoader(EpochLoader):
             if batch.keys:  # a val split may have fewer images than there are ranks
                 converted = self._convert(batch)
                 self.wait_seconds += time.perf_counter() - asked
+                if self.before_loss:
+                    self.before_loss(converted)
                 yield converted
                 asked = time.perf_counter()
 

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Self
 
 from ultralytics.models.rtdetr.train import RTDETRTrainer
@@ -23,6 +24,7 @@ from prep.integrations.ultralytics.arguments import OwnArguments
 from prep.integrations.ultralytics.data import TIMEOUT, ShardData, rounded_size
 from prep.integrations.ultralytics.dataloader import NoBatches, ShardDataLoader
 from prep.integrations.ultralytics.dataset import ShardDataset
+from prep.integrations.ultralytics.ignore_regions import LossMask
 from prep.integrations.ultralytics.own_loader import UnservedError
 from prep.integrations.ultralytics.record import TrainingRecord
 from prep.integrations.ultralytics.source import LocatedData, locate_data
@@ -73,6 +75,8 @@ class ShardTrainer(DetectionTrainer):
     ) -> None:
         self._own, theirs = OwnArguments.among(overrides or {})
         self._loaders: weakref.WeakSet[ShardDataLoader] = weakref.WeakSet()
+        self._train_mask = LossMask(lambda: getattr(self.model, "module", self.model))  # in DDP
+        self._val_mask = LossMask(lambda: self.ema.ema)
         super().__init__(cfg, theirs, _callbacks)
 
     def check_resume(self, overrides: dict[str, Any]) -> None:
@@ -169,6 +173,9 @@ class ShardTrainer(DetectionTrainer):
             world_size=self.world_size if shared else 1,
         )
         self._loaders.add(loader)
+        if shards.manifest.has_ignore and not shards.stretch:
+            mask = self._train_mask if mode == "train" else self._val_mask
+            loader.before_loss = partial(mask, partial_labels=shards.manifest.partial_labels)
         if mode == "train":
             loader.loader.start()  # so the workers are ready by the time the model is
         return loader

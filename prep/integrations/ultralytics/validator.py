@@ -21,6 +21,7 @@ from prep.integrations.ultralytics.arguments import OwnArguments
 from prep.integrations.ultralytics.data import ShardData, rounded_size
 from prep.integrations.ultralytics.dataloader import NoBatches, ShardDataLoader
 from prep.integrations.ultralytics.dataset import ShardDataset
+from prep.integrations.ultralytics.ignore_regions import RegionValidator, regions_of_frame
 from prep.integrations.ultralytics.source import LocatedData, locate_data
 from prep.integrations.ultralytics.tasks import for_task
 from prep.integrations.ultralytics.tiles import Objects, mask_ious, merged, whole_masks
@@ -28,7 +29,7 @@ from prep.recipes.settings import STRIDE
 from prep.tiling import TileBounds, parse_tile_path
 
 
-class _FrameValidator(DetectionValidator):
+class _FrameValidator(RegionValidator):
     """Scores a dataset of tiles by its whole frames, from the merged detections in their tiles."""
 
     device: Any
@@ -104,6 +105,7 @@ class _FrameValidator(DetectionValidator):
             truth["cls"] *= not shards.merges_classes
             truth |= {"is_frame": True, "im_file": file, "ori_shape": shape, "imgsz": shape}
             truth["ratio_pad"] = (1.0, 1.0), (0, 0)
+            truth["ignore"] = regions_of_frame(frame, merges_classes=shards.merges_classes)
             super().update_metrics([merged(tiles).as_tensors(self.device)], truth)
 
 
