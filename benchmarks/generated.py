@@ -1,4 +1,4 @@
-"""Large YOLO sources, generated from coco128's pictures and kept under `.benchmarks`."""
+"""Large YOLO sources, generated from COCO's pictures and kept under `.benchmarks`."""
 
 import os
 import random
@@ -11,15 +11,15 @@ from benchmarks import peer
 _PER_FOLDER = 10_000
 
 
-def distinct_photos(count: int) -> Path:
+def distinct_photos(count: int, dataset: str = "coco128") -> Path:
     """Full-size pictures with their own labels. A comment makes each file's bytes its own."""
-    folder = peer.WORK_DIR / f"photos-{count}"
-    coco128 = peer.real_dataset("coco128")
-    photos = sorted(coco128.glob("images/*/*.jpg"))
+    folder = peer.WORK_DIR / f"photos-{count}{'' if dataset == 'coco128' else f'-{dataset}'}"
+    source = peer.real_dataset(dataset)
+    photos = sorted(source.glob("images/**/*.jpg"))
     if not (folder / "ready").exists():
         for number in range(count):
             photo = photos[number % len(photos)]
-            label = coco128 / "labels" / photo.parent.name / f"{photo.stem}.txt"
+            label = source / "labels" / photo.relative_to(source / "images").with_suffix(".txt")
             rows = label.read_text() if label.exists() else ""
             _place(folder, number, rows).write_bytes(marked(photo.read_bytes(), number))
         (folder / "ready").touch()

@@ -43,19 +43,22 @@ def endless(loader: Any) -> Iterator[Any]:
 class Contender:
     """A running loader, and the processes that it started."""
 
-    def __init__(self, start: Any) -> None:
-        others = set(psutil.Process().children())
+    def __init__(self, start: Any, warm_steps: int = WARM_STEPS) -> None:
+        others, started = set(psutil.Process().children()), time.process_time()
         self._batches = endless(start())
-        self._take(WARM_STEPS)
+        self._take(warm_steps)
         self._workers = set(psutil.Process().children()) - others
+        self.warm_up_cost = (sum(self._when_idle()) - started) * 1000 / (warm_steps * BATCH)
 
-    def cost(self) -> tuple[float, float]:
-        """CPU ms for a sample: in all processes, and in this one."""
+    def cost(self, steps: int = TIMED_STEPS) -> tuple[float, float, float]:
+        """CPU ms for a sample: in all processes, in this one, and on this thread."""
         workers, own = self._when_idle()
-        self._take(TIMED_STEPS)
+        thread = time.thread_time()
+        self._take(steps)
+        thread = time.thread_time() - thread
         workers_after, own_after = self._when_idle()
-        to_ms = 1000 / (TIMED_STEPS * BATCH)
-        return (workers_after - workers + own_after - own) * to_ms, (own_after - own) * to_ms
+        to_ms, own = 1000 / (steps * BATCH), own_after - own
+        return (workers_after - workers + own) * to_ms, own * to_ms, thread * to_ms
 
     def _take(self, steps: int) -> None:
         for _ in itertools.islice(self._batches, steps):
@@ -77,7 +80,7 @@ def speed(source: Path, cache: str | bool, rounds: int) -> None:
     ours = Contender(
         lambda: ShardLoader(pack, BATCH, workers=WORKERS, cache_bytes=None if cache else 0)
     )
-    costs = [(theirs.cost()[0], *ours.cost()) for _ in range(rounds)]
+    costs = [(theirs.cost()[0], *ours.cost()[:2]) for _ in range(rounds)]
     ratios = [peers / total for peers, total, _ in costs]
     peers, total, own = map(statistics.median, zip(*costs, strict=True))
     print(

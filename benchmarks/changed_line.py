@@ -1,0 +1,171 @@
+"""What the changed line gains, measured inside Ultralytics' trainer beside Ultralytics' own loader.
+
+`cpu` gives the CPU time of a 640 px sample at the trainer's `train_loader`, with two workers.
+`start` gives the time from `train()` to the first step, on a first run and on later ones.
+"""
+
+import argparse
+import contextlib
+import functools
+import itertools
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import yaml
+
+from benchmarks import generated, peer
+from benchmarks.pack import BATCH, WORKERS, Contender
+
+YOLO26M = {"mixup": 0.427, "copy_paste": 0.304, "scale": 0.95, "translate": 0.275}
+# Each case's model, the dataset whose photos and labels it repeats, and its arguments.
+CASES: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "detect": ("yolo11n.yaml", "coco128", {}),
+    "degrees=10": ("yolo11n.yaml", "coco128", {"degrees": 10}),
+    "segment": ("yolo11n-seg.yaml", "coco16-seg", {}),
+    "pose": ("yolo11n-pose.yaml", "coco8-pose", {}),
+    "obb": ("yolo11n-obb.yaml", "coco16-seg", {}),
+    "yolo26m": ("yolo11n.yaml", "coco16-seg", YOLO26M),
+}
+CACHE = peer.WORK_DIR / "changed-line-cache"
+
+
+class _ReachedError(Exception):
+    """Ends a training that has come as far as it is wanted."""
+
+
+def dataset_yaml(dataset: str, images: int) -> Path:
+    """`images` photos to train on, and a tenth as many for val."""
+    folders = (generated.distinct_photos(count, dataset) for count in (images, images // 10))
+    train, val = (str(folder / "images") for folder in folders)
+    body: dict[str, Any] = {"train": train, "val": val, "nc": 80}
+    if dataset == "coco8-pose":
+        pairs = (point + 1 if point % 2 else point - 1 for point in range(1, 17))
+        body |= {"nc": 1, "kpt_shape": [17, 3], "flip_idx": [0, *pairs]}
+    file = Path(train).with_name("data.yaml")
+    if not file.exists():
+        file.write_text(yaml.safe_dump(body))
+    return file
+
+
+def train_until(event: str, side: str, case: str, images: int, **arguments: Any) -> Any:
+    """Starts a training, and returns its trainer and its seconds once `event` has come."""
+
+    def stop(trainer: Any) -> None:
+        reached.extend((trainer, time.perf_counter() - started))
+        raise _ReachedError
+
+    if side == "prep":
+        from prep.integrations.ultralytics import YOLO
+    else:
+        from ultralytics import YOLO
+    file, dataset, own = CASES[case]
+    model, data, reached = YOLO(file), dataset_yaml(dataset, images), []
+    # On a CPU, Ultralytics sets `workers` to 0.
+    model.add_callback("on_pretrain_routine_start", lambda t: setattr(t.args, "workers", WORKERS))
+    model.add_callback(event, stop)
+    places = {"project": peer.WORK_DIR / "changed-line", "exist_ok": True, "device": "cpu"}
+    started = time.perf_counter()
+    with contextlib.suppress(_ReachedError), contextlib.redirect_stdout(sys.stderr):
+        model.train(data=data, batch=BATCH, **places, **own, **arguments)
+    return reached
+
+
+class Epochs:
+    """A trainer's loader, moved on to the next epoch each time that it is iterated."""
+
+    def __init__(self, side: str, case: str, images: int, **arguments: Any) -> None:
+        trainer, _ = train_until("on_train_start", side, case, images, plots=False, **arguments)
+        self.loader, self._epochs = trainer.train_loader, itertools.count()
+
+    def __iter__(self) -> Iterator[Any]:
+        getattr(self.loader, "set_epoch", lambda _: None)(next(self._epochs))
+        return iter(self.loader)
+
+
+def cpu(case: str, images: int, rounds: int, steps: int) -> str:
+    from prep.loader import ShardLoader
+
+    sides = [Epochs("ultralytics", case, images, cache=cache) for cache in (False, "ram")]
+    sides.append(Epochs("prep", case, images))
+    keeping_nothing = functools.partial(ShardLoader, cache_bytes=0)
+    with mock.patch("prep.integrations.ultralytics.dataloader.ShardLoader", keeping_nothing):
+        sides.append(Epochs("prep", case, images))
+    # Ultralytics fills its buffer of partners in eight steps of each worker.
+    warm_steps = [min(20, steps), min(20, steps), images // BATCH, min(20, steps)]
+    contenders = [
+        Contender(lambda side=side: side, warm)
+        for side, warm in zip(sides, warm_steps, strict=True)
+    ]
+    costs = [[contender.cost(steps) for contender in contenders] for _ in range(rounds)]
+    for side in sides:
+        side.loader.close()
+    default, _, ours, _ = (
+        [*map(statistics.median, zip(*each, strict=True))] for each in zip(*costs, strict=True)
+    )
+
+    def ratio(theirs: int, own: int) -> str:
+        ratios = [turn[theirs][0] / turn[own][0] for turn in costs]
+        return f"{statistics.median(ratios):.1f}× ({min(ratios):.1f} to {max(ratios):.1f})"
+
+    cells = [case, f"{default[0]:.1f}", f"{ours[0]:.2f}", ratio(0, 2), ratio(1, 2)]
+    cells += f"{default[0] / contenders[2].warm_up_cost:.1f}×", ratio(0, 3)
+    return f"| {' | '.join(cells)} | {default[2]:.3f} | {ours[2]:.3f} |"
+
+
+def start(images: int, rounds: int) -> None:
+    def seconds(side: str) -> float:
+        command = [sys.executable, "-m", __spec__.name, f"first-step-{side}", f"--images={images}"]
+        return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
+
+    dataset_yaml("coco128", images)
+    shutil.rmtree(CACHE, ignore_errors=True)
+    for folder in (generated.distinct_photos(count) for count in (images, images // 10)):
+        for file in folder.rglob("*.cache"):
+            file.unlink()
+    print(f"Seconds from train() to the first step, on {images:,} photos")
+    print(f"  first run: Ultralytics {seconds('ultralytics'):.2f}, prep {seconds('prep'):.2f}")
+    pairs = [(seconds("ultralytics"), seconds("prep")) for _ in range(rounds)]
+    theirs, ours = map(statistics.median, zip(*pairs, strict=True))
+    ratios = sorted(own / other for other, own in pairs)
+    print(
+        f"  later runs: Ultralytics {theirs:.2f}, prep {ours:.2f}; prep takes "
+        f"{statistics.median(ratios):.2f} of its time ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    steps = "first-step-prep", "first-step-ultralytics"
+    parser.add_argument("measure", choices=["cpu", "start", *steps], metavar="cpu|start")
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="for `cpu`")
+    parser.add_argument("--images", type=int, help="3,072 for `cpu`, and 3,000 for `start`")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--steps", type=int, default=24, help="in each round of `cpu`")
+    options = parser.parse_args()
+    peer.keep_offline()
+    os.environ.setdefault("YOLO_VERBOSE", "false")
+    os.environ["XDG_CACHE_HOME"] = str(CACHE)
+    if options.measure == "start":
+        start(options.images or 3000, options.rounds)
+    elif options.measure in steps:
+        side = options.measure.rpartition("-")[2]
+        print(train_until("on_train_batch_start", side, "detect", options.images)[1])
+    else:
+        print(
+            '| Case | Ultralytics, ms | prep, ms | Less CPU | Than `cache="ram"` | First epoch '
+            "| Nothing kept | Training's thread: Ultralytics, ms | prep, ms |\n" + "|---" * 9 + "|"
+        )
+        for case in options.cases:
+            print(cpu(case, options.images or 3072, options.rounds, options.steps), flush=True)
+
+
+if __name__ == "__main__":
+    main()
