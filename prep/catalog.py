@@ -58,7 +58,7 @@ class SourceImage:
     def decode(
         self, data: bytes, *, size: tuple[int, int] | None = None, method: ResizeMethod = "bilinear"
     ) -> Pixels:
-        """This image's bytes as upright 8-bit RGB, resized as `prep.images.decode` does."""
+        """Decodes this image's bytes to upright 8-bit RGB, resized as `prep.images.decode` does."""
         from prep.images import decode  # here, so that reading a status loads no OpenCV
 
         return decode(
@@ -70,13 +70,13 @@ class SourceImage:
         )
 
 
-def tile_of(frame: SourceImage, window: TileBounds, labels: Labels) -> SourceImage:
+def tile_of(frame: SourceImage, bounds: TileBounds, labels: Labels) -> SourceImage:
     """Describes part of a frame as an image, which is upright and 8-bit whatever the frame is."""
-    x1, y1, x2, y2 = window
+    x1, y1, x2, y2 = bounds
     low, high = map(repr, map(float, frame.pixel_range)) if frame.pixel_range else ("", "")
-    pixels = (*window, frame.digest, frame.orientation, low, high)
+    pixels = (*bounds, frame.digest, frame.orientation, low, high)
     return SourceImage(
-        path=tile_path(frame.path, window),
+        path=tile_path(frame.path, bounds),
         location=frame.location._replace(member=(_TILE, *pixels, *frame.location.member)),
         width=x2 - x1,
         height=y2 - y1,
@@ -88,7 +88,7 @@ def tile_of(frame: SourceImage, window: TileBounds, labels: Labels) -> SourceIma
 
 
 def is_tile(member: Member) -> bool:
-    """Whether a location's member is a window that is still to be cut from its frame."""
+    """True if a location's member is a tile that is still to be cut from its frame."""
     return member[:1] == (_TILE,)
 
 

@@ -33,7 +33,12 @@ class Dataset:
         return self._store.url
 
     def status(self) -> Status:
-        """Lists the store, and returns the dataset's state and progress as they are now."""
+        """Lists the store, and returns the dataset's state and progress as they are now.
+
+        Example:
+            >>> dataset.status().epochs_done
+            10
+        """
         return read_status(self._store, read_manifest(self._store))
 
     def webdataset(

@@ -9,6 +9,7 @@ _MODULES = {
     "train": _TRAIN,
     "export": (*_TRAIN, "onnx", "onnxscript"),
     "lightning": ("lightning",),
+    "parquet": ("pyarrow",),
     "transformers": ("transformers", "accelerate"),
     "ultralytics": ("ultralytics",),
 }
@@ -18,9 +19,9 @@ class MissingExtraError(PrepError, ModuleNotFoundError):
     """A module of an optional extra is not installed."""
 
 
-def require_extra(extra: str) -> None:
+def require_extra(extra: str, purpose: str = "This") -> None:
     if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
         raise MissingExtraError(
-            f"This needs the `{extra}` extra: {', '.join(missing)} cannot be found.",
+            f"{purpose} needs the `{extra}` extra: {', '.join(missing)} cannot be found.",
             f"Install it with: pip install 'mosaic-prep[{extra}]'",
         )

@@ -29,7 +29,7 @@ class ImageChangedError(PrepError):
 
 
 def read_image(root: ReadableStore, location: ImageLocation) -> bytes:
-    """The encoded image at a location, given the store of its root."""
+    """Reads the encoded image at a location, from the store of its root."""
     if not location.member:
         return root.read(location.key)
     kind, *arguments = location.member
@@ -37,7 +37,7 @@ def read_image(root: ReadableStore, location: ImageLocation) -> bytes:
 
 
 def shared_read(member: Member) -> Member:
-    """What a member has in common with those that the same costly read gives; empty if none do."""
+    """Returns a key for the Parquet row group that holds a member; empty for any other member."""
     return member[:-1] if member[:1] == ("parquet",) else ()
 
 
@@ -46,7 +46,7 @@ def _read_bytes(root: ReadableStore, key: str, start: int, length: int) -> bytes
 
 
 def _read_base64(root: ReadableStore, key: str, field: str) -> bytes:
-    """An image that a JSON file holds as text; empty if it holds none."""
+    """Reads an image that a JSON file holds as base64; empty if it holds none."""
     try:
         return base64.b64decode(json.loads(decode_text(root.read(key)))[field])
     except (ValueError, LookupError, TypeError):

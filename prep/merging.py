@@ -14,8 +14,8 @@ from prep.labels import Floats
 from prep.tiling import TileBounds
 
 _SAME_OBJECT = 0.5  # IoU, within the region that two tiles share
-# A side this near a border may have been cut by it: pixels, and a share of the box's own side.
-_MARGIN, _MARGIN_SHARE = 2.0, 0.03
+# A side this near a border may have been cut by it: pixels, plus a fraction of its own length.
+_MARGIN, _MARGIN_FRACTION = 2.0, 0.03
 _OUTWARD = np.array([-1, -1, 1, 1])  # for x1, y1, x2, y2
 
 
@@ -38,7 +38,7 @@ class Detections:
 
 
 @dataclass(frozen=True)
-class _Seen:
+class _FrameDetections:
     """All the tiles' detections, in the frame's pixels."""
 
     found: Detections
@@ -47,23 +47,23 @@ class _Seen:
     rows: NDArray[np.intp]  # N: each one's row before any was dropped
 
 
-def merge_tiles(by_window: Mapping[TileBounds, Detections]) -> Detections:
-    """One frame's detections, best first, from those of all its tiles in their own pixels."""
-    return merge_with_groups(by_window)[0]
+def merge_tiles(by_tile: Mapping[TileBounds, Detections]) -> Detections:
+    """Merges detections, each in its tile's pixels, into the whole frame's, best first."""
+    return merge_with_groups(by_tile)[0]
 
 
 def merge_with_groups(
-    by_window: Mapping[TileBounds, Detections],
+    by_tile: Mapping[TileBounds, Detections],
 ) -> tuple[Detections, list[list[int]]]:
     """Like `merge_tiles`, and also lists the detections that make up each merged one, best first.
 
     They are given as rows of all the tiles' detections, joined in the sorted order of the tiles.
     """
-    windows = np.array(sorted(by_window), np.float64)
-    seen = _in_frame([by_window[window] for window in sorted(by_window)], windows)
+    grid = np.array(sorted(by_tile), np.float64)
+    seen = _in_frame([by_tile[tile] for tile in sorted(by_tile)], grid)
     found = seen.found
     boxes, keypoints, kept = found.boxes.copy(), found.keypoints.copy(), []
-    groups = _groups(seen, windows)
+    groups = _groups(seen, grid)
     for group in groups:
         kept.append(best := group[0])
         if len(group) > 1 and seen.is_cut[best].any():
@@ -74,19 +74,19 @@ def merge_with_groups(
     return merged, [seen.rows[group].tolist() for group in groups]
 
 
-def _in_frame(each: list[Detections], windows: Floats) -> _Seen:
+def _in_frame(each: list[Detections], grid: Floats) -> _FrameDetections:
     """Moves detections into the frame, and drops the pieces that a neighbour sees more of."""
     tiles = np.repeat(np.arange(len(each)), [len(found.boxes) for found in each])
-    own, origins = windows[tiles], windows[tiles, :2]
-    boxes = np.concatenate([found.boxes for found in each]) + np.tile(origins, 2)
+    own, offsets = grid[tiles], grid[tiles, :2]
+    boxes = np.concatenate([found.boxes for found in each]) + np.tile(offsets, 2)
     keypoints = np.concatenate([found.keypoints for found in each]).astype(np.float64)
-    keypoints[..., :2] += origins[:, None]
-    margins = _MARGIN + _MARGIN_SHARE * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
+    keypoints[..., :2] += offsets[:, None]
+    margins = _MARGIN + _MARGIN_FRACTION * np.tile(boxes[:, 2:] - boxes[:, :2], 2)
     is_cut, is_spare = np.zeros(boxes.shape, np.bool_), np.zeros(len(boxes), np.bool_)
     for side, outward in enumerate(_OUTWARD):
         facing = (side + 2) % 4
         # The grid's columns or rows, in the direction in which this side looks.
-        borders, entries = (np.unique(outward * windows[:, edge]) for edge in (side, facing))
+        borders, entries = (np.unique(outward * grid[:, edge]) for edge in (side, facing))
         following = np.searchsorted(borders, outward * own[:, side]) + 1
         is_cut[:, side] = (following < len(borders)) & (
             outward * (own[:, side] - boxes[:, side]) <= margins[:, side]
@@ -97,14 +97,14 @@ def _in_frame(each: list[Detections], windows: Floats) -> _Seen:
     classes = np.concatenate([found.classes for found in each])
     scores = np.concatenate([found.scores for found in each])
     found = Detections(boxes[kept], classes[kept], scores[kept], keypoints[kept])
-    return _Seen(found, tiles[kept], is_cut[kept], np.flatnonzero(kept))
+    return _FrameDetections(found, tiles[kept], is_cut[kept], np.flatnonzero(kept))
 
 
-def _groups(seen: _Seen, windows: Floats) -> list[list[int]]:
-    """The detections of each object, best first: at most one from each tile."""
+def _groups(seen: _FrameDetections, grid: Floats) -> list[list[int]]:
+    """Groups the detections by object, best first, with at most one from each tile."""
     scores, tiles = seen.found.scores.tolist(), seen.tiles.tolist()
     group_of = [{tile: row} for row, tile in enumerate(tiles)]
-    for _, one, other in sorted(_matches(seen, windows), reverse=True):
+    for _, one, other in sorted(_matches(seen, grid), reverse=True):
         group, joining = group_of[one], group_of[other]
         if group.keys().isdisjoint(joining):
             group |= joining
@@ -115,17 +115,17 @@ def _groups(seen: _Seen, windows: Floats) -> list[list[int]]:
     return sorted(groups, key=lambda group: -scores[group[0]])
 
 
-def _matches(seen: _Seen, windows: Floats) -> Iterator[tuple[float, int, int]]:
-    """Pairs of detections that agree wherever both of their tiles can see, with how surely."""
+def _matches(seen: _FrameDetections, grid: Floats) -> Iterator[tuple[float, int, int]]:
+    """Yields a score and two rows for detections that match where their tiles overlap."""
     found = seen.found
     # Tiles and cut sides both grow a little, so that tiles with no overlap share a strip too.
-    reach = windows + _MARGIN * _OUTWARD
-    boxes = np.where(seen.is_cut, reach[seen.tiles], found.boxes)
-    bounds = np.searchsorted(seen.tiles, np.arange(len(windows) + 1))
+    grown = grid + _MARGIN * _OUTWARD
+    boxes = np.where(seen.is_cut, grown[seen.tiles], found.boxes)
+    bounds = np.searchsorted(seen.tiles, np.arange(len(grid) + 1))
     occupied = np.flatnonzero(np.diff(bounds))
-    for place, tile in enumerate(occupied):
-        later = occupied[place + 1 :]
-        shared = _overlaps(reach[tile], reach[later])
+    for number, tile in enumerate(occupied):
+        later = occupied[number + 1 :]
+        shared = _overlaps(grown[tile], grown[later])
         is_neighbour = _areas(shared) > 0
         for neighbour, region in zip(later[is_neighbour], shared[is_neighbour], strict=True):
             ours, theirs = (np.arange(bounds[n], bounds[n + 1]) for n in (tile, neighbour))
@@ -136,16 +136,16 @@ def _matches(seen: _Seen, windows: Floats) -> Iterator[tuple[float, int, int]]:
             is_same = (ious >= _SAME_OBJECT) & (found.classes[ours, None] == found.classes[theirs])
             rows, columns = np.nonzero(is_same)
             ours, theirs = ours[rows], theirs[columns]
-            sureness = ious[rows, columns] * found.scores[ours] * found.scores[theirs]
-            yield from zip(sureness.tolist(), ours.tolist(), theirs.tolist(), strict=True)
+            agreement = ious[rows, columns] * found.scores[ours] * found.scores[theirs]
+            yield from zip(agreement.tolist(), ours.tolist(), theirs.tolist(), strict=True)
 
 
 def _joined(pieces: Floats, is_cut: NDArray[np.bool_]) -> Floats:
-    """The box round an object's pieces, with the best one's sides wherever they nearly agree."""
-    reaches = pieces * _OUTWARD
-    farthest = reaches.max(axis=0)
-    is_as_far = ~is_cut[0] & (reaches[0] + _MARGIN >= farthest)
-    return np.asarray(np.where(is_as_far, reaches[0], farthest) * _OUTWARD)
+    """Returns the box around an object's pieces, keeping the best one's nearly outermost sides."""
+    distances = pieces * _OUTWARD
+    farthest = distances.max(axis=0)
+    is_as_far = ~is_cut[0] & (distances[0] + _MARGIN >= farthest)
+    return np.asarray(np.where(is_as_far, distances[0], farthest) * _OUTWARD)
 
 
 def _overlaps(one: Floats, other: Floats) -> Floats:

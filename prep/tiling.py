@@ -18,7 +18,7 @@ _TILE_PATH = re.compile(r"(.*)#xywh=([0-9]+),([0-9]+),([0-9]+),([0-9]+)", re.DOT
 
 @dataclass(frozen=True, kw_only=True)
 class BoxFilter:
-    """When enough of a cut object is left. The fields are those of the yolov5 recipe."""
+    """The thresholds for keeping an object that a tile has cut, named as in the yolov5 recipe."""
 
     min_box_side: float = 2.0
     max_box_aspect: float = 100.0
@@ -27,7 +27,7 @@ class BoxFilter:
 
     @staticmethod
     def among(settings: Mapping[str, Any]) -> "BoxFilter":
-        """The filter that a recipe's settings hold, or the usual one where they hold none."""
+        """Takes the thresholds from a recipe's settings, with defaults for those that it lacks."""
         names = [item.name for item in fields(BoxFilter)]
         return BoxFilter(**{name: float(settings[name]) for name in names if name in settings})
 
@@ -37,7 +37,7 @@ class Tiling:
     """The values of `--tile`, `--tile-overlap` and `--keep-empty`."""
 
     size: int
-    overlap: float = DEFAULT_OVERLAP  # as a share of `size`
+    overlap: float = DEFAULT_OVERLAP  # as a fraction of `size`
     keep_empty: float = DEFAULT_KEEP_EMPTY
     box_filter: BoxFilter = BoxFilter()
 
@@ -62,16 +62,16 @@ class Tiling:
 
     @property
     def overlap_pixels(self) -> int:
-        """An object no larger than this is whole in some tile."""
+        """The overlap in pixels. An object no larger than this is whole in some tile."""
         return math.ceil(round(self.size * self.overlap, 6))
 
     def starts(self, length: int) -> list[int]:
-        """Where the tiles begin along one side of a frame. The last is moved inward to fit."""
+        """Returns the tiles' offsets along one side of a frame. The last is moved inward to fit."""
         last = max(length - self.size, 0)
         return [*range(0, last, self.size - self.overlap_pixels), last]
 
     def windows(self, width: int, height: int) -> list[TileBounds]:
-        """A frame's tiles, row by row. A frame that fits in one is its own only tile."""
+        """Returns the bounds of a frame's tiles, row by row. A small frame is one tile."""
         across, down = min(self.size, width), min(self.size, height)
         columns = self.starts(width)
         return [(x, y, x + across, y + down) for y in self.starts(height) for x in columns]
@@ -84,14 +84,14 @@ class Tiling:
         return Tiling(**{**body, "box_filter": BoxFilter(**body["box_filter"])})
 
 
-def tile_path(frame: str, window: TileBounds) -> str:
-    """A tile's name in samples: its frame's, with the W3C's media fragment for a region."""
-    x1, y1, x2, y2 = window
+def tile_path(frame: str, bounds: TileBounds) -> str:
+    """Returns a tile's name in samples: its frame's, with the W3C's media fragment for a region."""
+    x1, y1, x2, y2 = bounds
     return f"{frame}#xywh={x1},{y1},{x2 - x1},{y2 - y1}"
 
 
 def parse_tile_path(path: str) -> tuple[str, TileBounds] | None:
-    """The frame and the window that a tile's name gives; None for any other name."""
+    """Returns the frame's path and the bounds in a tile's name; None for any other name."""
     if not (match := _TILE_PATH.fullmatch(path)):
         return None
     x, y, width, height = map(int, match.groups()[1:])

@@ -15,5 +15,5 @@ def size(count: float) -> str:
 
 
 def counted(count: int, one: str, many: str = "") -> str:
-    """A count with its noun, as in "1 image" and "1,200 images"."""
+    """Writes a count with its noun, as in "1 image" and "1,200 images"."""
     return f"{count:,} {one if count == 1 else many or one + 's'}"

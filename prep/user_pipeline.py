@@ -74,18 +74,18 @@ def description(pipeline: Any) -> Any:
         ) from error
 
 
-def check(saved: str, origin: str) -> None:
+def check(saved: str, place: str) -> None:
     """Refuses a pipeline that cannot be built, or a transform that fails or changes the type."""
     try:
         pipeline = _build(saved)
     except Exception as error:  # the library raises whatever a constructor does
         raise PrepError(
-            f"{origin} is not an Albumentations 2.0 pipeline ({type(error).__name__}: {error}).",
+            f"{place} is not an Albumentations 2.0 pipeline ({type(error).__name__}: {error}).",
             "Save one with `albumentations.save(pipeline, 'pipeline.json')`.",
         ) from error
     for transform in _leaves(pipeline):
         if not _moves(transform):  # the others are tried once the size is known
-            _try(transform, _trial(128, 96), origin)
+            _try(transform, _trial(128, 96), place)
 
 
 def keeps_size(saved: str, width: int, height: int) -> bool:
@@ -116,7 +116,7 @@ def _trial(width: int, height: int) -> Targets:
     return Targets(rgb, box, np.array([[width / 2, height / 2, 0]]))
 
 
-def _try(transform: Any, trial: Targets, origin: str) -> Pixels:
+def _try(transform: Any, trial: Targets, place: str) -> Pixels:
     name, library = type(transform).__name__, _library()
     fix = "Change or remove it: it is given an 8-bit RGB sample, and must give one back."
     try:
@@ -126,10 +126,10 @@ def _try(transform: Any, trial: Targets, origin: str) -> Pixels:
         given = _arguments(trial) if pipeline.processors else {"image": trial.rgb}
         result: Pixels = pipeline(**given)["image"]
     except Exception as error:
-        raise PrepError(f"{origin}: {name} fails ({error}).", fix) from error
+        raise PrepError(f"{place}: {name} fails ({error}).", fix) from error
     keeps_shape = _moves(transform) or result.shape == trial.rgb.shape
     if result.dtype != np.uint8 or result.shape[2:] != (3,) or not keeps_shape:
-        raise PrepError(f"{origin}: {name} gives {result.dtype} of shape {result.shape}.", fix)
+        raise PrepError(f"{place}: {name} gives {result.dtype} of shape {result.shape}.", fix)
     return result
 
 

@@ -151,7 +151,7 @@ async def get_report(
         next_offset=paging.next_offset(query.offset, query.limit, len(problems)),
         sources=report.sources,
         splits=report.splits,
-        tiles=report.tiles,
+        tiles=report.tiles.splits if report.tiles else {},
         causes={kind.cause: kind.count for kind in report.kinds},
         kinds=report.kinds,
         problems=problems[query.offset : query.offset + query.limit],

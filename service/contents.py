@@ -14,7 +14,7 @@ from prep.shards.reader import locate_sample, read_sample
 from prep.shards.sample import Sample
 from prep.status.epochs import ShardState
 from prep.store import Store
-from prep.store.seekable import SeekableFile
+from prep.store.base import SeekableFile
 from service import schema
 from service.cache import SharedReads
 from service.datasets import Snapshot
@@ -122,7 +122,7 @@ def _check_index(snapshot: Snapshot, shard: ShardId, size: int) -> _IndexCheck:
 
 
 def read_box_sizes(store: Store, manifest: Manifest) -> schema.BoxSizes:
-    """Sizes are those of `prep check`: in pixels, once an image's long side is the samples'."""
+    """Counts train's boxes by size, in pixels once each image's long side is the samples'."""
     imgsz = max(manifest.width, manifest.height)
     key = f"catalog/{manifest.catalog_id}/train.npz"
     try:

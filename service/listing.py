@@ -7,7 +7,7 @@ expected to change, and sweeps through the others at a steady rate, to notice de
 import time
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from prep.shards.layout import epoch_folder
 from prep.shards.listing import list_shard_files
@@ -90,7 +90,7 @@ class EpochLister:
         """Picks as many epochs as the time since the last refresh pays for: after a pause, all."""
         self._sweep_credit += (time.monotonic() - self._refreshed_at) * SWEPT_SHARDS_PER_SECOND
         for count, epoch in enumerate(epochs):
-            cost = max(self._folders[epoch].stored.done.shards, _LEAST_COST)
+            cost = max(len(self._folders[epoch].stored.sizes), _LEAST_COST)
             if cost > self._sweep_credit:
                 return set(epochs[:count])
             self._sweep_credit -= cost
@@ -106,9 +106,7 @@ class EpochLister:
         now, before = time.monotonic(), self._folders.get(epoch)
         fingerprint = hash(frozenset((entry.key, entry.stamp) for entry in entries))
         if before and before.fingerprint == fingerprint:
-            return _ListedFolder(
-                before.stored, fingerprint, stamp, now, before.active_until, before.has_files
-            )
+            return replace(before, stamp=stamp, listed_at=now)
         stored = epoch_from_files(self.manifest, epoch, entries)
         # The first listing finds everything new, which says nothing of where a run is.
         active_until = now + _ACTIVE_SECONDS if self._folders else now

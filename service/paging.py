@@ -30,12 +30,12 @@ def describe_epoch(
         split=split,
         epoch=epoch,
         state=stored.state,
-        shards_done=stored.done.shards,
+        shards_done=len(stored.sizes),
         shards_missing=stored.count("missing"),
         shards_total=partition.shards,
-        samples_done=stored.done.samples,
+        samples_done=stored.samples,
         samples_total=partition.samples,
-        bytes=stored.done.bytes,
+        bytes=stored.bytes,
         updated=stored.updated,
         url=f"{snapshot.store.url}/{epoch_folder(split, epoch)}",
     )
@@ -45,8 +45,8 @@ def epoch_page(snapshot: Snapshot, query: schema.EpochQuery) -> schema.EpochPage
     epochs, total = [], 0
     for span in _spans(snapshot, query.split):
         if query.state in (None, span.stored.state):
-            for place in _on_page(query, total, len(span.epochs)):
-                epochs.append(describe_epoch(snapshot, span.split, span.epochs[place], span.stored))
+            for index in _on_page(query, total, len(span.epochs)):
+                epochs.append(describe_epoch(snapshot, span.split, span.epochs[index], span.stored))
             total += len(span.epochs)
     following = next_offset(query.offset, query.limit, total)
     return schema.EpochPage(total=total, next_offset=following, epochs=epochs)
@@ -61,8 +61,8 @@ def shard_page(
     for span in _spans(snapshot, split, query.epoch):
         runs = tuple(run for run in span.stored.runs if query.state in (None, run[0]))
         per_epoch = sum(len(numbers) for _, numbers in runs)
-        for place in _on_page(query, total, per_epoch * len(span.epochs)):
-            row, column = divmod(place, per_epoch)
+        for index in _on_page(query, total, per_epoch * len(span.epochs)):
+            row, column = divmod(index, per_epoch)
             state, number = _nth(runs, column)
             shards.append((ShardId(span.split, span.epochs[row], number), state))
         total += per_epoch * len(span.epochs)
@@ -108,9 +108,9 @@ def _on_page(query: schema.PageQuery, before: int, count: int) -> range:
     return range(max(query.offset - before, 0), min(query.offset + query.limit - before, count))
 
 
-def _nth(runs: Runs, place: int) -> tuple[ShardState, int]:
+def _nth(runs: Runs, index: int) -> tuple[ShardState, int]:
     for state, numbers in runs:
-        if place < len(numbers):
-            return state, numbers[place]
-        place -= len(numbers)
-    raise IndexError(place)
+        if index < len(numbers):
+            return state, numbers[index]
+        index -= len(numbers)
+    raise IndexError(index)

@@ -66,7 +66,7 @@ class Page(BaseModel):
 
 
 class DatasetStatus(BaseModel):
-    """The state and counts are those of `prep status`."""
+    """A dataset's state and progress, as `prep status` gives them."""
 
     name: str
     url: Text

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from dataclasses import dataclass
+from functools import cached_property
 
 from pydantic import BaseModel
 
@@ -18,7 +18,7 @@ class _StoredTiles(BaseModel):
     splits: dict[str, schema.TileCounts]
 
 
-class _StoredReport(BaseModel):
+class SourceReport(BaseModel):
     """The parts of report.json that the service shows."""
 
     sources: list[schema.Source] = []
@@ -27,14 +27,18 @@ class _StoredReport(BaseModel):
     problem_counts: dict[str, int] = {}
     tiles: _StoredTiles | None = None
 
-
-@dataclass(frozen=True)
-class SourceReport:
-    sources: list[schema.Source]
-    splits: dict[str, schema.SplitCounts]
-    tiles: dict[str, schema.TileCounts]
-    problems: list[schema.Problem]
-    kinds: list[schema.ProblemKind]  # the commonest first
+    @cached_property
+    def kinds(self) -> list[schema.ProblemKind]:
+        """The problems' causes in words, the commonest first."""
+        listed, kinds = Counter(problem.cause for problem in self.problems), []
+        for cause, count in (listed | Counter(self.problem_counts)).most_common():
+            title, action = CAUSES.get(cause, (cause, None))  # a later prep may know more causes
+            kinds.append(
+                schema.ProblemKind(
+                    cause=cause, title=title, action=action, count=count, listed=listed[cause]
+                )
+            )
+        return kinds
 
 
 class SourceReportReader:
@@ -45,29 +49,9 @@ class SourceReportReader:
         self._last: tuple[Entry | None, SourceReport] | None = None
 
     def read(self) -> SourceReport:
-        manifest = read_manifest(self._store)
-        key = f"catalog/{manifest.catalog_id}/report.json"
+        key = f"catalog/{read_manifest(self._store).catalog_id}/report.json"
         entry = self._store.stat(key)
         if not self._last or self._last[0] != entry:
             with as_damage(self._store, key):
-                report = validated(_StoredReport, json.loads(self._store.read(key)))
-            kinds = _kinds(report.problems, report.problem_counts)
-            tiles = report.tiles.splits if report.tiles else {}
-            self._last = (
-                entry,
-                SourceReport(report.sources, report.splits, tiles, report.problems, kinds),
-            )
+                self._last = entry, validated(SourceReport, json.loads(self._store.read(key)))
         return self._last[1]
-
-
-def _kinds(problems: list[schema.Problem], counts: dict[str, int]) -> list[schema.ProblemKind]:
-    listed = Counter(problem.cause for problem in problems)
-    kinds = []
-    for cause, count in (listed | Counter(counts)).most_common():
-        title, action = CAUSES.get(cause, (cause, None))  # a later prep may know more causes
-        kinds.append(
-            schema.ProblemKind(
-                cause=cause, title=title, action=action, count=count, listed=listed[cause]
-            )
-        )
-    return kinds

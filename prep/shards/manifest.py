@@ -42,6 +42,14 @@ class PackInfo:
 
 @dataclass(frozen=True, kw_only=True)
 class Manifest:
+    """A dataset's classes, sizes and settings, as `dataset.manifest` and `loader.manifest` give.
+
+    Example:
+        >>> manifest = prep.open("shards/coco128").manifest
+        >>> len(manifest.names), manifest.width, manifest.epochs
+        (80, 640, 10)
+    """
+
     dataset_id: str
     catalog_id: Annotated[str, Field(pattern=r"^[0-9A-Za-z]+$")]  # it names a folder
     prep_version: str

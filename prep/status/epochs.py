@@ -24,20 +24,12 @@ _TRAIN_FOLDER = re.compile(r"train/epoch-([0-9]+)")
 
 
 @dataclass(frozen=True, slots=True)
-class Tally:
-    """The shards, samples and bytes that are stored of one epoch."""
-
-    shards: int = 0
-    samples: int = 0
-    bytes: int = 0
-
-
-@dataclass(frozen=True, slots=True)
 class StoredEpoch:
     """What the store holds of one epoch."""
 
     runs: Runs
-    done: Tally = field(default_factory=Tally)
+    samples: int = 0  # in the shards that are done
+    bytes: int = 0
     updated: float | None = None  # when its newest shard was written
     sizes: Mapping[int, int] = field(default_factory=dict)  # of each done shard's tar
     versions: Mapping[int, int] = field(default_factory=dict)  # changes with its tar or index
@@ -116,7 +108,8 @@ def epoch_from_files(manifest: Manifest, epoch: EpochId, entries: Iterable[Entry
     )
     return StoredEpoch(
         tuple(runs),
-        Tally(len(sizes), samples, sum(sizes.values())),
+        samples,
+        sum(sizes.values()),
         max((indexes[number].modified for number in sizes), default=None),
         sizes,
         {number: hash((tars[number].stamp, indexes[number].stamp)) for number in sizes},

@@ -6,7 +6,6 @@ import socket
 import threading
 import time
 from dataclasses import dataclass, field
-from types import TracebackType
 
 from prep.errors import PrepError, StoreError, describe_error
 from prep.shards.layout import FAILURE, HEARTBEAT
@@ -80,9 +79,7 @@ class HeartbeatThread:
         self._thread.start()
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
-    ) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._stop.set()
         self._thread.join(timeout=2)
         # The store may be what failed, and that error is the one to show, without more waiting.

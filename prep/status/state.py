@@ -31,6 +31,11 @@ class Status:
 
     It is complete once every shard is stored or evicted, or a rolling window's trainers have all
     finished without the rest.
+
+    Example:
+        >>> status = prep.open("shards/coco128").status()
+        >>> f"{status.state}: {status.epochs_done} of {status.epochs_total} epochs"
+        'running: 3 of 10 epochs'
     """
 
     state: State
@@ -63,7 +68,7 @@ def read_status(store: Store, manifest: Manifest) -> Status:
 def read_status_and_epochs(
     store: Store, manifest: Manifest, list_epochs: Callable[[], Epochs]
 ) -> tuple[Status, Epochs]:
-    """Reads the status. `list_epochs` gives the epochs that have files, by any means it has."""
+    """Reads the status. `list_epochs` returns the epochs that have files, and may use a cache."""
     # The heartbeat and the clock come first: a run that ends during the listing then reads as
     # complete, and one that outlasts a long listing as running. Neither reads as stalled.
     heartbeat, failure = read_heartbeat(store), read_failure(store)
@@ -97,9 +102,9 @@ def summarise(
     epochs_done, epochs_evicted = train_states.count("done"), train_states.count("evicted")
     per_epoch = manifest.partition("train").shards
     shards_total = manifest.epochs * per_epoch + manifest.partition("val").shards
-    shards_done = sum(stored.done.shards for stored in epochs.values())
+    shards_done = sum(len(stored.sizes) for stored in epochs.values())
     shards_missing = sum(stored.count("missing") for stored in epochs.values())
-    samples_done = sum(stored.done.samples for stored in epochs.values())
+    samples_done = sum(stored.samples for stored in epochs.values())
     samples_evicted = epochs_evicted * manifest.train_samples
     samples_left = manifest.total_samples - samples_done - samples_evicted
     state: State
@@ -126,7 +131,7 @@ def summarise(
         samples_done=samples_done,
         samples_evicted=samples_evicted,
         samples_total=manifest.total_samples,
-        bytes=sum(stored.done.bytes for stored in epochs.values()),
+        bytes=sum(stored.bytes for stored in epochs.values()),
         samples_per_second=rate,
         seconds_left=samples_left / rate if rate else None,
         waiting_for=waiting_for,

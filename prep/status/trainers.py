@@ -3,26 +3,23 @@
 import re
 import time
 from dataclasses import dataclass, field
-from typing import Literal
 
 from prep.shards.index import checksum
 from prep.shards.layout import TRAINERS
 from prep.status.records import SILENT_SECONDS, parse_record, write_record
 from prep.store import Entry, Store
 
-TrainerState = Literal["training", "waiting", "stopped", "finished"]
-
 
 @dataclass(frozen=True, kw_only=True)
 class TrainerReport:
     name: str  # the same after a resume
-    state: str  # a `TrainerState`; "waiting" asks the run for this epoch's shards first
+    state: str  # training, stopped, finished; or waiting, which asks for this epoch's shards first
     epoch: int
     epochs: int  # in the whole training
     samples: int  # consumed in this epoch, by all ranks
     world_size: int
     samples_per_second: float
-    waiting_share: float  # of its time, spent waiting for data: 0 to 1
+    waiting_share: float  # the fraction of its time that is spent waiting for data
     checkpoint_epoch: int | None = None  # the epoch that a resume would go on in
     cause: str | None = None  # the error that stopped it, unless it was stopped on purpose
     time: float = field(default_factory=time.time)

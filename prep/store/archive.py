@@ -14,8 +14,7 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 
 from prep.errors import NotFoundError, StoreError
-from prep.store.base import Entry, ReadableStore
-from prep.store.seekable import SeekableFile
+from prep.store.base import Entry, ReadableStore, SeekableFile
 
 MAX_MEMBERS = 2_000_000
 MAX_DIRECTORY_BYTES = 500_000_000

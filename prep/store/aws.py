@@ -35,18 +35,16 @@ class AwsConnection(Connection):
         server = self.endpoint or f"https://s3.{self.region or 'us-east-1'}.amazonaws.com"
         self.probe_url = f"{server}/{bucket}"
 
-    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> S3Store:
+    def new_client(self, region: str | None, **options: Any) -> S3Store:
         settings: dict[str, Any] = {
             "endpoint": self.endpoint,
             "region": region,
             "credential_provider": self._credentials and self._current_keys,
         }
         if self.ca_bundle:
-            client_options = {**client_options, "root_certificate": _certificates(self.ca_bundle)}
+            options["client_options"]["root_certificate"] = _certificates(self.ca_bundle)
         given = {name: value for name, value in settings.items() if value}
-        return S3Store(
-            self._bucket, client_options=client_options, retry_config=retry_config, **given
-        )
+        return S3Store(self._bucket, **options, **given)
 
     def find_region(self) -> None:
         self.region = self.probe().get("x-amz-bucket-region") or self.region

@@ -64,11 +64,9 @@ class AzureConnection(Connection):
             "endpoint": not is_emulated and self.endpoint,
         }
 
-    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> AzureStore:
+    def new_client(self, region: str | None, **options: Any) -> AzureStore:
         given = {name: value for name, value in self._settings.items() if value}
-        return AzureStore(
-            self._container, client_options=client_options, retry_config=retry_config, **given
-        )
+        return AzureStore(self._container, **options, **given)
 
 
 def _connection_fields(text: str) -> dict[str, str]:

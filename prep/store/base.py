@@ -1,10 +1,12 @@
 """The interface of a store: reading, writing, and the clock that dates its files."""
 
+import io
+import os
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 from prep.errors import NotFoundError, StoreError
 
@@ -106,6 +108,41 @@ class Store(ReadableStore):
     @abstractmethod
     def delete(self, keys: Iterable[str]) -> None:
         """Deletes files, passing over those that are missing."""
+
+
+class SeekableFile(io.RawIOBase):
+    """One file of a store, for libraries that seek. Each read is one ranged read of the store."""
+
+    def __init__(self, store: ReadableStore, key: str, size: int) -> None:
+        self._store, self._key, self._size = store, key, size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET, /) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("a position before the start of the file")
+        self._position = position
+        return position
+
+    def read(self, size: int = -1, /) -> bytes:
+        left = self._size - self._position
+        length = left if size < 0 else min(size, left)
+        if length <= 0:
+            return b""
+        data = bytes(self._store.read_range(self._key, self._position, length))
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: Any, /) -> int:
+        data = self.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
 def offset_of(url: str, read_clock: Callable[[], float | None]) -> float:

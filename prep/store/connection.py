@@ -35,8 +35,8 @@ class Connection:
     ca_bundle: str | None = None
     credential_failure: Exception | None = None
 
-    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> Any:
-        """Makes an obstore client. Nothing is contacted until it is used."""
+    def new_client(self, region: str | None, **options: Any) -> Any:
+        """Makes an obstore client with these keywords. Nothing is contacted until it is used."""
         raise NotImplementedError
 
     def find_region(self) -> None:
@@ -66,15 +66,15 @@ class HttpConnection(Connection):
     def __init__(self, url: str) -> None:
         self._url, self.probe_url = url, f"{url}/"
 
-    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> HTTPStore:
-        return HTTPStore(self._url, client_options=client_options, retry_config=retry_config)
+    def new_client(self, region: str | None, **options: Any) -> HTTPStore:
+        return HTTPStore(self._url, **options)
 
 
-def checked_endpoint(endpoint: str, origin: str) -> str:
+def checked_endpoint(endpoint: str, setting: str) -> str:
     """Returns an endpoint without its last slash, and refuses one on which obstore would panic."""
     if not re.fullmatch(r"https?://\S+", endpoint, re.IGNORECASE):
         raise StoreError(
-            f"{origin} is not a whole URL.",
+            f"{setting} is not a whole URL.",
             "Begin it with http:// or https://, as in http://localhost:9000, and leave out spaces.",
         )
     return endpoint.rstrip("/")
@@ -111,12 +111,10 @@ def _connection(root: str, settings: tuple[tuple[str, str], ...]) -> Connection:
 @functools.lru_cache(maxsize=64)
 def client_for(connection: Connection, region: str | None, silence: float) -> Any:
     """Returns a client that gives a request up after `silence` seconds without a byte of reply."""
-    return connection.new_client(
-        region,
-        {
-            "allow_http": True,
-            "read_timeout": timedelta(seconds=silence),
-            "timeout": timedelta(days=1),  # a slow transfer that keeps moving is no fault
-        },
-        {"max_retries": 3, "retry_timeout": timedelta(seconds=15)},
-    )
+    options = {
+        "allow_http": True,
+        "read_timeout": timedelta(seconds=silence),
+        "timeout": timedelta(days=1),  # a slow transfer that keeps moving is no fault
+    }
+    retries = {"max_retries": 3, "retry_timeout": timedelta(seconds=15)}
+    return connection.new_client(region, client_options=options, retry_config=retries)

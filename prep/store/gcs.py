@@ -26,13 +26,9 @@ class GoogleConnection(Connection):
         self.probe_url = f"{checked_endpoint(endpoint, 'GOOGLE_BASE_URL')}/{bucket}"
         self._credentials = _delegated_credentials(environment)
 
-    def new_client(self, region: str | None, client_options: Any, retry_config: Any) -> GCSStore:
-        return GCSStore(
-            self._bucket,
-            client_options=client_options,
-            retry_config=retry_config,
-            credential_provider=self._credentials and self._current_token,
-        )
+    def new_client(self, region: str | None, **options: Any) -> GCSStore:
+        provider = self._credentials and self._current_token
+        return GCSStore(self._bucket, credential_provider=provider, **options)
 
     def _current_token(self) -> Any:
         from google.auth.transport.requests import Request

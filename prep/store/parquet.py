@@ -7,10 +7,10 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from prep.errors import NotFoundError, PrepError, StoreError
+from prep.errors import NotFoundError, StoreError
+from prep.extras import require_extra
 from prep.store.archive import MAX_RATIO, MIN_UNPACKED_LIMIT
-from prep.store.base import ReadableStore
-from prep.store.seekable import SeekableFile
+from prep.store.base import ReadableStore, SeekableFile
 
 MAX_ROW_GROUP_BYTES = 2_000_000_000
 _VALUE_BYTES = 32  # what a number costs once it is in a Python list
@@ -115,11 +115,9 @@ def _expanded_bytes(array: Any) -> int:
 def open_parquet(store: ReadableStore, key: str) -> Iterator[ParquetReader]:
     """Opens a Parquet file. Any fault in reading it becomes a `StoreError`."""
     place = store.locate(key)
-    try:
-        import pyarrow.parquet
-    except ImportError:
-        fix = "Install the `parquet` extra, or run `pip install pyarrow`."
-        raise PrepError(f"Reading {place} needs pyarrow.", fix) from None
+    require_extra("parquet", f"Reading {place}")
+    import pyarrow
+
     if not (entry := store.stat(key)):
         raise NotFoundError(f"{place} does not exist.", "Check the path.")
     try:

@@ -199,8 +199,8 @@ def test_what_is_no_detection_dataset_gets_its_cause(tmp_path, files, message):
 
 def test_without_pyarrow_the_message_says_what_to_install(tmp_path, monkeypatch):
     write(tmp_path, {"a.parquet": table(embedded(1))})
-    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
-    with pytest.raises(PrepError, match="pip install pyarrow"):
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(PrepError, match=r"a\.parquet .*pyarrow.*mosaic-prep\[parquet]"):
         read(tmp_path)
 
 
