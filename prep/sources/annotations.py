@@ -75,15 +75,14 @@ class InlineLabels(Protocol):
 
 
 class UnreadableLabels(NamedTuple):
-    """Stands for a label file that is known to be unreadable, so that its image is left out."""
+    """Stands for labels that are known to be unusable, so that their image is left out."""
 
     file: str
     reason: str
+    cause: str = "unreadable-labels"
 
     def parse(self, schema: "LabelSchema") -> Annotation:
-        return Annotation(
-            self.file, problems=[Problem("unreadable-labels", self.reason, self.file)]
-        )
+        return Annotation(self.file, problems=[Problem(self.cause, self.reason, self.file)])
 
 
 class ImageEntry(NamedTuple):

@@ -77,7 +77,9 @@ def test_a_rename_for_all_sources_makes_two_words_one_labelled_class(mix):
 
 
 def test_each_source_is_split_and_cut_by_its_own_flags(mix, tmp_path):
-    write(tmp_path / "many", pairs(*range(12)) | {"classes.txt": "person"})
+    # Files that other sources have too would follow these into val.
+    own = {f"images/{number}.jpg": picture(shade=8 * number) + b"many" for number in range(12)}
+    write(tmp_path / "many", pairs(*range(12)) | own | {"classes.txt": "person"})
     write(tmp_path / "more", pairs("v", row=SECOND))
     yard = {"src": "yard", "val": "more", "tile": 100, "tile-overlap": 0, "drop_class": "forklift"}
     found = read(mix("people", {"src": "many", "val_fraction": 0.5}, yard))

@@ -157,6 +157,8 @@ def _write_coco(
         (folder / _COCO_FOLDERS[split] / "_annotations.coco.json").write_text(json.dumps(document))
     if "val" not in splits:
         yield "There is no val split, which RF-DETR needs; --val-fraction makes one."
+    if "test" not in splits:
+        yield "There is no test split. If your RF-DETR asks for one, copy `valid` to `test`."
     if splits["train"].weights is not None:
         yield "COCO cannot hold the images' weights, so each image counts once."
     if catalog.flip_idx and report.get("kpt_names"):

@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 import xxhash
 
+from prep.causes import LEFT_OUT
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.sources.annotations import ImageEntry, Subset, UnreadableLabels
+from prep.sources.annotations import ImageEntry, LabelSchema, Subset, UnreadableLabels
 from prep.sources.classes import agreed_keypoints, inherit_names
 from prep.sources.discover.audit import FileAudit, audit_files, is_harmless, unused_files
 from prep.sources.discover.source import Source
@@ -256,10 +257,31 @@ def _checked(source: Source, subset: Subset) -> Subset:
         if (earlier := entries.get(name)) and earlier.labels == entry.labels:
             entry = entry._replace(repeats=earlier.repeats + 1)
         elif earlier:
-            message = f"it is listed twice in {subset.split}, with different labels"
-            source.report("repeated-image", message, entry.image)
+            entry = _fuller_entry(source, subset, earlier, entry)
         entries[name] = entry
     return dataclasses.replace(subset, entries=list(entries.values()))
+
+
+def _fuller_entry(source: Source, subset: Subset, one: ImageEntry, other: ImageEntry) -> ImageEntry:
+    """Chooses between two entries of one image. Unless one has all its objects, it is left out."""
+    schema = LabelSchema.of(subset.names, subset.kpt_shape)
+    ours, theirs = (_boxes(entry, schema) for entry in (one, other))
+    message = f"it is listed twice in {subset.split}"
+    if ours is None or theirs is None or not (ours <= theirs or theirs <= ours):
+        reason = f"{message}; give all its objects in one entry"
+        return other._replace(labels=UnreadableLabels(other.image, reason, "conflicting-labels"))
+    source.report("repeated-image", message, other.image)
+    return other if ours <= theirs else one
+
+
+def _boxes(entry: ImageEntry, schema: LabelSchema) -> set[tuple[object, ...]] | None:
+    """Returns the class and box of each object in an entry, or None if they are not all known."""
+    if entry.labels is None or isinstance(entry.labels, str):
+        return None
+    annotation = entry.labels.parse(schema)
+    if any(problem.action == LEFT_OUT for problem in annotation.problems):
+        return None
+    return {(raw.category, *raw.box) for raw in annotation.objects}
 
 
 def _root(home: str, image_folders: list[str]) -> str:

@@ -16,9 +16,11 @@ PathEnding = tuple[str, ...]
 
 
 def clean_path(written: str) -> str:
-    """Turns backslashes forward, and strips a path of quotes and of a URL's signature."""
+    """Turns backslashes forward, and strips a path of quotes and of the link that holds it."""
     path = written.strip().replace("\\", "/")
     path = path[1:-1] if len(path) > 1 and path[0] == path[-1] and path[0] in "\"'" else path
+    if "?d=" in path:  # as Label Studio links to a local file
+        return unquote(path.partition("?d=")[2])
     unsigned = path.partition("?")[0]
     return unsigned if path.startswith(("http://", "https://")) and is_image(unsigned) else path
 

@@ -162,22 +162,23 @@ class Source:
             fix = f"Put the images under {self.tree.locate(self.home)}, or correct the paths."
             if isinstance(self.tree.store, ArchiveStore):
                 fix = "Export it again with its images, or unpack it beside them."
-                fix = "Unpack it, or zip it again as UTF-8." if self._code_page(written) else fix
+                if self.code_page_hint(written):
+                    fix = "Unpack it, or zip it again as UTF-8."
             elif is_remote(written) and self.tree.own_path(written) is None:
                 fix = "Keep the file in the same bucket as its images."
             raise PrepError(
                 f"None of the images in {self.tree.locate(file)} was found; "
-                f"the first is {quoted(written)}{self._code_page(written)}.",
+                f"the first is {quoted(written)}{self.code_page_hint(written)}.",
                 fix,
             )
         for (line, written), image in zip(entries, found, strict=True):
             if image is None:
-                message = f"{quoted(written)} was not found{self._code_page(written)}"
+                message = f"{quoted(written)} was not found{self.code_page_hint(written)}"
                 self.report("missing-image", message, file, line)
         return found
 
-    def _code_page(self, written: str) -> str:
-        """Ends the message about a missing image, if its archive's names may be the cause."""
+    def code_page_hint(self, written: str) -> str:
+        """Ends the message about a missing file, if its archive's names may be the cause."""
         store = self.tree.store
         if written.isascii() or not (isinstance(store, ArchiveStore) and store.index.has_code_page):
             return ""

@@ -76,7 +76,7 @@ FORMAT_NAMES = sorted({name for name, _ in FORMATS})
 _BEFORE_YOLO_ROWS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines")
 _OF_YOLO_ROWS = (dataset_yaml, darknet, yolo)
 _OF_TEXT_LINES = (darknet, retinaface, lines, yolo)
-_OF_MANY_IMAGES = (coco, retinaface, lines, cvat, label_studio, csv_boxes, parquet)
+_OF_MANY_IMAGES = (coco, retinaface, lines, cvat, label_studio, imagefolder, csv_boxes, parquet)
 _JSON_OR_XML = re.compile(r'\s*(\{\s*"|\[\s*[{\["]|<[?\w!])')
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
@@ -102,8 +102,9 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
             except LabelError as error:  # in what all its images share, such as the class names
                 cause = f"In {source.tree.locate(source.path)}, {error.message}."
                 raise PrepError(cause, "Correct it.") from None
-            if reader in _OF_MANY_IMAGES:
+            if reader in _OF_MANY_IMAGES or (reader is yolo and source.is_file):
                 subsets = settle_splits(source, files, subsets)
+            cvat.refuse_shifted_frames(source, subsets)
             own = next((subset.format for subset in subsets), None)
             title = dict(FORMATS)[own].TITLE if own else reader.TITLE
             return own or name, subsets, title + (f" ({', '.join(shown[:3])})" if shown else "")

@@ -51,6 +51,7 @@ _HEADINGS = {
         "split": "split set subset",
         "ignore": "iscrowd isgroupof",
         "difficult": "difficult",
+        "angle": "angle rotation theta",
     }.items()
 }
 _MAX_SWAPPED = 0.1  # of the boxes, as drawing from the wrong corner leaves them
@@ -64,7 +65,7 @@ _BOXES: dict[tuple[str, ...], str | None] = {
     ("bbox",): None,
 }
 _TRUE = ("1", "1.0", "true")
-_BESIDE_THE_BOX = ("image", "class", "width", "height", "split", "ignore", "difficult")
+_BESIDE_THE_BOX = ("image", "class", "width", "height", "split", "ignore", "difficult", "angle")
 # Files with no header, by a letter for each field: an image, a number, or any text.
 _HEADERLESS = {
     "innnn.": ("image", *_CORNERS, "class"),  # Keras RetinaNet
@@ -72,6 +73,7 @@ _HEADERLESS = {
     "inntnnnn": ("image", "width", "height", "class", *_CORNERS),  # TensorFlow's tutorials
 }
 _NO_VALUE = re.compile(r"|na|n/a|#n/a|<na>|nan|null|none|-", re.IGNORECASE)
+_NO_ANGLE = re.compile(rf"{_NO_VALUE.pattern}|-?0([.,]0*)?", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]+(\.0*)?")
 _AUTOML = ("split", "image", "class", "x1", "y1", "", "", "x2", "y2", "", "")
 _AUTOML_SPLIT = re.compile("train(ing)?|validat(e|ion)|test|unassigned", re.IGNORECASE)
@@ -132,7 +134,10 @@ def _by_headings(delimiter: str, row: list[str]) -> CsvLayout | None:
 
 
 def recognises(source: Source) -> bool:
-    return source.path.lower().endswith((".csv", ".tsv"))
+    if source.path.lower().endswith((".csv", ".tsv")):
+        return True
+    layout = find_layout(source.tree.head(source.path))
+    return bool(layout and layout.header)
 
 
 def find(source: Source) -> list[str]:
@@ -222,6 +227,7 @@ def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
         source.report("box-format", "the boxes are read as fractions of their images' sides", file)
     splits: dict[str, dict[str, _ImageRows]] = defaultdict(dict)
     unknown_splits: dict[str, int] = {}
+    image = None
     for line, fields in rows:
         values = _values(layout, fields)
         if name := values["image"]:
@@ -229,6 +235,8 @@ def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
                 unknown_splits.setdefault(values["split"], line)
             images = splits[split]
             image = images.setdefault(name, _ImageRows(file, layout, [], normalised))
+            image.rows.append((line, fields))
+        elif image and _has_box(layout, values):  # it may be of the image above, or of another
             image.rows.append((line, fields))
         else:
             source.report("label-without-image", "the row names no image", file, line)
@@ -352,6 +360,12 @@ class _ImageRows(NamedTuple):
         label = class_name(values["class"]) if "class" in self.layout.columns else ONLY_CLASS
         if not label:
             raise LabelError("malformed-label", "the row has no class")
+        if not values["image"]:
+            message = "the row names no image; if cells were merged, write the name in each row"
+            raise LabelError("malformed-label", message)
+        if not _NO_ANGLE.fullmatch(values["angle"]):
+            message = "its angle may turn its box; give four corners as DOTA does, or remove it"
+            raise LabelError("malformed-label", message)
         return RawObject(
             schema.class_number(label) if self.is_numbered else label,
             box_corners(_box_numbers(self.layout, values), self.layout.box_format or "xyxy"),

@@ -1,5 +1,6 @@
 import pytest
 
+from prep.errors import PrepError
 from tests.sources.support import BOX, read, write
 
 
@@ -32,9 +33,9 @@ def test_a_file_with_a_line_for_each_box_keeps_them_all(lines):
     assert (found.boxes, found.causes) == ([[1, 2, 30, 40], BOX], [])
 
 
-def test_a_repeated_path_replaces_a_line_of_several_boxes(lines):
-    found = lines("c.jpg 1,2,30,40,0 5,5,9,9,0\nc.jpg 80,40,120,60,0")
-    assert (found.boxes, found.causes) == ([BOX], ["repeated-image"])
+def test_a_repeated_path_that_contradicts_a_line_of_several_boxes_is_left_out(lines):
+    with pytest.raises(PrepError, match="listed twice"):
+        lines("c.jpg 1,2,30,40,0 5,5,9,9,0\nc.jpg 80,40,120,60,0")
 
 
 def test_swapped_corners_are_put_in_order(lines):

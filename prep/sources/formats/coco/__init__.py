@@ -16,7 +16,12 @@ from prep.sources.formats.coco.objects import (
     unpacked,
     unread_key_problems,
 )
-from prep.sources.formats.common.annotation_files import image_folders, load_json, split_files
+from prep.sources.formats.common.annotation_files import (
+    image_folders,
+    load_json,
+    split_files,
+    stated_split,
+)
 from prep.sources.formats.common.drawing import flip_order
 from prep.sources.formats.common.label_files import has_yolo_rows
 from prep.sources.formats.label_studio import linked_path, upload_finder
@@ -122,6 +127,8 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
             crowds_are_objects=crowds_are_objects,
             drawn_upright=is_label_studio,
             points_category=points_category,
+            stated_split=stated_split(image),
+            bbox_mode=0 if packer.holds_corners else None,
         )
         if not packed and (inner := _inner_objects(image)):
             reason = f"the objects of {quoted(name)} are in its {inner[0]!r}, not in `annotations`"
@@ -221,6 +228,8 @@ def _report_conventions(
             "get boxes too; --drop-class removes them"
         )
         source.report("stuff-classes", message, file)
+    if packer.holds_corners:
+        source.report("box-format", "each bbox is read as x1, y1, x2, y2, as its `area` says", file)
     is_cvat = packer.has_cvat_attributes or document.get("licenses") == _CVAT_LICENCES
     # supervision marks any mask with a hole, or in several pieces.
     is_supervision = any(c.get("supercategory") == "common-objects" for c in document["categories"])

@@ -1,5 +1,6 @@
 """A COCO file's annotations, packed by image: as Python objects, COCO's own would take 3 GB."""
 
+import functools
 import io
 import math
 import pickle
@@ -61,19 +62,25 @@ class AnnotationPacker:
         self.unread_keys: Counter[str] = Counter()  # of annotations, that hold shapes
         self.has_shapes = False  # some annotation has no keypoints
         self.remarks = 0  # entries such as captions, which are no objects
+        self._corner_votes = 0  # annotations whose `area` is that of two corners, less the others
+
+    @property
+    def holds_corners(self) -> bool:
+        """True where most annotations' areas show that a bbox is x1, y1, x2, y2."""
+        return self._corner_votes > 0
 
     def __call__(self, entry: dict[str, Any]) -> dict[str, Any] | None:
         if "image_id" not in entry:
             return entry
-        if "bbox" in entry or "segmentation" in entry:
+        if entry.get("bbox") or entry.get("segmentation"):
             self._pack(entry["image_id"], entry)
         elif isinstance(segments := entry.get("segments_info"), list):
             self.has_segments = True
             for segment in segments:
                 self._pack(entry["image_id"], segment if isinstance(segment, dict) else {})
-        elif file_name(entry):  # converters leave an `image_id` in images
+        elif file_name(entry) and "bbox" not in entry:  # converters leave an `image_id` in images
             return entry
-        elif "category_id" not in entry and not any(starmap(may_hold_shape, entry.items())):
+        elif entry.get("category_id") is None and not any(starmap(may_hold_shape, entry.items())):
             self.remarks += 1
         else:
             self._pack(entry["image_id"], entry)
@@ -96,8 +103,21 @@ class AnnotationPacker:
         if isinstance(keypoints := entry.get("keypoints"), list):
             self.points = max(self.points, len(keypoints) // 3)
         self.has_shapes |= not keypoints
+        self._corner_votes += 1 if _has_area_of_corners(entry) else -1
         # These pickles hold plain JSON values, and go no further than this scan's workers.
         self.by_image[id_key(image_id)] += pickle.dumps([*map(entry.get, _FIELDS)], 3)
+
+
+def _has_area_of_corners(entry: dict[str, Any]) -> bool:
+    """Returns whether a plain box's `area` fits it as two corners, and not as COCO means it."""
+    if entry.get("segmentation") or "bbox_mode" in entry:
+        return False
+    try:
+        x1, y1, x2, y2, area = finite_numbers([*entry["bbox"], entry["area"]])
+    except (KeyError, TypeError, ValueError, LabelError):
+        return False
+    is_close = functools.partial(math.isclose, area, rel_tol=0.001)
+    return x2 > x1 and y2 > y1 and is_close((x2 - x1) * (y2 - y1)) and not is_close(x2 * y2)
 
 
 def may_hold_shape(key: str, value: Any) -> bool:
@@ -134,6 +154,8 @@ class CocoImage(NamedTuple):
     crowds_are_objects: bool  # those with masks are, in CVAT's and supervision's exports
     drawn_upright: bool
     points_category: str | None  # the id of Label Studio's made-up category for keypoints
+    stated_split: str | None
+    bbox_mode: int | None  # for the annotations that state none
 
     def parse(self, schema: LabelSchema) -> Annotation:
         annotation = Annotation(self.file, size=self.size, image_id=self.image_id)
@@ -145,6 +167,8 @@ class CocoImage(NamedTuple):
         for entry in (entry for entry in entries if entry not in loose):
             if self.crowds_are_objects and isinstance(entry["segmentation"], dict):
                 entry["iscrowd"] = 0
+            if entry["bbox_mode"] is None:
+                entry["bbox_mode"] = self.bbox_mode
             try:
                 if entry["bbox"] in _NO_BOX:
                     if _has_outline(entry["segmentation"]):

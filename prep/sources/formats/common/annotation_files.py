@@ -1,5 +1,6 @@
 """Finds and loads multi-image annotation files, such as COCO JSON, and locates their images."""
 
+import functools
 import gc
 import json
 import posixpath
@@ -10,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from prep.errors import PrepError
-from prep.sources.annotations import Subset
+from prep.sources.annotations import ImageEntry, Subset
 from prep.sources.discover.resolver import clean_path
 from prep.sources.discover.source import Source
 from prep.sources.formats.common.label_files import evenly_spaced
@@ -66,8 +67,8 @@ def split_files(source: Source, files: list[str]) -> list[str]:
 def settle_splits(source: Source, files: list[str], subsets: list[Subset]) -> list[Subset]:
     """Keeps val and test images out of train, where an annotation file covers several splits.
 
-    A `trainval` file loses the images that val has. A file that names no split is divided by its
-    images' folders, if one of those is named for train.
+    A `trainval` file loses the images that val has. A file that names no split is divided by
+    what its images state, or else by their folders, if that makes some of them train.
     """
     names = [source.show(file) for file in files]
     if any(map(names_trainval, names)):
@@ -82,22 +83,25 @@ def settle_splits(source: Source, files: list[str], subsets: list[Subset]) -> li
         return parted if has_train else subsets  # small datasets validate on all they have
     if any(map(split_named, names)) or any(subset.split != "train" for subset in subsets):
         return subsets
-    folders = {posixpath.dirname(entry.image) for subset in subsets for entry in subset.entries}
-    splits = {folder: split_named(source.show(folder)) for folder in folders}
-    if "train" not in splits.values():
+    split_of = functools.cache(lambda folder: split_named(source.show(folder)))
+
+    def split(entry: ImageEntry) -> str | None:
+        stated = getattr(entry.labels, "stated_split", None)
+        return stated or split_of(posixpath.dirname(entry.image))
+
+    if not any(split(entry) == "train" for subset in subsets for entry in subset.entries):
         return subsets
     return [
-        replace(subset, split=split, entries=entries)
+        replace(subset, split=name, entries=entries)
         for subset in subsets
-        for split in source.splits
-        if (
-            entries := [
-                entry
-                for entry in subset.entries
-                if (splits[posixpath.dirname(entry.image)] or "train") == split
-            ]
-        )
+        for name in source.splits
+        if (entries := [entry for entry in subset.entries if (split(entry) or "train") == name])
     ]
+
+
+def stated_split(record: dict[str, Any]) -> str | None:
+    """Returns the split that an image's own record states, for its labels' `stated_split`."""
+    return split_named(record["split"]) if isinstance(record.get("split"), str) else None
 
 
 def image_folders(source: Source, file: str, split: str) -> list[str]:

@@ -19,12 +19,13 @@ from prep.sources.formats.cvat.shapes import (
     parse_export,
 )
 from prep.sources.limits import MAX_ANNOTATION_BYTES
-from prep.sources.paths import child, split_named, stem_of
+from prep.sources.paths import child, is_image, split_named, stem_of
 from prep.sources.problems import quoted
 
 TITLE = "CVAT XML"
 
 _FRAME = re.compile(r"frame_([0-9]{1,9})(?:\.\w+)?")
+_FIRST_FRAME = re.compile(r"frame_0+(?![0-9])")
 
 
 def recognises(source: Source) -> bool:
@@ -74,6 +75,28 @@ def read(source: Source, files: list[str]) -> list[Subset]:
         for split, chosen in source.by_split(groups).items()
         for file, subset, group in chain(*chosen)
     ]
+
+
+def refuse_shifted_frames(source: Source, subsets: list[Subset]) -> None:
+    """Refuses labels of frames 0 to N-1 beside frames 1 to N, in any format that CVAT exports.
+
+    Only its own XML says which frames a task had, so that they can be matched.
+    """
+    lost = (p for p in source.problems if p.cause in ("missing-image", "label-without-image"))
+    if not (problem := next((p for p in lost if _FIRST_FRAME.search(str(p))), None)):
+        return
+    labelled = {entry.image for subset in subsets for entry in subset.entries if entry.labels}
+    for folder in sorted(set(map(posixpath.dirname, labelled))):
+        names = filter(is_image, source.tree.listing(folder).files)
+        frames = {int(frame[1]): frame[0] for frame in map(_FRAME.fullmatch, names) if frame}
+        is_from_one = bool(frames) and sorted(frames) == list(range(1, len(frames) + 1))
+        if is_from_one and child(folder, frames[len(frames)]) not in labelled:
+            raise PrepError(
+                f"The frames in {source.tree.locate(folder)} count from 1, and their labels from "
+                f"0, as in {source.show(problem.file)}. Every box would be a frame off.",
+                "Export it with 'Save images', or give ffmpeg `-start_number 0`. If the first "
+                "frame was deleted, delete its labels too.",
+            )
 
 
 def _point_names(source: Source, file: str, export: CvatExport) -> Iterator[PointName]:

@@ -143,6 +143,8 @@ class _Builder:
         elif node.tag in ("task", "job") and self._open and self._open[-1].tag == "meta":
             self.export.subset = node.text_of("subset")
             self.export.frame_range = _frame_range(node)
+        elif node.tag == "tasks" and len(node.children) == 1:  # a project of one video
+            self.export.frame_range = _frame_range(node.children[0])
         elif node.tag == "label" and self._open and self._open[-1].tag == "labels":
             self.export.labels[node.text_of("parent"), node.text_of("name")] = node.text_of("type")
         elif node.tag == "attribute":

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from prep.sources.annotations import Annotation, Category, LabelSchema, finite_numbers, stated_size
 from prep.sources.formats.coco.objects import ANGLE_KEYS, coco_object, may_hold_shape
+from prep.sources.formats.common.annotation_files import stated_split
 from prep.sources.formats.common.shapes import ONLY_CLASS, box_corners
 from prep.sources.problems import LabelError, quoted
 from prep.sources.text import class_name, is_named
@@ -47,6 +48,7 @@ class HubRow(NamedTuple):
     line: int  # in a Parquet file, its row
     size: tuple[int, int] | None
     packed: bytes  # its objects; the pickle goes no further than this scan's workers
+    stated_split: str | None
     conventions: HubConventions = HubConventions()
 
     @staticmethod
@@ -55,9 +57,8 @@ class HubRow(NamedTuple):
             objects: list[dict[str, Any]] | str = list(_objects(row))
         except LabelError as error:
             objects = error.message
-        return HubRow(
-            file, line, stated_size(row.get("width"), row.get("height")), pickle.dumps(objects)
-        )
+        size = stated_size(row.get("width"), row.get("height"))
+        return HubRow(file, line, size, pickle.dumps(objects), stated_split(row))
 
     def objects(self) -> list[dict[str, Any]]:
         """Unpacks the objects as COCO annotations, with `category`, `class_field` and `unread`."""

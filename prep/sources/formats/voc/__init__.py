@@ -272,7 +272,8 @@ def _listed(source: Source, file: str, entries: list[ImageEntry]) -> list[ImageE
         ids = [id_ for id_ in ids if posixpath.basename(id_) in by_id]
         if not ids:
             if text[0] != "#":
-                source.report("missing-image", f"no image has the id {quoted(text)}", file, line)
+                message = f"no image has the id {quoted(text)}{source.code_page_hint(text)}"
+                source.report("missing-image", message, file, line)
             continue
         named = by_id[posixpath.basename(ids[0])]
         listed += _best_matches(source, file, ids, named) if len(named) > 1 else named

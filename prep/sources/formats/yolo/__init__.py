@@ -51,11 +51,14 @@ def read(source: Source, files: list[str], settings: DatasetYaml | None = None) 
 
 def _names_yaml(source: Source) -> DatasetYaml | None:
     """Finds a YAML that only names the classes, as supervision writes it."""
-    files = source.files_like(r".+\.ya?ml", depth=0)
-    files = [file for file in files if _NAMES_KEY.search(source.tree.head(file))]
+    for depth in (0, None):
+        files = source.files_like(r".+\.ya?ml", depth)
+        if files := [file for file in files if _NAMES_KEY.search(source.tree.head(file))]:
+            break
     if len(files) != 1:
         return None
-    has_names_file = any(map(is_names_file, source.tree.listing(source.home).files))
+    listings = (listing for _, listing in source.tree.walk(source.home, depth))
+    has_names_file = any(is_names_file(name) for listing in listings for name in listing.files)
     if has_names_file and "kpt_shape" not in source.tree.head(files[0]):
         return None
     return DatasetYaml(source, files[0])

@@ -198,6 +198,7 @@ def _images(source: Source, top: str, entry: str, key: str, settings: DatasetYam
     flaw = f"{tree.locate(tried[0]) if tried else written} does not exist, or is empty"
     if folder:
         flaw = f"{tree.locate(folder)} holds no images"
+    flaw += source.code_page_hint(written)
     fix = f"Correct `{key}` or `path`"
     if alike:
         flaw, fix = f"{flaw}; {alike} is there", f"If that is meant, write `{key}: {alike}`"

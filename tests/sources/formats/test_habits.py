@@ -1,0 +1,137 @@
+"""A tool's habit means the same in every format that the tool, or its users, may write."""
+
+import io
+import json
+import zipfile
+
+import pytest
+
+from prep.errors import PrepError
+from tests.sources.support import BOX, ROW, coco, pairs, picture, read, voc, voc_object, write
+
+TWO = {"a.jpg": None, "b.jpg": None}
+HEADER = "filename,class,xmin,ymin,xmax,ymax\n"
+BBOX, OTHER = [80, 40, 40, 20], [1, 1, 9, 9]
+
+
+def hub(*rows):
+    """Each row is a file's name, its boxes, and any other columns."""
+    lines = (
+        {"file_name": name, "objects": {"bbox": boxes, "category": "cat"}} | dict(*columns)
+        for name, boxes, *columns in rows
+    )
+    return {"metadata.jsonl": "\n".join(map(json.dumps, lines))}
+
+
+def cocos(*rows):
+    images = [{"id": n, "file_name": row[0]} | dict(*row[2:]) for n, row in enumerate(rows)]
+    boxes = [{"image_id": n, "bbox": box} for n, row in enumerate(rows) for box in row[1]]
+    return {"export.json": coco(boxes, images)}
+
+
+@pytest.mark.parametrize("export", [hub, cocos])
+@pytest.mark.parametrize(
+    ("first", "second", "boxes"),
+    [([BBOX], [OTHER], []), ([BBOX], [], [BOX]), ([], [BBOX], [BOX]), ([BBOX], [BBOX], [BOX])],
+)
+def test_an_image_listed_twice_stays_only_if_one_entry_has_all_its_objects(
+    tmp_path, export, first, second, boxes
+):
+    files = export(("a.jpg", first), ("a.jpg", second), ("b.jpg", [BBOX]))
+    found = read(write(tmp_path, TWO | files), box_format="xywh")
+    assert (found.boxes, len(found.catalog.train)) == ([*boxes, BOX], len(boxes) + 1)
+    assert ("conflicting-labels" in found.causes) == (not boxes)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        HEADER + "a.jpg,cat,1,1,9,9\n,cat,20,20,30,30\nb.jpg,cat,80,40,120,60",  # merged cells
+        HEADER.replace("\n", ",angle\n") + "a.jpg,cat,1,1,9,9,45\nb.jpg,cat,80,40,120,60,0.0",
+    ],
+)
+def test_a_csv_box_that_cannot_be_placed_leaves_its_image_out(tmp_path, table):
+    found = read(write(tmp_path, TWO | {"boxes.csv": table}))
+    assert (found.catalog.train.paths, found.causes) == (["b.jpg"], ["malformed-label"])
+
+
+def test_a_csv_is_told_by_its_header_and_may_hold_label_studios_links(tmp_path):
+    table = "class,xmin,ymin,xmax,ymax,filename\ncat,80,40,120,60,/data/local-files/?d=x%20y/a.jpg"
+    assert read(write(tmp_path, {"x y/a.jpg": None, "b.txt": table}) / "b.txt").boxes == [BOX]
+
+
+@pytest.mark.parametrize("export", [hub, cocos])
+def test_a_split_that_each_image_states_is_kept(tmp_path, export):
+    splits = {"a.jpg": "train", "b.jpg": "validation", "c.jpg": "test"}
+    rows = ((name, [BBOX], {"split": split}) for name, split in splits.items())
+    write(tmp_path, dict.fromkeys(splits) | export(*rows))
+    for split, name in (("val", "b.jpg"), ("test", "c.jpg")):
+        catalog = read(tmp_path, val_split=split).catalog
+        assert (catalog.train.paths, catalog.val.paths) == (["a.jpg"], [name])
+
+
+def test_one_list_of_all_the_splits_folders_is_divided(tmp_path):
+    files = pairs("train/a", "val/b", "test/c")
+    write(tmp_path, files | {"all.txt": "\n".join(name for name in files if ".jpg" in name)})
+    assert read(tmp_path / "all.txt").counts == {"train": (1, 1), "val": (1, 1)}
+
+
+LABELLED = [f"frame_{number:06d}" for number in range(3)]
+FRAME_LABELS = [
+    {f"labels/{stem}.txt": ROW for stem in LABELLED},
+    {f"Annotations/{stem}.xml": voc(voc_object()) for stem in LABELLED},
+    cocos(*((f"{stem}.jpg", [BBOX]) for stem in LABELLED)),
+]
+
+
+@pytest.mark.parametrize("labels", FRAME_LABELS)
+def test_frames_that_count_from_1_under_labels_that_count_from_0_are_refused(tmp_path, labels):
+    write(tmp_path, labels | {f"images/frame_{number:06d}.jpg": None for number in (1, 2)})
+    assert read(tmp_path).counts == {"train": (2, 2)}  # the first frame is only missing
+    write(tmp_path, {"images/frame_000003.jpg": None})
+    with pytest.raises(PrepError, match="-start_number 0"):
+        read(tmp_path)
+
+
+def test_a_cvat_project_of_one_video_keeps_to_its_frames(tmp_path):
+    task = "<task><start_frame>1</start_frame><stop_frame>2</stop_frame></task>"
+    track = '<track label="cat"><box frame="2" xtl="80" ytl="40" xbr="120" ybr="60"/></track>'
+    xml = f"<annotations><meta><project><tasks>{task}</tasks></project></meta>{track}</annotations>"
+    files = {f"images/frame_{number:06d}.jpg": None for number in range(5)}
+    assert read(write(tmp_path, files | {"annotations.xml": xml})).counts == {"train": (2, 1)}
+
+
+def test_coco_boxes_whose_areas_are_those_of_corners_are_corners(tmp_path):
+    found = read(write(tmp_path, {"a.jpg": None, "x.json": coco([{"bbox": BOX, "area": 800}])}))
+    assert (found.boxes, found.causes) == ([BOX], ["box-format"])
+
+
+def test_a_caption_with_a_tables_empty_fields_costs_nothing(tmp_path):
+    caption = {"caption": "A cat.", "category_id": None, "bbox": [], "segmentation": None}
+    assert read(write(tmp_path, {"a.jpg": None, "x.json": coco([{}, caption])})).boxes == [BOX]
+
+
+def test_a_yaml_of_names_alone_is_found_at_any_depth(tmp_path):
+    files = pairs("a") | {"meta/old/cfg/data.yaml": "names: [cat]"}
+    assert read(write(tmp_path, files)).classes == ["cat"]
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"data.yaml": "train: 猫\nnames: [cat]"},
+        {"猫/猫.xml": voc(voc_object()), "ImageSets/Main/train.txt": "猫\nb"},
+    ],
+)
+def test_a_zips_code_page_is_named_wherever_a_path_is_not_found(tmp_path, labels):
+    files = {"猫/猫.jpg": picture(), "b.jpg": picture(), "b.xml": voc(voc_object())} | labels
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        for name, content in files.items():
+            archive.writestr(name.replace("猫", "@#"), content)
+    data = packed.getvalue().replace(b"@#/", "猫/".encode("gbk"))
+    write(tmp_path, {"x.zip": data.replace(b"/@#.", "/猫.".encode("gbk"))})
+    try:
+        said = read(tmp_path / "x.zip").problem("missing-image")["message"]
+    except PrepError as error:
+        said = error.cause
+    assert "code page" in said
