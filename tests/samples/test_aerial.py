@@ -66,6 +66,9 @@ def decodes(monkeypatch):
 def test_a_frame_is_decoded_twice_however_many_epochs_follow(
     command, source, tmp_path, decodes, kind
 ):
+    val = Image.open(file := source.parent / "images/val/0.png")
+    val.paste("red", (150, 100, *SIZE))  # a near-duplicate would be decoded again, to be drawn
+    val.save(file)
     flags = ("--src", source, "--out", tmp_path / "out", "--tile", TILE, "--workers", 0, *kind)
     command("run", *flags, "--epochs", 2, "--shard-size", 4)
     command("run", *flags, "--epochs", 3, "--shard-size", 4)

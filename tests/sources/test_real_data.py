@@ -43,7 +43,9 @@ def test_a_real_dataset_gives_its_known_counts(real_data, name, source, options,
 def test_bccd_has_a_val_split_and_loses_two_flat_boxes(real_data):
     found = read(real_data("bccd"))
     assert found.counts["val"] == (87, 1137)
-    assert found.causes == ["empty-box", "empty-box", "unused-images"]
+    assert found.causes == ["empty-box", "empty-box", "near-duplicate", "unused-images"]
+    [pair] = found.report["near_duplicates"]  # one field, at two focal depths
+    assert (pair["val"][-9:], pair["train"][-9:]) == ("00037.jpg", "00038.jpg")
     assert found.problem("unused-images")["message"] == "the test split is not used: 72 images"
 
 

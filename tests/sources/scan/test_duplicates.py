@@ -91,5 +91,5 @@ def test_the_preview_draws_a_pair_side_by_side(tmp_path, tile):
     found = read(labelled(tmp_path, images), tile=tile)
     page = duplicate_pairs(found.catalog, found.report, 4)
     for left in (8, 416):
-        drawn = np.asarray(page.crop((left, 58, left + 400, 358)).resize(SIZE), int)
+        drawn = np.asarray(page.crop((left, 8, left + 400, 308)).resize(SIZE), int)
         assert np.abs(drawn - scene(1)).mean() < 4
