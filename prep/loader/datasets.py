@@ -117,7 +117,7 @@ class StoredEpochs(TrainingData):
         if stored < (self.manifest.mosaic_until or self.manifest.epochs) <= epoch:  # a replay
             batch = planner.global_batch if self.manifest.rect else None
             return shuffled_order(stored, planner.seed, epoch, batch)
-        return Order(stored)
+        return Order(stored, None, None)
 
     def lengthened(self, settings: TrainingSettings, epoch: int) -> TrainingSettings:
         latest = read_manifest(self.store)  # a later run may have added epochs

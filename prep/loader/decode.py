@@ -15,9 +15,8 @@ from prep.loader.batch import assemble
 from prep.loader.batch_memory import BatchBuffers
 from prep.loader.deferred import recolour_array
 from prep.loader.layout import FILL, BatchPlanner, Size
-from prep.loader.prefetch import Finish, Painter, Resources, StepWork
+from prep.loader.prefetch import Finish, Painter, Resources, StepWork, ThreadPool
 from prep.loader.steps import Step
-from prep.loader.threads import ThreadPool
 from prep.samples.collate import BatchLayout, Collator, LabelledSample, Placement, write_resized
 from prep.samples.order import Order
 from prep.shards.index import REPAIR
@@ -51,7 +50,7 @@ class DecodingPainter(Painter):
         images, pixels = self._buffers.allocate(layout)
         if layout.has_padding:
             pixels.fill(FILL)
-        count = min(len(self._threads), len(layout.placements))
+        count = min(len(self._threads.threads), len(layout.placements))
         shares = [
             self._threads.submit(
                 partial(_paint, pixels, samples, sizes, layout.placements[n::count])

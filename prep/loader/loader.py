@@ -19,7 +19,10 @@ from prep.loader.batch import Batch, as_yolov5
 from prep.loader.datasets import TrainingData, training_data
 from prep.loader.layout import BatchPlanner
 from prep.loader.prefetch import Prefetcher, Resources, Steps
-from prep.loader.ranks import (
+from prep.loader.state import State, decode_state, encode_state
+from prep.loader.steps import (
+    Schedule,
+    Step,
     default_threads,
     find_rank,
     global_batch,
@@ -27,8 +30,6 @@ from prep.loader.ranks import (
     require_trainable,
     whole_number,
 )
-from prep.loader.state import State, decode_state, encode_state
-from prep.loader.steps import Schedule, Step
 from prep.loader.transfer import gpu_in_use
 from prep.loader.waiting import ShardWait, await_manifest
 from prep.loader.workers import WorkerLostError
@@ -336,7 +337,11 @@ class ShardLoader:
         (epoch, offset), at = self._next_offset(), self._position
         if self.split == "train":
             self._require_epoch(epoch)
-        order = self._data.order(self._planner, epoch) if self.split == "train" else Order(0)
+        order = (
+            self._data.order(self._planner, epoch)
+            if self.split == "train"
+            else Order(0, None, None)
+        )
         return _Position(epoch, offset, at.order if offset and at.order else order, at.resumed_at)
 
     def _require_epoch(self, epoch: int) -> None:

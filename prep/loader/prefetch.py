@@ -14,7 +14,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import torch
 
@@ -22,11 +22,12 @@ from prep.loader.batch import Batch
 from prep.loader.layout import BatchPlanner
 from prep.loader.reader import Reader, Request
 from prep.loader.steps import Step
-from prep.loader.threads import ThreadPool
 from prep.loader.transfer import transfer_to
 from prep.samples.order import Order
 from prep.shards.layout import ShardId
 from prep.shards.sample import Sample
+
+T = TypeVar("T")
 
 _SECONDS_BETWEEN_CHECKS = 0.2
 
@@ -70,6 +71,37 @@ class Painter(Protocol):
 
     def close(self) -> None:
         """Frees what it holds. No start or finish is running."""
+
+
+class ThreadPool:
+    """Like `ThreadPoolExecutor`, but a stuck read does not keep the program alive."""
+
+    def __init__(self, name: str, count: int) -> None:
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
+        self.threads = [
+            threading.Thread(target=self._work, name=f"prep-{name}-{number}", daemon=True)
+            for number in range(count)
+        ]
+        for thread in self.threads:
+            thread.start()
+
+    def submit(self, call: Callable[[], T]) -> Future[T]:
+        self._calls.put((future := Future[T](), call))
+        return future
+
+    def stop(self, *, wait: bool) -> None:
+        for _ in self.threads:
+            self._calls.put(None)
+        for thread in self.threads if wait else ():
+            thread.join()
+
+    def _work(self) -> None:
+        for future, call in iter(self._calls.get, None):
+            try:
+                future.set_result(call())
+            except BaseException as error:
+                future.set_exception(error)
+            del future, call  # an idle thread must not hold on to a batch
 
 
 class _Stream:

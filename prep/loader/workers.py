@@ -11,7 +11,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from prep.errors import PrepError
-from prep.loader.threads import ThreadPool
+from prep.loader.prefetch import ThreadPool
 from prep.samples.pack.requests import PaintRequest, Reply
 from prep.samples.pack.system import handle_of, inheriting
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.shards.layout import Partition
+from prep.validation import Count, PositiveCount
 
 SHARDS_MIXED = 8
 MEAN_BLOCK = 8  # samples: near a megabyte at 640 px
@@ -26,9 +27,9 @@ _FEWEST_BLOCKS = 16  # in an epoch: a tiny dataset gets shorter ones
 class Order:
     """How one epoch of a training reads the stored samples."""
 
-    stored_epoch: int
-    shuffle: int | None = None  # its seed; None for the stored order
-    batch: int | None = None  # `rect` is shuffled by whole batches of this size, of like aspect
+    stored_epoch: Count
+    shuffle: int | None  # its seed; None for the stored order
+    batch: PositiveCount | None  # `rect` is shuffled by whole batches of this size, of like aspect
 
     def runs(
         self, partition: Partition, positions: range, fewest_blocks: int = _FEWEST_BLOCKS

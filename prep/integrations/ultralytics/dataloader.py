@@ -18,8 +18,7 @@ from prep.integrations.ultralytics.dataset import ShardDataset
 from prep.integrations.yolo_targets import YoloTargets
 from prep.loader import Batch, ShardLoader
 from prep.loader.layout import FILL
-from prep.loader.ranks import default_threads
-from prep.loader.steps import Schedule
+from prep.loader.steps import Schedule, default_threads
 from prep.shards.layout import Split
 
 

@@ -62,9 +62,6 @@ def training_settings(
     )
 
 
-training_spec = training_settings
-
-
 def sample_spec(manifest: Manifest, training: TrainingSettings, seed: int = 0) -> SampleSpec:
     """Returns what a training's samples are made by. Its draws follow both seeds."""
     stored, closing = SampleSpec.stored_in(manifest), training.mosaic_until
