@@ -23,3 +23,22 @@ class Listener:
 
     def end(self) -> None:
         """Ends the counted work, if there is any."""
+
+
+class ProgressOnly(Listener):
+    """Passes all but the notes on to another listener."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+
+    def warn(self, message: str) -> None:
+        self._listener.warn(message)
+
+    def begin(self, activity: str, total: int, unit: str, done: int = 0) -> None:
+        self._listener.begin(activity, total, unit, done)
+
+    def advance(self, count: int) -> None:
+        self._listener.advance(count)
+
+    def end(self) -> None:
+        self._listener.end()

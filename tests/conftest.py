@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.photos import write_photos
+from prep.sources.builtin.photos import write_photos
 from tests.support import free_port, require
 
 settings.register_profile(

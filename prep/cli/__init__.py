@@ -14,6 +14,7 @@ from prep.version import __version__
 
 # Each command's module in this package, in the order of the help.
 _OWN_COMMANDS = {
+    "bench": "bench",
     "check": "check",
     "convert": "convert",
     "pack": "run",
@@ -28,7 +29,7 @@ _OWN_COMMANDS = {
 }
 # The commands whose first parameter may be given bare, or after this flag.
 _INPUT_FLAGS = dict.fromkeys(("check", "convert", "pack", "run"), "--src") | dict.fromkeys(
-    ("train", "val"), "--data"
+    ("bench", "train", "val"), "--data"
 )
 
 
@@ -58,8 +59,8 @@ def _build_app(arguments: list[str]) -> typer.Typer:
 
           from prep.integrations.ultralytics import YOLO
 
-        These commands check your data, store it ahead of time as a pack or as augmented epochs,
-        and train on it.
+        `prep bench` times what that would gain you. The other commands check your data, store it
+        ahead of time as a pack or as augmented epochs, and train on it.
         """
 
     # Only the command in use is imported; with none, or a misspelt one, all are, for the help.

@@ -27,7 +27,7 @@ from prep import sources
 from prep.catalog import Catalog
 from prep.causes import CAUSES, NOTED
 from prep.errors import PrepError
-from prep.events import Listener
+from prep.events import Listener, ProgressOnly
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import read_manifest
 from prep.shards.verify import verify
@@ -212,7 +212,7 @@ def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -
             defer="all",
             workers=0,
             _executor=executor,
-            _listener=_ProgressOnly(listener),
+            _listener=ProgressOnly(listener),
             _subset=request.select,
             **request.flags,
         )
@@ -220,25 +220,6 @@ def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -
 
 def _usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-class _ProgressOnly(Listener):
-    """Leaves out a run's notes. What they say of the source is in the pack's report."""
-
-    def __init__(self, listener: Listener) -> None:
-        self._listener = listener
-
-    def warn(self, message: str) -> None:
-        self._listener.warn(message)
-
-    def begin(self, activity: str, total: int, unit: str, done: int = 0) -> None:
-        self._listener.begin(activity, total, unit, done)
-
-    def advance(self, count: int) -> None:
-        self._listener.advance(count)
-
-    def end(self) -> None:
-        self._listener.end()
 
 
 def _latest_first(home: Path) -> list[Path]:

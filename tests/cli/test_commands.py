@@ -110,7 +110,7 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(made, tmp_path):
         while b"prep train" not in shown:
             shown += os.read(ours, 65536)
     os.close(ours)
-    assert re.search(r"━.*/963 samples, [\d,]+ samples/s, \d:\d\d:\d\d left", shown.decode())
+    assert re.search(r"━.*/963 samples, [\d,.]+ samples/s, \d:\d\d:\d\d left", shown.decode())
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,9 @@ def test_only_a_trainer_at_work_has_a_speed_and_epochs_count_from_one(root, clie
     assert [key[2] for key in scrape(client) if key[0].endswith("r_samples_per_second")] == ["live"]
     of_killed, of_live = printed(root / "demo").splitlines()[-2:]
     assert of_killed.endswith(", epoch 3/3")
-    assert of_live.endswith("live: training, epoch 1/3, 70 samples/s, 25% waiting")
+    assert of_live.endswith(
+        "live: training, epoch 1/3, 70 samples/s, 25% waiting in the last minute"
+    )
     in_json = json.loads(printed(root / "demo", as_json=True))["trainers"]
     assert in_json == get(client, "/demo/trainers")["trainers"]
     assert [trainer["samples_per_second"] for trainer in in_json] == [0, 70.5]

@@ -25,6 +25,7 @@ _USED = {
     "engine.trainer": ("_YOLO_CLI_COMMAND",),
     "nn.backends.base": ("BaseBackend",),
     "nn.tasks": ("load_checkpoint", "yaml_model_load"),
+    "utils.callbacks": ("add_integration_callbacks",),
     "utils.checks": ("check_imgsz",),
     "utils.tqdm": ("TQDM",),
 }

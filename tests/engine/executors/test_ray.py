@@ -88,7 +88,7 @@ def test_a_local_run_stays_on_loopback_and_leaves_the_home_folder_alone(headline
 def test_the_user_hears_only_prep_and_is_told_what_comes_next(headline):
     folder, result, _ = headline
     assert [line for line in result.stderr.splitlines() if not re.match(OWN_LINES, line)] == []
-    assert re.search(r"1,408/1,408 samples, [\d,]+ samples/s", result.stderr)
+    assert re.search(r"1,408/1,408 samples, [\d,.]+ samples/s", result.stderr)
     assert (folder / re.search(r"Preview: +(.*)", result.stdout)[1]).is_file()
     assert "prep train --data shards/coco128" in result.stdout
 

@@ -1,14 +1,17 @@
-"""Generated stand-ins for photos, so that a clone with no datasets still runs their tests."""
+"""Generates stand-ins for photos, which cost as much as real ones to decode and to augment."""
+
+from pathlib import Path
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 SIZES = ((640, 480), (640, 427), (427, 640), (500, 375), (640, 360), (612, 612), (480, 640))
 
 
-def write_photos(folder, count, split="train2017", classes=80):
-    """A YOLO segmentation source of textured objects on textured ground, at COCO's sizes."""
+def write_photos(folder: Path, count: int, split: str = "train2017", classes: int = 80) -> Path:
+    """Writes a YOLO segmentation source of textured objects and ground, at COCO's sizes."""
     for kind in ("images", "labels"):
         (folder / kind / split).mkdir(parents=True)
     for number in range(count):
@@ -27,7 +30,7 @@ def write_photos(folder, count, split="train2017", classes=80):
     return folder
 
 
-def _texture(rng, size):
+def _texture(rng: np.random.Generator, size: tuple[int, int]) -> NDArray[np.float32]:
     """As in a photo, there is detail at every scale, and the finer it is the greyer."""
     pixels = np.full((*size[::-1], 3), 120, np.float32)
     for cells, brightness, colour in ((4, 30, 16), (16, 16, 6), (64, 10, 2), (320, 10, 0)):
@@ -38,11 +41,12 @@ def _texture(rng, size):
     return pixels
 
 
-def _colour_change(rng):
+def _colour_change(rng: np.random.Generator) -> NDArray[np.float32]:
     return (rng.normal(0, 35) + rng.normal(0, 20, 3)).astype(np.float32)
 
 
-def _outline(rng):
+def _outline(rng: np.random.Generator) -> NDArray[np.float64]:
     angles = np.linspace(0, 2 * np.pi, 12, endpoint=False)
     radii = rng.uniform(0.05, 0.2) * rng.uniform(0.6, 1, 12)
-    return rng.uniform(0.2, 0.8, 2) + radii[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
+    directions: NDArray[np.float64] = np.stack([np.cos(angles), np.sin(angles)], 1)
+    return rng.uniform(0.2, 0.8, 2) + radii[:, None] * directions

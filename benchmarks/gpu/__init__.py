@@ -1,1 +1,0 @@
-"""Whether prep keeps a GPU busy: `python -m benchmarks.gpu`."""

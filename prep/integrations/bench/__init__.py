@@ -1,0 +1,1 @@
+"""`prep bench`: times real training steps under each way of feeding them."""
