@@ -1,4 +1,4 @@
-"""Colour kernels: HSV gains, and the conversion of a painted picture to RGB.
+"""Colour kernels: HSV gains, and conversions between RGB and planes.
 
 They are free of branches and keep to narrow types, so that the compiler can vectorise them.
 """
@@ -9,6 +9,7 @@ import numpy as np
 from numpy import float32 as f32
 from numpy import int16 as i16
 from numpy import int32 as i32
+from numpy import uint16 as u16
 from numpy.typing import NDArray
 
 from prep.images import Pixels
@@ -139,6 +140,48 @@ def _recolour_planes(
 @inlined
 def _pair(two_bytes: Any) -> tuple[Any, Any]:
     return f32(np.int32(two_bytes & 255)), f32(np.int32(two_bytes >> 8))
+
+
+def to_planes(rgb: Pixels) -> Planes:
+    """Returns the planes that `picture.from_rgb` gives, to within rounding, in one pass."""
+    height, width = rgb.shape[:2]
+    if height % 2 or width % 2:  # its chroma samples are not whole 2×2 blocks
+        return picture.from_rgb(rgb, planar=True)
+    planes = [np.empty(shape, np.uint8) for shape in picture.plane_shapes(width, height, True)]
+    _subsample(np.require(rgb, requirements="CW").reshape(height, -1), *planes)
+    return tuple(planes)
+
+
+@compiled
+def _subsample(rgb: Pixels, lumas: Pixels, blues: Pixels, reds: Pixels) -> None:
+    """Fills the planes from H×3W bytes, two rows at a time."""
+    width, count = lumas.shape[1], blues.shape[1]
+    channels, sums = np.empty((2, 3, width), np.uint8), np.empty((3, count), i16)
+    pairs = channels.view(u16)
+    for y in range(len(blues)):
+        for line in range(2):
+            row, out = rgb[2 * y + line], lumas[2 * y + line]
+            rs, gs, bs = channels[line, 0], channels[line, 1], channels[line, 2]
+            for x in range(width):
+                rs[x], gs[x], bs[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
+            for x in range(width):
+                out[x] = u16(u16(77 * rs[x]) + u16(150 * gs[x]) + u16(29 * bs[x]) + 128) >> 8
+        for channel in range(3):
+            upper, lower, total = pairs[0, channel], pairs[1, channel], sums[channel]
+            for i in range(count):
+                total[i] = (upper[i] & 255) + (upper[i] >> 8) + (lower[i] & 255) + (lower[i] >> 8)
+        red, green, blue, cbs, crs = sums[0], sums[1], sums[2], blues[y], reds[y]
+        for i in range(count):
+            cbs[i] = _chroma(blue[i] - red[i], 0.168736, blue[i] - green[i])
+        for i in range(count):
+            crs[i] = _chroma(red[i] - green[i], 0.418688, red[i] - blue[i])
+
+
+@inlined
+def _chroma(first: Any, weight: float, second: Any) -> Any:
+    """Returns Cb or Cr from two differences of a block's sums, whose weights add up to a half."""
+    in_64ths = _times(i16(16 * first), weight) + _times(i16(16 * second), 0.5 - weight)
+    return min(i16(in_64ths + i16(128 * 64 + 33)) >> 6, 255)
 
 
 def write_rgb(planes: Planes, target: Pixels) -> None:

@@ -42,7 +42,7 @@ def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: in
         return fetched
     first, end = u64(lefts.min()), u64(rights.max() + 1)
     right_weights = weights.repeat(4)
-    columns = np.empty(source.shape[1], u32)
+    lines, columns = np.empty((4, source.shape[1]), np.uint8), np.empty(source.shape[1], u32)
     words, others = np.empty(width, u32), np.empty(width, u32)
     word_bytes, other_bytes = words.view(np.uint8), others.view(np.uint8)
     for row in range(0, height, 4):
@@ -54,9 +54,11 @@ def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: in
         for lane in range(4):
             y = min(row + lane, height - 1)
             upper, lower, weight = uppers[y], lowers[y], lower_weights[y]
+            line = lines[lane]
             for x in range(first, end):
-                mixed = _mix(source[upper, x], source[lower, x], weight)
-                columns[x] = columns[x] >> 8 | mixed << 24
+                line[x] = _mix(source[upper, x], source[lower, x], weight)
+        for x in range(first, end):
+            columns[x] = lines[0, x] | lines[1, x] << 8 | lines[2, x] << 16 | lines[3, x] << 24
         for i in range(len(words)):
             words[i], others[i] = columns[lefts[i]], columns[rights[i]]
         for i in range(len(word_bytes)):

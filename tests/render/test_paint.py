@@ -10,7 +10,7 @@ from PIL import Image
 from prep import images, scene
 from prep.labels import Labels, polygons
 from prep.render import effects, picture
-from prep.render.colour import write_rgb
+from prep.render.colour import to_planes, write_rgb
 from prep.render.paint import DecodedImage, paint, paint_sample
 from prep.render.resample import spans_inside, stretch
 from prep.samples.source_images import ImageCache, read_images
@@ -220,3 +220,12 @@ def test_rgb_is_written_alike_in_either_layout(photo, margin):
         write_rgb(planes, batch[margin:, margin:])
     np.testing.assert_array_equal(first, last)
     np.testing.assert_allclose(last[margin:, margin:], picture.to_rgb(planes).astype(int), atol=2)
+
+
+def test_the_one_pass_conversion_gives_opencvs_planes(photo):
+    extremes = 255 * np.random.default_rng(0).integers(0, 2, (9, 11, 3), np.uint8)
+    for rgb in (photo, photo[1:], extremes.repeat(2, 0).repeat(2, 1)):
+        for ours, theirs in zip(to_planes(rgb), picture.from_rgb(rgb, True), strict=True):
+            errors = ours - theirs.astype(int)
+            assert np.abs(errors).max() <= 1
+            assert abs(errors.mean()) < 0.3

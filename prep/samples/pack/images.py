@@ -9,7 +9,7 @@ from prep.errors import DamagedError
 from prep.images import Pixels, UnreadableImageError, decode
 from prep.labels import Labels
 from prep.locations import ImageLocation
-from prep.render import picture
+from prep.render import colour, picture
 from prep.render.paint import DecodedImage
 from prep.render.picture import Planes
 from prep.samples.pack.cache import DamagedRecordError, DecodedCache
@@ -75,4 +75,4 @@ class PackImage:
             )
         except UnreadableImageError as error:
             raise DamagedError(f"The pack's {self.source.path} {error.cause}.", REPAIR) from error
-        return picture.from_rgb(rgb, self._spec.is_planar)
+        return colour.to_planes(rgb) if self._spec.is_planar else picture.from_rgb(rgb, False)
