@@ -213,7 +213,7 @@ IN_ONE_PROCESS = """
 import sys
 import numpy as np
 import prep
-from prep.engine.executors.executor import open_executor
+from prep.engine.executors import open_executor
 from prep.events import Listener
 
 with open_executor(1, None, Listener()) as executor:
@@ -294,7 +294,7 @@ def test_workers_that_cannot_see_the_drivers_folder_say_so_at_the_start(cluster,
 ASKED_FOR = """
 import sys
 import ray
-from prep.engine.executors.executor import open_executor
+from prep.engine.executors import open_executor
 from prep.events import Listener
 
 with open_executor(None, sys.argv[1], Listener()) as executor:
