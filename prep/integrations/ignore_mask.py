@@ -37,4 +37,5 @@ def ignore_mask(
         ):
             corners.index_put_((planes, y, x), corners.new_full((), sign), accumulate=True)
         grids.append((corners.cumsum_(1).cumsum_(2)[:, :rows, :columns] > 0).flatten(1))
-    return torch.cat(grids, 1).unflatten(0, (images, classes)).transpose(1, 2)
+    mask: Tensor = torch.cat(grids, 1).unflatten(0, (images, classes))
+    return mask.transpose(1, 2)

@@ -15,8 +15,8 @@ from torch.utils.hooks import RemovableHandle
 from torchvision.ops import box_area, box_convert
 from ultralytics.models.yolo.detect import DetectionValidator
 
-from prep.catalog import SourceImage
 from prep.integrations.ignore_mask import ignore_mask
+from prep.labels import Labels
 from prep.samples.collate import partial_labels_error
 
 _LEAST_COVERED = 0.5  # the share of a detection that a region must hold, as COCO asks at AP50
@@ -79,6 +79,10 @@ class RegionValidator(DetectionValidator):
     It is still saved and drawn.
     """
 
+    class_map: Any
+    confusion_matrix: Any
+    gdict: Any
+
     def update_metrics(self, preds: Any, batch: dict[str, Any]) -> None:
         if not len(batch.get("ignore", ())):
             return super().update_metrics(preds, batch)
@@ -87,7 +91,7 @@ class RegionValidator(DetectionValidator):
         regions = [rows[rows[:, 0] == image, 1:] for image in range(len(preds))]
         on_regions = map(self._on_regions, preds, regions)
         update_stats, confuse = self.metrics.update_stats, self.confusion_matrix.process_batch
-        counted = np.zeros(0, np.bool_)  # of the image that Ultralytics has come to
+        counted: Any = None  # of the image that Ultralytics has come to
 
         def update_counted(stats: dict[str, Any]) -> None:
             nonlocal counted
@@ -124,11 +128,10 @@ class RegionValidator(DetectionValidator):
 
     def _add_crowds(self, regions: Tensor, prepared: dict[str, Any], place: int) -> None:
         """Adds an image's regions to the truth that `save_json` gives COCO's evaluator."""
-        truth: Any = self.gdict
-        image = truth["images"][place]["id"]
+        image = self.gdict["images"][place]["id"]
         boxes = self.scale_preds({"bboxes": regions[:, 1:]}, prepared)["bboxes"]
         for number, box in enumerate(box_convert(boxes, "xyxy", "xywh").tolist()):
-            truth["annotations"].append(
+            self.gdict["annotations"].append(
                 {
                     "id": image << 32 | _REGION_IDS + number,
                     "image_id": image,
@@ -140,10 +143,9 @@ class RegionValidator(DetectionValidator):
             )
 
 
-def regions_of_frame(frame: SourceImage, *, merges_classes: bool) -> Tensor:
-    """Returns a frame's ignore regions as a batch of that one image would hold them."""
-    labels = frame.labels.take(frame.labels.ignore)
-    corners = torch.tensor(labels.boxes / ((frame.width, frame.height) * 2), dtype=torch.float32)
+def as_batch_regions(labels: Labels, height: int, width: int, *, merges_classes: bool) -> Tensor:
+    """Converts one image's ignore regions to the rows that a batch of it would hold."""
+    corners = torch.tensor(labels.boxes / ((width, height) * 2), dtype=torch.float32)
     classes = torch.tensor(labels.classes * (not merges_classes))[:, None]
     return torch.cat([classes * 0, classes, box_convert(corners, "xyxy", "cxcywh")], 1)
 

@@ -21,7 +21,7 @@ from prep.integrations.ultralytics.arguments import OwnArguments
 from prep.integrations.ultralytics.data import ShardData, rounded_size
 from prep.integrations.ultralytics.dataloader import NoBatches, ShardDataLoader
 from prep.integrations.ultralytics.dataset import ShardDataset
-from prep.integrations.ultralytics.ignore_regions import RegionValidator, regions_of_frame
+from prep.integrations.ultralytics.ignore_regions import RegionValidator, as_batch_regions
 from prep.integrations.ultralytics.source import LocatedData, locate_data
 from prep.integrations.ultralytics.tasks import for_task
 from prep.integrations.ultralytics.tiles import Objects, mask_ious, merged, whole_masks
@@ -96,16 +96,19 @@ class _FrameValidator(RegionValidator):
         self.eval_ids = range(len(by_frame))
         for file, tiles in by_frame.items():
             frame = frames[rows[file]]
-            kept, shape = ~frame.labels.ignore, (frame.height, frame.width)
+            labels, shape = frame.labels, (frame.height, frame.width)
             if shards.classes is not None:
-                kept &= np.isin(frame.labels.classes, shards.classes)
-            truth = Objects.labelled(frame.labels.take(kept), self.args.task).as_tensors(
+                labels = labels.take(np.isin(labels.classes, shards.classes))
+            truth = Objects.labelled(labels.take(~labels.ignore), self.args.task).as_tensors(
                 self.device
             )
             truth["cls"] *= not shards.merges_classes
             truth |= {"is_frame": True, "im_file": file, "ori_shape": shape, "imgsz": shape}
             truth["ratio_pad"] = (1.0, 1.0), (0, 0)
-            truth["ignore"] = regions_of_frame(frame, merges_classes=shards.merges_classes)
+            regions = labels.take(labels.ignore)
+            truth["ignore"] = as_batch_regions(
+                regions, *shape, merges_classes=shards.merges_classes
+            )
             super().update_metrics([merged(tiles).as_tensors(self.device)], truth)
 
 
