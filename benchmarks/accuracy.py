@@ -82,7 +82,7 @@ def _train(folder: Path, arm: str, arguments: dict[str, Any]) -> Scores:
     return {"map50": scores.box.map50, "map50_95": scores.box.map, "wall_s": wall, "cpu_s": cpu}
 
 
-def _mean_and_error(values: list[float]) -> tuple[float, float]:
+def mean_and_error(values: list[float]) -> tuple[float, float]:
     return mean(values), stdev(values) / len(values) ** 0.5 if len(values) > 1 else float("nan")
 
 
@@ -96,9 +96,9 @@ def _print_table(results: dict[str, list[Scores]]) -> None:
         changes = [ours - theirs for ours, theirs in zip(values, first, strict=True)]
         cells = [
             ", ".join(f"{value:.3f}" for value in values),
-            "{:.3f} ± {:.3f}".format(*_mean_and_error(values)),
-            "{:+.3f} ± {:.3f}".format(*_mean_and_error(changes)),
-            "{:.3f} ± {:.3f}".format(*_mean_and_error([scores["map50"] for scores in runs])),
+            "{:.3f} ± {:.3f}".format(*mean_and_error(values)),
+            "{:+.3f} ± {:.3f}".format(*mean_and_error(changes)),
+            "{:.3f} ± {:.3f}".format(*mean_and_error([scores["map50"] for scores in runs])),
         ]
         print(f"| {arm} | {' | '.join(cells)} |")
 
