@@ -148,7 +148,7 @@ def to_planes(rgb: Pixels) -> Planes:
     if height % 2 or width % 2:  # its chroma samples are not whole 2×2 blocks
         return picture.from_rgb(rgb, planar=True)
     planes = [np.empty(shape, np.uint8) for shape in picture.plane_shapes(width, height, True)]
-    _subsample(np.require(rgb, requirements="CW").reshape(height, -1), *planes)
+    _subsample(np.require(rgb, requirements=["C", "W"]).reshape(height, -1), *planes)
     return tuple(planes)
 
 

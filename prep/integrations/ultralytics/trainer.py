@@ -120,7 +120,7 @@ class ShardTrainer(DetectionTrainer):
                 _advise_size(self._shards, height)
         super().set_model_attributes()  # type: ignore[no-untyped-call]
 
-    def auto_batch(self) -> Any:
+    def auto_batch(self) -> Any:  # type: ignore[override]
         """Ultralytics tries squares, so it is given one with as many pixels as a sample."""
         with self._imgsz_as(math.ceil(self.args.imgsz * math.sqrt(min(self._proportions)))):
             return super().auto_batch()  # type: ignore[no-untyped-call]
