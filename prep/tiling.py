@@ -70,7 +70,7 @@ class Tiling:
         last = max(length - self.size, 0)
         return [*range(0, last, self.size - self.overlap_pixels), last]
 
-    def windows(self, width: int, height: int) -> list[TileBounds]:
+    def tile_bounds(self, width: int, height: int) -> list[TileBounds]:
         """Returns the bounds of a frame's tiles, row by row. A small frame is one tile."""
         across, down = min(self.size, width), min(self.size, height)
         columns = self.starts(width)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from prep.errors import NotFoundError, PrepError
-from prep.samples.changed_settings import changed_settings
+from prep.samples.changed_settings import non_default_settings
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.origin import as_flags, read_origin
@@ -65,7 +65,7 @@ class DatasetMonitor:
                 source_options=as_text_within(origin.source_options),
                 source_flags=as_flags(origin.source_options or {}),
                 created=origin.created,
-                changed_settings=changed_settings(manifest, origin),
+                changed_settings=non_default_settings(manifest, origin),
             )
 
     def _read_snapshot(self) -> Snapshot:

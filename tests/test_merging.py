@@ -14,7 +14,7 @@ def seen_in_tiles(boxes, tiling, rng, noise=0.0, classes=None, points=None):
     boxes, by_window = np.array(boxes, np.float64), {}
     classes = np.zeros(len(boxes), np.int64) if classes is None else np.array(classes)
     points = np.zeros((len(boxes), 0, 2)) if points is None else np.array(points, np.float64)
-    for window in tiling.windows(*SIZE):
+    for window in tiling.tile_bounds(*SIZE):
         near, far = np.tile(window[:2], 2), np.tile(window[2:], 2)
         pieces = boxes.clip(near, far)
         rows = (pieces[:, 2:] - pieces[:, :2] > 2).all(axis=1)

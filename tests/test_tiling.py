@@ -26,7 +26,7 @@ def tiles_of(boxes, size=(180, 100), tiling=Tiling(size=100), **more):  # noqa: 
 @SEEDED
 @given(TILINGS, SIDES, SIDES)
 def test_tiles_cover_the_frame_and_never_leave_it(tiling, width, height):
-    windows, covered = tiling.windows(width, height), np.zeros((height, width), bool)
+    windows, covered = tiling.tile_bounds(width, height), np.zeros((height, width), bool)
     for x1, y1, x2, y2 in windows:
         assert covered[y1:y2, x1:x2].shape == (y2 - y1, x2 - x1)
         assert (x2 - x1, y2 - y1) == (min(tiling.size, width), min(tiling.size, height))
@@ -38,7 +38,7 @@ def test_tiles_cover_the_frame_and_never_leave_it(tiling, width, height):
 def test_the_last_tile_is_moved_inward():
     assert Tiling(size=640).starts(2000) == [0, 512, 1024, 1360]
     assert Tiling(size=640).starts(1152) == [0, 512]
-    assert len(Tiling(size=640).windows(6000, 4000)) == 12 * 8
+    assert len(Tiling(size=640).tile_bounds(6000, 4000)) == 12 * 8
 
 
 @SEEDED

@@ -11,7 +11,7 @@ import typer
 
 from prep.cli.tables import shown, table
 from prep.errors import PrepError
-from prep.samples.changed_settings import changed_settings
+from prep.samples.changed_settings import non_default_settings
 from prep.shards.listing import find_datasets, holds_dataset, read_evictions
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.origin import Origin, as_flags, read_origin
@@ -69,7 +69,7 @@ def _fields(report: _Report) -> dict[str, Any]:
         "sources": report.origin.sources,
         "source_options": report.origin.source_options,
         "created": report.origin.created,
-        "changed_settings": changed_settings(report.manifest, report.origin),
+        "changed_settings": non_default_settings(report.manifest, report.origin),
         "trainers": [asdict(trainer) for trainer in report.trainers],
     }
 
@@ -102,6 +102,7 @@ def _cells(report: _Report | PrepError) -> list[str]:
     if isinstance(report, PrepError):
         return ["unreadable", *[""] * 5, report.cause]
     manifest, found = report.manifest, report.status
+    changed = non_default_settings(manifest, report.origin)
     return [
         found.state,
         "pack" if manifest.pack else f"{found.epochs_done:,}/{found.epochs_total:,}",
@@ -109,7 +110,7 @@ def _cells(report: _Report | PrepError) -> list[str]:
         size(found.bytes),
         _date(report.origin),
         ", ".join(report.origin.sources),
-        f"{manifest.settings.get('recipe')} {_pairs(changed_settings(manifest, report.origin))}",
+        f"{manifest.settings.get('recipe')} {_pairs(changed)}",
     ]
 
 
@@ -135,7 +136,7 @@ def _dataset_rows(manifest: Manifest, found: Status, origin: Origin) -> list[tup
         return f"{done:,} of {total:,}" + (f", {evicted:,} evicted" if evicted else "")
 
     recipe, seed = manifest.settings.get("recipe"), manifest.settings.get("seed")
-    changed = changed_settings(manifest, origin)
+    changed = non_default_settings(manifest, origin)
     changed = {key: changed[key] for key in changed if key not in _IN_THE_RECIPE_ROW}
     shards = count(found.shards_done, found.shards_evicted, found.shards_total)
     shards += f", {found.shards_missing:,} missing" if found.shards_missing else ""

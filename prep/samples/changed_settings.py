@@ -20,7 +20,7 @@ def requested_settings(spec: SampleSpec, origin: Origin) -> dict[str, Any]:
     return chosen_settings(spec.recipe, replace(spec.settings, **recorded))
 
 
-def changed_settings(manifest: Manifest, origin: Origin) -> dict[str, Any]:
+def non_default_settings(manifest: Manifest, origin: Origin) -> dict[str, Any]:
     """Returns all that differs from the defaults, by the names that `prep run` takes."""
     changed: dict[str, Any] = {}
     defaults: dict[str, Any] = {"seed": 0, "quality": DEFAULT_QUALITY, "defer": []}

@@ -74,18 +74,20 @@ class ImageDetector:
     def __call__(self, rgb: Pixels) -> Detections:
         if not self.checkpoint.tiling:
             return self._detect([rgb])[0]
-        windows = self.windows(rgb.shape[1], rgb.shape[0])
+        windows = self.tile_bounds(rgb.shape[1], rgb.shape[0])
         found = []
         for first in range(0, len(windows), _TILES_AT_ONCE):
             some = windows[first : first + _TILES_AT_ONCE]
             found += self._detect([rgb[y1:y2, x1:x2] for x1, y1, x2, y2 in some])
         return merge_tiles(dict(zip(windows, found, strict=True)))
 
-    def windows(self, width: int, height: int) -> list[TileBounds]:
+    def tile_bounds(self, width: int, height: int) -> list[TileBounds]:
         """Lists the parts of an image that the model is run on."""
         tiling = self.checkpoint.tiling
         return (
-            Tiling.from_json(tiling).windows(width, height) if tiling else [(0, 0, width, height)]
+            Tiling.from_json(tiling).tile_bounds(width, height)
+            if tiling
+            else [(0, 0, width, height)]
         )
 
     @cached_property

@@ -152,7 +152,7 @@ def _score_frames(
         if rgb.shape[:2] != (frame.height, frame.width):  # as in a pack
             raise PrepError(f"it holds only a shrunk copy of {frame.path}.")
         results.append(frame_result(frame, detector(rgb), names))
-        tiles += len(detector.windows(frame.width, frame.height))
+        tiles += len(detector.tile_bounds(frame.width, frame.height))
         listener.advance(1)
     listener.end()
     return score(results, names, sigmas) | ({"tiles": tiles} if detector.checkpoint.tiling else {})

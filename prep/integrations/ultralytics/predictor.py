@@ -106,7 +106,7 @@ class _InTiles(BasePredictor):
 
     def _detect(self, path: str, frame: np.ndarray) -> Results:
         height, width = frame.shape[:2]
-        bounds = self._tiling.windows(width, height)
+        bounds = self._tiling.tile_bounds(width, height)
         by_tile: dict[TileBounds, Objects] = {}
         count = self._fixed_batch or _TILES_AT_ONCE
         for start in range(0, len(bounds), count):

@@ -71,7 +71,10 @@ def cut_labels(
 ) -> Iterator[tuple[TileBounds, Labels]]:
     """Yields the bounds of each tile of a frame, with the labels in the tile's own pixels."""
     nothing = labels.take(slice(0))
-    windows, members = tiling.windows(width, height), _members(labels.boxes, tiling, width, height)
+    windows, members = (
+        tiling.tile_bounds(width, height),
+        _members(labels.boxes, tiling, width, height),
+    )
     for window, rows in zip(windows, members, strict=True):
         yield (
             window,

@@ -12,7 +12,7 @@ import prep
 from prep.cli.remove import remove
 from prep.engine.versions.diff import compare, open_versions
 from prep.events import Listener
-from prep.samples.changed_settings import changed_settings
+from prep.samples.changed_settings import non_default_settings
 from prep.shards.manifest import read_manifest
 from prep.status.heartbeat import HeartbeatThread
 from prep.status.origin import read_origin
@@ -100,7 +100,7 @@ def test_diff_compares_the_training_lengths_of_two_packs(run, out, tmp_path):
 def test_changed_settings_are_those_that_were_given(run, out, options, changed):
     manifest = run(2, **options).manifest
     origin = read_origin(open_store(out), manifest)
-    assert changed_settings(manifest, origin) == {"imgsz": 64, "shard_size": 5} | changed
+    assert non_default_settings(manifest, origin) == {"imgsz": 64, "shard_size": 5} | changed
 
 
 def test_status_lists_the_datasets_below_a_folder(pristine, run, source, tmp_path):

@@ -37,12 +37,12 @@ def test_a_heartbeat_ages_alike_on_any_two_clocks(store, writer, reader):
 
 
 def test_the_last_report_gets_through_a_store_that_limits_writes_to_a_file(
-    pristine, bucket, s3_server, monkeypatch
+    pack, bucket, s3_server, monkeypatch
 ):
     refusals, warnings = [], []
     with faulty_proxy(s3_server, lambda path: refusals.pop() if refusals else None) as endpoint:
         monkeypatch.setenv("AWS_ENDPOINT_URL", endpoint)
-        store, manifest = open_store(bucket), prep.open(pristine / "out").manifest
+        store, manifest = open_store(bucket), prep.open(pack).manifest
         with Reporter(store, manifest, name="a", epochs=6, world_size=1, warn=warnings.append):
             refusals += ["busy"] * 9  # more than one request's own retries
         assert [report.state for report in read_trainer_reports(store)] == ["finished"]
