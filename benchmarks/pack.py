@@ -1,4 +1,4 @@
-"""A loader on a pack: its CPU time beside Ultralytics' own DataLoader, and its memory.
+"""A loader on a pack: its memory, and its CPU time on large photos with nothing kept decoded.
 
 CPU time is that of all processes, through to collated batches, at 640 px with default settings.
 The contenders take turns, so that a machine's drift reaches them all alike.
@@ -72,20 +72,18 @@ class Contender:
         return seconds, time.process_time()
 
 
-def speed(source: Path, cache: str | bool, rounds: int) -> None:
-    dataset, pack = peer.training_dataset(source, cache=cache), packed(source)
+def speed(source: Path, rounds: int) -> None:
+    dataset, pack = peer.training_dataset(source, cache=False), packed(source)
     from ultralytics.data import build_dataloader
 
     theirs = Contender(lambda: build_dataloader(dataset, BATCH, WORKERS))
-    ours = Contender(
-        lambda: ShardLoader(pack, BATCH, workers=WORKERS, cache_bytes=None if cache else 0)
-    )
+    ours = Contender(lambda: ShardLoader(pack, BATCH, workers=WORKERS, cache_bytes=0))
     costs = [(theirs.cost()[0], *ours.cost()[:2]) for _ in range(rounds)]
     ratios = [peers / total for peers, total, _ in costs]
     peers, total, own = map(statistics.median, zip(*costs, strict=True))
     print(
         f"{len(dataset):,} images, CPU ms a sample, medians of {rounds} rounds\n"
-        f"  Ultralytics, cache={cache}: {peers:.2f}\n"
+        f"  Ultralytics: {peers:.2f}\n"
         f"  pack: {total:.2f}, of which {own:.2f} in the training's process\n"
         f"  ratio: {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
     )
@@ -110,21 +108,17 @@ def memory(source: Path, epochs: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("case", choices=["cached", "uncached", "large", "memory"])
+    parser.add_argument("case", choices=["large", "memory"])
     parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--images", type=int, default=UNCACHED_IMAGES, help="but for `cached`")
+    parser.add_argument("--images", type=int, default=UNCACHED_IMAGES)
     parser.add_argument("--epochs", type=int, default=100, help="for `memory`")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    if options.case == "cached":
-        speed(peer.real_dataset("coco128"), "ram", options.rounds)
-    elif options.case == "uncached":
-        speed(generated.distinct_photos(options.images), False, options.rounds)
-    elif options.case == "large":
+    if options.case == "large":
         folder = peer.WORK_DIR / f"large-photos-{options.images}"
         if not folder.exists():
             generated.enlarged_photos(folder, options.images, LARGE_SIDE)
-        speed(folder, False, options.rounds)
+        speed(folder, options.rounds)
     else:
         memory(generated.distinct_photos(options.images), options.epochs)
 
