@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from prep.cli.job_options import parse_pairs
+from prep.cli.options import parse_pairs
 from prep.extras import require_extra
 from trainer.train.options import Hyperparameters, Precision, TrainOptions
 

@@ -8,7 +8,7 @@ from importlib.metadata import entry_points
 import typer
 
 from prep.cli.console import printable
-from prep.cli.spellings import with_both_spellings
+from prep.cli.options import with_both_spellings
 from prep.errors import PrepError, explaining_opencv
 from prep.version import __version__
 
@@ -85,15 +85,11 @@ def main() -> None:
     except typer.TyperException as error:
         print(printable(f"Error: {error.format_message()} (See --help.)"), file=sys.stderr)
         sys.exit(2)
-    except PrepError as error:
-        if os.environ.get("PREP_DEBUG"):
-            raise
-        sys.exit(printable(f"Error: {error}"))
     except Exception as error:
         if os.environ.get("PREP_DEBUG"):
             raise
-        unexpected = PrepError(
-            f"Unexpected {type(error).__name__}: {error}.",
-            "Set PREP_DEBUG=1 to see where, and please report it.",
-        )
-        sys.exit(printable(f"Error: {unexpected}"))
+        text = str(error)
+        if not isinstance(error, PrepError):
+            cause = f"Unexpected {type(error).__name__}: {error}."
+            text = str(PrepError(cause, "Set PREP_DEBUG=1 to see where, and please report it."))
+        sys.exit(printable(f"Error: {text}"))

@@ -10,10 +10,9 @@ from typing import Annotated
 
 import typer
 
-from prep.cli import job_options as job
-from prep.cli.console import ConsoleListener, printable
+from prep.cli.console import ConsoleListener, printable, table
+from prep.cli.options import Json, parse_pairs
 from prep.cli.source_options import SourceFlags, with_source_flags
-from prep.cli.tables import table
 from prep.extras import require_extra
 from prep.sources import SourceOptions
 from prep.units import counted
@@ -47,7 +46,7 @@ def bench(
     seconds: Annotated[
         float, typer.Option(min=0, metavar="N", help="How long to time each loader.")
     ] = 12,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
     *,
     source_flags: SourceFlags,
 ) -> None:
@@ -60,7 +59,7 @@ def bench(
 
         from prep.integrations.bench.training import measure
 
-        arguments = {key: smart_value(text) for key, text in job.parse_pairs(pairs).items()}
+        arguments = {key: smart_value(text) for key, text in parse_pairs(pairs).items()}
         flags = {"imgsz": imgsz, "batch": batch, "device": device}
         arguments |= {key: value for key, value in flags.items() if value is not None}
         found = measure(model, source, arguments, ConsoleListener(), images=images, seconds=seconds)

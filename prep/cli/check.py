@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from prep.catalog import Catalog
-from prep.cli.console import ConsoleListener, printable
+from prep.cli.console import ConsoleListener, printable, table
+from prep.cli.options import Json
 from prep.cli.source_options import SourceFlags, with_source_flags
-from prep.cli.tables import table
 from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.box_filter import loss_warnings
 from prep.recipes.canvas import size_advice
@@ -43,7 +43,7 @@ def check(
         float,
         typer.Option(min=0, max=2, help="Show each class's share of an epoch under this setting."),
     ] = _USUAL_BALANCE,
-    as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
+    as_json: Json = False,
     *,
     source_flags: SourceFlags,
 ) -> None:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 import typer
 
-from prep.cli.console import ConsoleListener, printable
+from prep.cli.console import ConsoleListener, printable, shown, table
+from prep.cli.options import Json
 from prep.cli.source_options import SourceFlags, with_source_flags
-from prep.cli.tables import shown, table
 
 _EXAMPLES = 10
 _TITLES = {
@@ -31,7 +31,7 @@ def diff(
         str | None,
         typer.Argument(metavar="B", help="The later one.", show_default="A's source, as it is now"),
     ] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print everything, as JSON.")] = False,
+    as_json: Json = False,
     *,
     source_flags: SourceFlags,
 ) -> None:

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from prep.cli import job_options as job
+from prep.cli import options as shared
 from prep.cli.console import ConsoleListener, printable
 from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.errors import NotFoundError, PrepError
@@ -34,12 +34,12 @@ def preview(
         list[str] | None,
         typer.Option("--src", metavar="SRC", help="Paint straight from a source; store nothing."),
     ] = None,
-    recipe: job.Recipe = None,
-    hyp: job.Hyp = None,
-    pairs: job.Set = None,
-    imgsz: job.Imgsz = None,
-    seed: job.Seed = None,
-    shard_size: job.ShardSize = None,
+    recipe: shared.Recipe = None,
+    hyp: shared.Hyp = None,
+    pairs: shared.Set = None,
+    imgsz: shared.Imgsz = None,
+    seed: shared.Seed = None,
+    shard_size: shared.ShardSize = None,
     *,
     source_flags: SourceFlags,
 ) -> None:
@@ -57,7 +57,7 @@ def preview(
             "There is not exactly one thing to show.", "Give a dataset's URL, or --src."
         )
     target, name = open_file(out)
-    listener, settings = ConsoleListener(), job.parse_pairs(pairs)
+    listener, settings = ConsoleListener(), shared.parse_pairs(pairs)
     warn = listener.warn
     if url:
         store = open_store(url)

@@ -6,12 +6,13 @@ from typing import Annotated
 import typer
 
 from prep.cli.console import ConsoleListener, printable
+from prep.cli.options import DatasetUrl
 from prep.errors import PrepError
 from prep.units import size
 
 
 def remove(
-    url: Annotated[str, typer.Argument(help="The dataset's folder or bucket URL.")],
+    url: DatasetUrl,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Remove it even while a run or a trainer is at work.")
@@ -44,7 +45,7 @@ def _confirm(question: str) -> None:
 
 
 def release(
-    url: Annotated[str, typer.Argument(help="The dataset's folder or bucket URL.")],
+    url: DatasetUrl,
     trainer: Annotated[str, typer.Argument(help="The trainer's name, as `prep status` shows it.")],
 ) -> None:
     """Forget a trainer that will not resume, so that the epochs it holds can be evicted."""

@@ -11,22 +11,14 @@ from typing import Annotated, Any
 
 import typer
 
-from prep.cli import job_options as job
+from prep.cli import options as shared
 from prep.cli.console import ConsoleListener, printable
+from prep.cli.options import option, switch
 from prep.cli.source_options import SourceFlags, with_source_flags
 from prep.errors import PrepError
 from prep.events import log
 from prep.shards.manifest import Manifest
 from prep.units import counted, size
-
-
-def _switch(flag: str, text: str) -> Any:
-    return typer.Option(flag, help=text)
-
-
-def _option(metavar: str, text: str, default: str | bool = False, **limits: Any) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=default, **limits)
-
 
 _PAIRS_DRAWN = 16
 _SRC = "demo, coco128, or the path or URL of a folder, zip or annotation file. Several are merged."
@@ -36,17 +28,17 @@ _LIKE = (
 )
 _DEFER = "Steps that the loader applies afresh instead: flip, hsv or flip,hsv. `all` makes a pack."
 
-Src = Annotated[list[str] | None, _option("SRC", _SRC)]
-Like = Annotated[str | None, _option("URL", _LIKE)]
+Src = Annotated[list[str] | None, option("SRC", _SRC)]
+Like = Annotated[str | None, option("URL", _LIKE)]
 Out = Annotated[
-    str | None, _option("URL", "A folder, or an s3://, gs:// or az:// URL.", "shards/<source name>")
+    str | None, option("URL", "A folder, or an s3://, gs:// or az:// URL.", "shards/<source name>")
 ]
-Quality = Annotated[int | None, _option("N", "JPEG quality.", "90", min=1, max=100)]
-Lossless = Annotated[bool, _switch("--lossless", "Store PNG, not JPEG.")]
-DryRun = Annotated[bool, _switch("--dry-run", "Print the size and time to expect; write nothing.")]
-Overwrite = Annotated[bool, _switch("--overwrite", "Remove the dataset at --out, and start anew.")]
-Force = Annotated[bool, _switch("--force", "Overwrite even while a run or a trainer is at work.")]
-Frozen = Annotated[bool, _switch("--frozen", "Go on with the stored labels, whatever was edited.")]
+Quality = Annotated[int | None, option("N", "JPEG quality.", "90", min=1, max=100)]
+Lossless = Annotated[bool, switch("--lossless", "Store PNG, not JPEG.")]
+DryRun = Annotated[bool, switch("--dry-run", "Print the size and time to expect; write nothing.")]
+Overwrite = Annotated[bool, switch("--overwrite", "Remove the dataset at --out, and start anew.")]
+Force = Annotated[bool, switch("--force", "Overwrite even while a run or a trainer is at work.")]
+Frozen = Annotated[bool, switch("--frozen", "Go on with the stored labels, whatever was edited.")]
 
 
 @with_source_flags
@@ -54,21 +46,19 @@ def pack(
     src: Src = None,
     out: Out = None,
     like: Like = None,
-    epochs: Annotated[
-        int | None, _option("N", "A training's default length.", "100", min=1)
-    ] = None,
+    epochs: Annotated[int | None, option("N", "A training's default length.", "100", min=1)] = None,
     recipe: Annotated[
-        str | None, _option("NAME", "A training's default: " + job.RECIPE_NAMES, "ultralytics")
+        str | None, option("NAME", "A training's default: " + shared.RECIPE_NAMES, "ultralytics")
     ] = None,
-    hyp: job.Hyp = None,
-    pairs: job.Set = None,
-    imgsz: job.Imgsz = None,
-    seed: job.Seed = None,
+    hyp: shared.Hyp = None,
+    pairs: shared.Set = None,
+    imgsz: shared.Imgsz = None,
+    seed: shared.Seed = None,
     quality: Quality = None,
     lossless: Lossless = False,
-    shard_size: job.ShardSize = None,
-    workers: job.Workers = None,
-    ray_address: job.RayAddress = None,
+    shard_size: shared.ShardSize = None,
+    workers: shared.Workers = None,
+    ray_address: shared.RayAddress = None,
     dry_run: DryRun = False,
     overwrite: Overwrite = False,
     force: Force = False,
@@ -87,27 +77,25 @@ def run(
     src: Src = None,
     out: Out = None,
     like: Like = None,
-    epochs: Annotated[
-        int | None, _option("N", "How many augmented epochs to store.", min=1)
-    ] = None,
-    recipe: job.Recipe = None,
-    hyp: job.Hyp = None,
-    pairs: job.Set = None,
-    imgsz: job.Imgsz = None,
-    seed: job.Seed = None,
-    defer: Annotated[str | None, _option("STEPS", _DEFER, "none")] = None,
+    epochs: Annotated[int | None, option("N", "How many augmented epochs to store.", min=1)] = None,
+    recipe: shared.Recipe = None,
+    hyp: shared.Hyp = None,
+    pairs: shared.Set = None,
+    imgsz: shared.Imgsz = None,
+    seed: shared.Seed = None,
+    defer: Annotated[str | None, option("STEPS", _DEFER, "none")] = None,
     quality: Quality = None,
     lossless: Lossless = False,
-    shard_size: job.ShardSize = None,
-    workers: job.Workers = None,
-    ray_address: job.RayAddress = None,
+    shard_size: shared.ShardSize = None,
+    workers: shared.Workers = None,
+    ray_address: shared.RayAddress = None,
     ahead: Annotated[
-        int | None, _option("N", "A rolling window: stay N epochs ahead of the trainers.", min=1)
+        int | None, option("N", "A rolling window: stay N epochs ahead of the trainers.", min=1)
     ] = None,
     evict: Annotated[
-        bool, _switch("--evict", "Delete the epochs behind every trainer's last checkpoint.")
+        bool, switch("--evict", "Delete the epochs behind every trainer's last checkpoint.")
     ] = False,
-    restore: Annotated[bool, _switch("--restore", "Make evicted epochs again.")] = False,
+    restore: Annotated[bool, switch("--restore", "Make evicted epochs again.")] = False,
     dry_run: DryRun = False,
     overwrite: Overwrite = False,
     force: Force = False,
@@ -130,7 +118,7 @@ def _write_dataset(
     from prep.engine.run.main import run as run_job
 
     listener = ConsoleListener()
-    flags |= {"settings": job.parse_pairs(pairs), "lossless": lossless or None}
+    flags |= {"settings": shared.parse_pairs(pairs), "lossless": lossless or None}
     try:
         dataset = run_job(src or (), _listener=listener, **flags, **source_flags)
     except KeyboardInterrupt:

@@ -7,21 +7,17 @@ from typing import Annotated
 
 import typer
 
-from prep.cli import job_options as job
-from prep.cli.console import ConsoleListener, printable
-from prep.cli.tables import table
+from prep.cli.console import ConsoleListener, printable, table
+from prep.cli.options import RECIPE_NAMES, Hyp
 
 _WIDEST_VALUE = 24  # a saved pipeline is pages long
 
 
 def settings(
     recipe: Annotated[
-        str | None,
-        typer.Argument(
-            metavar="RECIPE", help="yolov5, ultralytics, yolov4 or darknet.", show_default="yolov5"
-        ),
+        str | None, typer.Argument(metavar="RECIPE", help=RECIPE_NAMES, show_default="yolov5")
     ] = None,
-    hyp: job.Hyp = None,
+    hyp: Hyp = None,
 ) -> None:
     """List the keys that --set takes, with their defaults and meanings."""
     from prep.recipes import RECIPES

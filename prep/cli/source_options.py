@@ -1,13 +1,14 @@
-"""Adds the flags that say how to read a source to a command."""
+"""Adds the flags that say how to read a source to a command. Importing this loads the readers."""
 
 import functools
 import inspect
 import re
-from collections.abc import Callable
-from typing import Annotated, Any
+from inspect import Parameter
+from typing import Any
 
 import typer
 
+from prep.cli.options import Command, keyword, with_signature
 from prep.sources.formats import FORMAT_NAMES
 from prep.sources.options import SOURCE_FLAGS, Flag, flag_name
 
@@ -17,7 +18,7 @@ SourceFlags = dict[str, Any]
 _TYPER_TYPES: dict[type, Any] = {tuple: str, list: list[str]}
 
 
-def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
+def with_source_flags(command: Command) -> Command:
     """Adds the source flags to a command, which gets those that were given as `source_flags`."""
 
     @functools.wraps(command)
@@ -28,12 +29,10 @@ def with_source_flags(command: Callable[..., None]) -> Callable[..., None]:
                 given[name] = _numbers(value) if flag.kind is tuple else value
         command(**arguments, source_flags=given)
 
-    signature = inspect.signature(command)
-    parameters = [own for name, own in signature.parameters.items() if name != "source_flags"]
+    own = inspect.signature(command).parameters
+    parameters = [parameter for name, parameter in own.items() if name != "source_flags"]
     parameters += [_parameter(name, flag) for name, flag in SOURCE_FLAGS.items()]
-    with_flags.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+    return with_signature(with_flags, parameters)
 
 
 def _numbers(text: str) -> list[int | float] | str:
@@ -45,14 +44,11 @@ def _numbers(text: str) -> list[int | float] | str:
         return text
 
 
-def _parameter(name: str, flag: Flag) -> inspect.Parameter:
+def _parameter(name: str, flag: Flag) -> Parameter:
     spelling = flag_name(name)
-    option = typer.Option(
+    info = typer.Option(
         f"{spelling}/--no-{spelling[2:]}" if flag.kind is bool else spelling,
         metavar=flag.metavar,
         help=flag.help.format(formats=", ".join(FORMAT_NAMES)),
     )
-    kind = _TYPER_TYPES.get(flag.kind, flag.kind) | None
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option]
-    )
+    return keyword(name, _TYPER_TYPES.get(flag.kind, flag.kind), info)

@@ -9,7 +9,8 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from prep.cli.tables import shown, table
+from prep.cli.console import shown, table
+from prep.cli.options import Json
 from prep.errors import PrepError
 from prep.samples.changed_settings import non_default_settings
 from prep.shards.listing import find_datasets, holds_dataset, read_evictions
@@ -28,7 +29,7 @@ def status(
     url: Annotated[
         str, typer.Argument(help="A dataset's folder or bucket URL, or one that holds datasets.")
     ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: Json = False,
 ) -> None:
     """Show how far a dataset has got, or list the datasets below a folder."""
     store = open_store(url)

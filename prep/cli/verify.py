@@ -4,20 +4,20 @@ from typing import Annotated
 
 import typer
 
-from prep.cli import job_options as job
 from prep.cli.console import ConsoleListener
+from prep.cli.options import DatasetUrl, RayAddress, Workers
 from prep.errors import DamagedError
 
 _FAULTS_SHOWN = 20
 
 
 def verify(
-    url: Annotated[str, typer.Argument(help="The dataset's folder or bucket URL.")],
+    url: DatasetUrl,
     repair: Annotated[
         bool, typer.Option("--repair", help="Make damaged and missing shards again.")
     ] = False,
-    workers: job.Workers = None,
-    ray_address: job.RayAddress = None,
+    workers: Workers = None,
+    ray_address: RayAddress = None,
 ) -> None:
     """Read every shard back, and check sizes, counts and checksums."""
     from prep.shards.listing import read_evictions

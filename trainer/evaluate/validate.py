@@ -9,8 +9,7 @@ import orjson
 import torch
 
 from prep.catalog import ImageTable
-from prep.cli.console import ConsoleListener
-from prep.cli.tables import table
+from prep.cli.console import ConsoleListener, table
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.loader import ShardLoader
