@@ -126,7 +126,9 @@ class ShardDataLoader(EpochLoader):
         self._is_looping, started = True, time.perf_counter()
         try:
             yield from islice(self._timed_batches(), self._steps if self.drop_last else None)
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if "out of memory" not in str(error).lower():  # which is how Ultralytics knows it
+                raise
             yield _FailedBatch(error)
         except DamagedError as error:
             if not self.data.cached:

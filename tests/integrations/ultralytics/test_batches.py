@@ -1,5 +1,6 @@
 """The batches, against those of Ultralytics' own dataset on the same images."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -145,6 +146,27 @@ def test_each_image_of_a_batch_numbers_its_own_masks(urls):
             assert ((rows + 0.5 - y).abs() < height / 2 + 1).all()
             checked += len(rows)
     assert checked == batch["masks"].count_nonzero() > 0
+
+
+@pytest.mark.parametrize("task", ["detect", "segment", "pose", "obb"])
+def test_no_label_is_read_back_from_a_gpu(make_shards, urls, task):
+    from torch._subclasses.fake_tensor import FakeTensorMode
+
+    url = urls.get(task) or make_shards("obb", epochs=1, imgsz=SIDE, oriented=True)
+    feed = val_feed(url, 4, stride=64, task=task, classes=[0])
+    batch = next(iter(feed.loader))
+
+    def on_gpu(values):
+        tensors = {key: value for key, value in values.items() if isinstance(value, torch.Tensor)}
+        return {
+            key: torch.empty(t.shape, dtype=t.dtype, device="cuda") for key, t in tensors.items()
+        }
+
+    with FakeTensorMode():  # which raises on any value that is read back
+        converted = {**batch.converted, **on_gpu(batch.converted)}
+        made = feed._convert(replace(batch, **on_gpu(vars(batch)), converted=converted))
+    assert all(value.is_cuda for value in made.values() if isinstance(value, torch.Tensor))
+    assert made["bboxes"].shape[1] == (5 if task == "obb" else 4)
 
 
 def test_a_coarser_model_gets_more_padding_and_the_same_pixels(urls):

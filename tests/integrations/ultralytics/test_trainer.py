@@ -146,6 +146,18 @@ def test_an_epoch_starts_over_when_memory_runs_out(train, make_shards):
     assert len(set(train.paths(0)[8:])) == 16
 
 
+def test_memory_that_runs_out_in_the_loader_is_retried_too(train, make_shards, monkeypatch):
+    def run_out_at_eight(loader):
+        if (loader.split, loader.global_batch_size) == ("train", 8):
+            raise torch.OutOfMemoryError("CUDA out of memory")
+        return batches(loader)
+
+    batches = ShardLoader.__iter__
+    monkeypatch.setattr(ShardLoader, "__iter__", run_out_at_eight)
+    train(data=make_shards(epochs=1))
+    assert [len(batch["img"]) for batch in train.epochs[0] if batch] == [4, 4, 4, 4]
+
+
 def test_trained_weights_are_tuned_further_under_a_report_of_their_own(train, make_shards):
     url = make_shards(epochs=1)
     train(data=url)
