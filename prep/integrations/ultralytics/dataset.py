@@ -7,11 +7,18 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import xxhash
 
 from prep.catalog import ImageTable
+from prep.errors import PrepError
 from prep.integrations.ultralytics import internals
 from prep.integrations.ultralytics.data import ShardData
 from prep.shards.layout import Split
+
+_ONLY_ON_A_YAML = (
+    "Ultralytics' own dataset takes its place only on a dataset YAML, with none of prep's own "
+    "arguments."
+)
 
 
 class ShardDataset:
@@ -61,6 +68,7 @@ class ShardDataset:
             _by_path=dict(zip(images.paths, zip(files, shapes, strict=True), strict=True)),
             _hand_over=hand_over,
         )
+        vars(self)["_as_listed"] = self._listing()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -71,10 +79,7 @@ class ShardDataset:
     def __getattr__(self, name: str) -> Any:
         if name in _their_attributes() and (theirs := self._theirs(name)) is not None:
             return getattr(theirs, name)
-        raise AttributeError(
-            f"prep's dataset has no {name}. Only on a dataset YAML, with none of prep's own "
-            "arguments, can Ultralytics' own take its place."
-        )
+        raise AttributeError(f"prep's dataset has no {name}. {_ONLY_ON_A_YAML}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in _their_attributes():
@@ -91,9 +96,22 @@ class ShardDataset:
         )
         return {"im_file": files, "ori_shape": shapes, "ratio_pad": ratios}
 
+    def hand_over_if_edited(self) -> None:
+        """Obeys a script that has changed `labels` or `im_files` in place."""
+        if self._listing() != self._as_listed:
+            if (theirs := self._theirs("labels")) is None:
+                raise PrepError("The script changes the dataset's labels.", _ONLY_ON_A_YAML)
+            theirs.labels, theirs.im_files = self.labels, self.im_files
+
+    def _listing(self) -> tuple[list[str], bytes]:
+        columns = (label[key].tobytes() for label in self.labels for key in ("cls", "bboxes"))
+        return list(self.im_files), xxhash.xxh3_64_digest(b"|".join(columns))
+
     def _theirs(self, name: str) -> Any:
-        hand_over = vars(self).get("_hand_over")  # a copy that is being made has none yet
-        return hand_over and hand_over(f"The script uses the dataset's {name}.")
+        own = vars(self)  # which is empty in a copy that is being made
+        if own.get("_successor") is None and "_hand_over" in own:
+            own["_successor"] = self._hand_over(f"The script uses the dataset's {name}.")
+        return own.get("_successor")
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import importlib
 import importlib.metadata
 import inspect
 import os
+import random
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator
@@ -38,10 +39,11 @@ def announce_takeover(reason: str) -> None:
 
 def overridden_method(owner: object, names: Collection[str]) -> str | None:
     """A sentence that names one of these methods which the user wrote, if there is one."""
-    for holder in (owner, *type(owner).__mro__):
+    kind = owner if isinstance(owner, type) else type(owner)
+    for holder in (owner, *kind.__mro__):
         for name in names:
             if name in vars(holder) and not _is_stock(vars(holder)[name]):
-                return f"{type(owner).__name__} has its own {name}."
+                return f"{kind.__name__} has its own {name}."
     return None
 
 
@@ -115,6 +117,7 @@ def own_train_dataset(args: Any, described: dict[str, Any]) -> Any:
     plain = copy(args)
     plain.cache, plain.rect, plain.classes = False, False, None
     fraction = internals.get_split_fraction(args.fraction, "train")
+    draws = random.getstate()  # `multi_scale` draws from it, on a first run as on a later one
     try:
         with _writing_to_cache(None, keeps_labels=False):
             dataset = internals.build_yolo_dataset(
@@ -122,6 +125,8 @@ def own_train_dataset(args: Any, described: dict[str, Any]) -> Any:
             )
     except Exception:  # it raises all kinds
         return None
+    finally:
+        random.setstate(draws)
     return dataset if has_label_files(dataset) else None
 
 

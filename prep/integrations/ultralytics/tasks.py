@@ -10,7 +10,7 @@ from ultralytics.models.yolo import detect, obb, pose, segment
 
 from prep.errors import PrepError
 from prep.integrations.ultralytics import internals
-from prep.integrations.ultralytics.own_loader import is_ultralytics
+from prep.integrations.ultralytics.own_loader import is_ultralytics, overridden_method
 
 T = TypeVar("T")
 
@@ -42,8 +42,8 @@ def for_task(own: type[T], role: str, arguments: Mapping[str, Any]) -> type[T]:
 def with_prep(given: Any, ours: type) -> type | None:
     """A user's trainer or validator, with `ours` between it and the class that it derives from.
 
-    None for one of Ultralytics' own classes, which is how a user asks for its loader, and for one
-    that derives from none that prep serves.
+    None for one of Ultralytics' own classes, which is how a user asks for its loader, for one
+    that derives from none that prep serves, and for one to which `data` may mean anything.
     """
     if not isinstance(given, type):
         return None
@@ -51,7 +51,7 @@ def with_prep(given: Any, ours: type) -> type | None:
         return given
     theirs = next((kind for kind in given.__mro__ if is_ultralytics(kind)), None)
     served = [kind for roles in (*TASKS.values(), _RTDETR) for kind in roles.values()]
-    if theirs is given or theirs not in served:
+    if theirs is given or theirs not in served or overridden_method(given, ["get_dataset"]):
         return None
     return type(given.__name__, (given, ours, theirs), {"__module__": given.__module__})
 

@@ -68,7 +68,10 @@ class ShardTrainer(DetectionTrainer):
     _proportions = (1.0, 1.0)  # of the height and the width to the longer of them
 
     def __new__(cls, cfg: Any = DEFAULT_CFG, overrides: Any = None, *_: Any, **__: Any) -> Self:
-        return super().__new__(cls if cls._decision else for_task(cls, "trainer", overrides or {}))
+        if not (cls._decision and RANK >= 0):
+            cls = for_task(cls, "trainer", overrides or {})
+            cls._decision = None
+        return super().__new__(cls)
 
     def __init__(
         self, cfg: Any = DEFAULT_CFG, overrides: Any = None, _callbacks: Any = None
@@ -95,7 +98,7 @@ class ShardTrainer(DetectionTrainer):
 
     def get_dataset(self) -> dict[str, Any]:
         """Packs a source. By now, callbacks have had their chance to change the arguments."""
-        if decision := self._decision:
+        if (decision := self._decision) and not hasattr(self, "data"):
             self._shards = self._opened(decision.url) if decision.url else None
             if self._shards and not self._shards.manifest.pack:
                 self.args.rect = self._shards.manifest.rect  # which the launcher has turned off
@@ -232,6 +235,8 @@ class ShardTrainer(DetectionTrainer):
         super().run_callbacks(event)
         if loader:
             loader.reset()
+            if self.epoch == self.start_epoch and self._train_loader():
+                loader.dataset.hand_over_if_edited()  # as Ultralytics' workers would now see it
 
     def save_model(self) -> bool:
         if self._shards and self._reporting:
@@ -349,6 +354,7 @@ class ShardTrainer(DetectionTrainer):
             if not (self._can_hand_over() and loader.data.is_scored_by_ultralytics):
                 return None
             self._hand_over(reason)
+            loader.close()
             rank = int(os.environ.get("LOCAL_RANK", -1))
             self.train_loader = self.get_dataloader(self.data["train"], loader.batch_size, rank)
             if loader.has_closed_mosaic:

@@ -3,6 +3,7 @@
 import functools
 import gc
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -406,6 +407,15 @@ def change_transforms(monkeypatch):
     return {"callbacks": {"on_train_start": lambda trainer: darkened(trainer.train_loader.dataset)}}
 
 
+def rebuild_loader(monkeypatch):
+    from ultralytics.data import build_dataloader
+
+    def rebuild(trainer):
+        trainer.train_loader = build_dataloader(darkened(trainer.train_loader.dataset), 8, 0)
+
+    return {"callbacks": {"on_train_start": rebuild}}
+
+
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
@@ -414,6 +424,7 @@ def change_transforms(monkeypatch):
         (derive_trainer, "Mine has its own build_dataset."),
         (derive_shard_trainer, "Mine has its own build_dataset."),
         (change_transforms, "The script uses the dataset's transforms."),
+        (rebuild_loader, "The script uses the dataset's transforms."),
     ],
 )
 def test_a_scripts_own_data_code_is_obeyed(compare, folder, monkeypatch, log, change, reason):
@@ -421,6 +432,30 @@ def test_a_scripts_own_data_code_is_obeyed(compare, folder, monkeypatch, log, ch
     assert [int(batch["img"].max()) for batch in feed.batches] == [0, 0]
     assert warnings_in(log).count(TAKEN_OVER) == 1
     assert f"prep: {reason} {TAKEN_OVER}" in warnings_in(log)
+
+
+def test_labels_that_a_callback_edits_are_trained_on(compare, folder, tmp_path):
+    def merge_classes(trainer):
+        for label in trainer.train_loader.dataset.labels:
+            label["cls"][:] = 3
+
+    options = {"steps": True, "callbacks": {"on_train_start": merge_classes}}
+    for feed in compare(folder / "data.yaml", **options):
+        assert torch.cat([batch["cls"] for batch in feed.batches]).unique().tolist() == [3]
+    with pytest.raises(PrepError, match="changes the dataset's labels"):
+        compare.ours(upload_as_coco(folder, str(tmp_path / "coco")), **options)
+
+
+def test_a_source_that_is_no_yaml_is_scored_on_its_test_split(folder, small_model, usual, tmp_path):
+    from prep.integrations.ultralytics import YOLO
+
+    for split, names in {"train": "00[0-7]", "val": "00[89]", "test": "01*"}.items():
+        for kind in ("images", "labels"):
+            (tmp_path / "splits" / split / kind).mkdir(parents=True)
+            for file in folder.glob(f"{kind}/{names}.*"):
+                shutil.copy(file, tmp_path / "splits" / split / kind)
+    scored = YOLO(small_model()).val(data=tmp_path / "splits", split="test", **usual)
+    assert scored.nt_per_class.sum() == 33
 
 
 def test_without_a_yaml_that_stops_before_packing(compare, folder, monkeypatch, tmp_path):
@@ -567,6 +602,21 @@ def test_comet_and_exporters_find_what_they_read(compare, folder, small_model, t
         with pytest.raises(InterruptedError):
             model.export(format="onnx", quantize=8, data=source, imgsz=64)
     assert found == [(16, True)] * 2
+
+
+def test_the_command_takes_preps_own_arguments(folder, small_model, usual, monkeypatch, log):
+    import ultralytics
+
+    from prep.integrations.ultralytics.__main__ import main
+
+    given = usual | {"model": small_model(), "data": folder, "epochs": 1, "drop_class": ["thing 7"]}
+    words = ["prep-yolo", "train", *(f"{key}={value}" for key, value in given.items())]
+    monkeypatch.setattr("ultralytics.cfg.ARGV", words)
+    for name in ("YOLO", "RTDETR"):  # so that they are put back
+        monkeypatch.setattr(ultralytics, name, getattr(ultralytics, name))
+    main()
+    assert len(ultralytics.YOLO(f"{usual['project']}/train/weights/best.pt").names) == 79
+    assert re.search(r"prep: the training waited for data \d+% of the time\.", log.text)
 
 
 def test_preps_own_arguments_take_effect_and_are_kept_for_a_resume(compare, folder, usual):
