@@ -99,7 +99,7 @@ def test_the_listed_settings_are_those_that_a_run_stores(
     rows = re.findall(r"^(\w+) {2,}(\S.*?) {2,}(\S.*\.)$", text, re.MULTILINE)
     listed = {key: json.loads(value.replace("none", "null")) for key, value, _ in rows}
     stored = prep.run(source, tmp_path, epochs=1, recipe=recipe, workers=0).manifest.settings
-    flags = {"recipe", "seed", "shard_size", "quality", "mosaic_until", "defer"}
+    flags = {"recipe", "seed", "shard_size", "quality", "mosaic_until", "defer", "shrink"}
     assert stored.keys() - flags <= listed.keys()
     assert {key: listed[key] for key in stored.keys() - flags} == {
         key: stored[key] for key in stored.keys() - flags
