@@ -1,6 +1,8 @@
 """Decodes users' text files, and parses their YAML within limits. Every reader shares these."""
 
 import functools
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import webencodings
@@ -10,6 +12,8 @@ from prep.errors import PrepError
 
 NOT_UTF8 = "is not UTF-8 text"
 MAX_ALIAS_CHARACTERS = 1_000_000  # that a YAML file's aliases may add to it
+# `StringIO` would copy the text at four times its size.
+_LINE = re.compile(r"[^\r\n]*(?:\r\n?|\n)?")
 
 
 def decode_text(data: bytes, errors: str = "strict") -> str:
@@ -18,6 +22,14 @@ def decode_text(data: bytes, errors: str = "strict") -> str:
     if errors == "strict" and "\0" in text:  # valid, but only seen in other encodings and binaries
         raise UnicodeError(NOT_UTF8)
     return text
+
+
+def numbered_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Yields each line that is not blank, trimmed, with its number from 1."""
+    for number, line in enumerate(_LINE.finditer(text), 1):
+        # Files joined end to end leave byte-order marks inside; DOS tools end theirs with Ctrl-Z.
+        if trimmed := line[0].strip().strip("\ufeff\x1a").strip():
+            yield number, trimmed
 
 
 def load_yaml(

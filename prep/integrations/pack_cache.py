@@ -31,7 +31,7 @@ from prep.events import Listener, ProgressOnly
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import read_manifest
 from prep.shards.verify import verify
-from prep.sources.builtin.folders import cache_folder
+from prep.sources.builtin import cache_folder
 from prep.store import open_store
 from prep.version import __version__
 

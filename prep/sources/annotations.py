@@ -1,14 +1,14 @@
 """What a format's reader returns: images, and their labels as the files state them."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+import unicodedata
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
 from prep.locations import Member
-from prep.sources.limits import MAX_CLASSES
+from prep.sources.limits import MAX_CLASSES, MAX_NAME_LENGTH
 from prep.sources.problems import LabelError, Problem, quoted
-from prep.sources.text import class_name
 
 Category = int | str  # a class's number in its subset, or its name where the subset has no list
 _NO_NAMES = "is not a number, and no classes.txt or YAML names the classes"
@@ -158,6 +158,19 @@ class LabelSchema(NamedTuple):
 LabelParser = Callable[[bytes, str, LabelSchema], Annotation]
 
 
+def class_name(text: str) -> str:
+    """Normalises a class name's spacing and Unicode form, so that names which look equal are."""
+    if len(text) > MAX_NAME_LENGTH and len(text := text.strip()) > MAX_NAME_LENGTH:
+        message = f"the name {text[:20]!r}... is past the limit of {MAX_NAME_LENGTH:,} characters"
+        raise LabelError("unknown-class", message)
+    return unicodedata.normalize("NFC", " ".join(text.split()))
+
+
+def is_named(category: object) -> bool:
+    """Returns whether a class is given by a name, and not by a number."""
+    return isinstance(category, str) and not category.strip().isdecimal()
+
+
 def finite_numbers(values: Any) -> list[float]:
     """The values as floats, or a `LabelError` if any is not a usable number."""
     try:
@@ -167,6 +180,11 @@ def finite_numbers(values: Any) -> list[float]:
     except (TypeError, ValueError, OverflowError):
         pass
     raise LabelError("malformed-label", f"not all of {quoted(values)} are usable numbers")
+
+
+def decimal_numbers(texts: Iterable[str | None]) -> list[float]:
+    """Like `finite_numbers`, for text that may have a comma as its decimal mark."""
+    return finite_numbers([str(text).replace(",", ".") for text in texts])
 
 
 def stated_size(width: Any, height: Any) -> tuple[int, int] | None:

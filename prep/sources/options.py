@@ -16,9 +16,9 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from prep.errors import PrepError
+from prep.sources.annotations import class_name
 from prep.sources.limits import MAX_KEYPOINTS
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import class_name
 from prep.store import is_remote
 from prep.tiling import DEFAULT_KEEP_EMPTY, DEFAULT_OVERLAP, BoxFilter, Tiling
 

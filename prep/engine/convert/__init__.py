@@ -12,8 +12,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from prep.catalog import Catalog, ImageTable, frame_member
 from prep.causes import NOTED
 from prep.engine.convert.images import file_stems, write_images
@@ -26,6 +24,7 @@ from prep.events import Listener
 from prep.samples.source_images import image_reader
 from prep.shards.stored_catalog import read_report
 from prep.sources import SourceOptions, read_sources
+from prep.sources.scan.class_edits import renumbered
 from prep.store import is_remote
 from prep.units import counted
 
@@ -120,9 +119,7 @@ def _with_classes_of(catalog: Catalog, test: Catalog) -> Catalog:
     if test.names == catalog.names:
         return test
     names = (*catalog.names, *(name for name in test.names if name not in catalog.names))
-    numbers = np.array([names.index(name) for name in test.names], np.int32)
-    labels = replace(test.val.labels, classes=numbers[test.val.labels.classes])
-    return replace(test, names=names, val=replace(test.val, labels=labels))
+    return renumbered(test, names, [names.index(name) for name in test.names])
 
 
 def _by_file(table: ImageTable) -> Iterator[list[int]]:

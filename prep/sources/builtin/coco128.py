@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from prep.errors import PrepError
 from prep.events import Listener
 from prep.sources.annotations import Subset
-from prep.sources.builtin.folders import atomic_folder, data_folder, is_filled
+from prep.sources.builtin import atomic_folder, data_folder, is_filled
 
 URL = "https://github.com/ultralytics/assets/releases/download/v0.0.0/coco128.zip"
 _MOST_BYTES = 200_000_000  # packed or unpacked; the real archive has 7 MB

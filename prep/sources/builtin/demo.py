@@ -22,7 +22,7 @@ import simplejpeg
 from prep.errors import PrepError
 from prep.images import Pixels
 from prep.labels import Floats
-from prep.sources.builtin.folders import atomic_folder, cache_folder, is_filled
+from prep.sources.builtin import atomic_folder, cache_folder, is_filled
 
 COLOURS = {
     "circle": (225, 45, 50),

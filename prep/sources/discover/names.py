@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterable
 
 from prep.errors import PrepError
+from prep.sources.annotations import class_name
 from prep.sources.discover.source import Source
 from prep.sources.limits import MAX_SETTINGS_BYTES
 from prep.sources.paths import IMAGE_ENDINGS, child
 from prep.sources.problems import quoted
-from prep.sources.text import class_name, numbered_lines
+from prep.text import numbered_lines
 
 _NAMES_FILE = re.compile(
     r"((.*[_.-])?classes|class_?(names|list)|label_?list|labels)\.txt|.+\.names|_darknet\.labels",

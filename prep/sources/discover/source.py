@@ -149,6 +149,11 @@ class Source:
             splits["train"], splits["val"] = splits["val"] or splits["test"], []
         return {split: splits[split] for split in self.splits if splits[split] or split == "train"}
 
+    def with_splits(self, files: Iterable[str]) -> list[tuple[str, str]]:
+        """Pairs each file of a wanted split with that split's name, train's first."""
+        splits = self.by_split({file: file for file in files})
+        return [(file, split) for split, group in splits.items() for file in group]
+
     def listed_images(
         self, file: str, entries: Sequence[tuple[int | None, str]], bases: Sequence[str]
     ) -> list[str | None]:

@@ -1,7 +1,6 @@
 """CSV with a row for each box, as Roboflow, TensorFlow's tutorials and Keras RetinaNet have it."""
 
 import contextlib
-import itertools
 import posixpath
 import re
 from collections import defaultdict
@@ -14,6 +13,8 @@ from prep.sources.annotations import (
     LabelSchema,
     RawObject,
     Subset,
+    class_name,
+    is_named,
     stated_size,
 )
 from prep.sources.discover.names import find_names
@@ -24,7 +25,6 @@ from prep.sources.formats.common.tables import Row, cell_numbers, first_rows, he
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import is_image, split_named
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import class_name, is_named
 from prep.units import counted
 
 TITLE = "CSV"
@@ -150,34 +150,29 @@ def fits(head: str) -> bool:
 
 def read(source: Source, files: list[str]) -> list[Subset]:
     groups: dict[str, tuple[str, dict[str, _ImageRows]]] = {}
-    by_name = source.by_split({file: file for file in files})
-    for file in itertools.chain(*by_name.values()):
+    for file, _ in source.with_splits(files):
         for split, images in _images(source, file).items():
             groups[f"{file}/{split}"] = file, images
     labels = frozenset(name for _, images in groups.values() for name in _labels(images.values()))
     is_numbered = all(map(_NUMBER.fullmatch, labels))
     names = find_names(source, map(posixpath.dirname, files))
-    subsets, used = [], set()
-    for split, chosen in source.by_split({key: key for key in groups}).items():
-        for key in chosen:
-            file, images = groups[key]
-            used.add(key)
-            bases = image_folders(source, file, split_named(source.show(key)) or "")
-            entries = [
-                (image.rows[0][0], name, image._replace(is_numbered=is_numbered, classes=labels))
-                for name, image in zip(
-                    with_suffixes(source, images, bases), images.values(), strict=True
-                )
-            ]
-            found = source.annotated_entries(file, entries, bases)
-            subsets.append(
-                Subset(split=split, entries=found, names=names, named_in_labels=not is_numbered)
-            )
-    for file, images in (
-        groups[key] for key in groups if key not in used and "test" not in source.splits
-    ):
-        message = f"the test split is not used: {counted(len(images), 'image')}"
-        source.report("unused-images", message, file)
+    subsets = []
+    for key, split in source.with_splits(groups):
+        file, images = groups.pop(key)
+        bases = image_folders(source, file, split_named(source.show(key)) or "")
+        paths = with_suffixes(source, images, bases)
+        entries = [
+            (image.rows[0][0], path, image._replace(is_numbered=is_numbered, classes=labels))
+            for path, image in zip(paths, images.values(), strict=True)
+        ]
+        found = source.annotated_entries(file, entries, bases)
+        subsets.append(
+            Subset(split=split, entries=found, names=names, named_in_labels=not is_numbered)
+        )
+    if "test" not in source.splits:
+        for file, images in groups.values():
+            message = f"the test split is not used: {counted(len(images), 'image')}"
+            source.report("unused-images", message, file)
     return subsets
 
 
@@ -212,13 +207,13 @@ def _layout(source: Source, file: str, text: str) -> CsvLayout:
 def _images(source: Source, file: str) -> dict[str, dict[str, "_ImageRows"]]:
     """Groups the rows by their `split` column, if there is one, and then by image."""
     text = source.tree.text(file, MAX_ANNOTATION_BYTES)
-    layout = _layout(source, file, text)
-    rows = list(table_rows(text, layout.delimiter, source.tree.locate(file), layout.header))
-    _require_whole_rows(layout, rows, source.tree.locate(file))
+    layout, place = _layout(source, file, text), source.tree.locate(file)
+    rows = list(table_rows(text, layout.delimiter, place, layout.header))
+    _require_whole_rows(layout, rows, place)
     if layout.header is None:
-        _require_class_last(layout, rows, source.tree.locate(file))
+        _require_class_last(layout, rows, place)
         if not source.options.box_format:
-            _require_corners(layout, rows, source.tree.locate(file))
+            _require_corners(layout, rows, place)
     layout = _with_class_names(layout, rows)
     if layout.unread:
         source.report("unread-column", f"not read: {', '.join(map(quoted, layout.unread))}", file)

@@ -2,7 +2,14 @@
 
 import re
 
-from prep.sources.annotations import Annotation, LabelSchema, RawObject, Subset, finite_numbers
+from prep.sources.annotations import (
+    Annotation,
+    LabelSchema,
+    RawObject,
+    Subset,
+    class_name,
+    decimal_numbers,
+)
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
 from prep.sources.formats.common.label_files import (
@@ -13,7 +20,7 @@ from prep.sources.formats.common.label_files import (
 )
 from prep.sources.formats.common.shapes import outlined
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import class_name, numbered_lines
+from prep.text import numbered_lines
 
 TITLE = "DOTA"
 
@@ -77,7 +84,7 @@ def _object(text: str, line: int, schema: LabelSchema) -> RawObject:
         raise LabelError(
             "malformed-label", f"{quoted(text)} is not four corners, a class and 0 or 1"
         )
-    corners = finite_numbers([field.replace(",", ".") for field in fields[:8]])
+    corners = decimal_numbers(fields[:8])
     name = class_name(" ".join(fields[8:]))
     is_number = name.isdecimal() and schema.numbers and name not in schema.numbers
     raw = outlined(schema.class_number(name) if is_number else name, [corners], line)

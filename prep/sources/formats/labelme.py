@@ -16,6 +16,7 @@ from prep.sources.annotations import (
     LabelSchema,
     RawObject,
     Subset,
+    class_name,
     finite_numbers,
     outline_extent,
     stated_size,
@@ -34,7 +35,6 @@ from prep.sources.formats.common.masks import mask_outlines, png_mask
 from prep.sources.formats.common.shapes import add_ignore_regions, ellipse, outlined, point_pairs
 from prep.sources.paths import is_image, stem_of
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import class_name
 from prep.text import NOT_UTF8, decode_text
 
 TITLE = "LabelMe"
@@ -78,9 +78,7 @@ def read(
             "Give the folder that holds them all.",
         )
     label_files.widen_to_images(source)
-    jsons = [
-        file for folder in files for file in label_files.files_with_suffix(source, folder, ".json")
-    ]
+    jsons = label_files.files_with_suffix(source, files, ".json")
     pairs, orphans = label_files.pair_by_name(source, jsons)
     embedded = [entry for file in orphans if (entry := _by_contents(source, file, pairs))]
     namesakes = _other_namesakes(source, pairs)

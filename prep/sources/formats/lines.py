@@ -11,7 +11,7 @@ from prep.sources.discover.source import Source
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import IMAGE_ENDINGS, child
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 
 TITLE = "lines of a path and its boxes"
 
@@ -31,10 +31,7 @@ def find(source: Source) -> list[str]:
 
 def read(source: Source, files: list[str]) -> list[Subset]:
     names = find_names(source, map(posixpath.dirname, files))
-    splits = source.by_split({file: file for file in files})
-    return [
-        _subset(source, file, split, names) for split, group in splits.items() for file in group
-    ]
+    return [_subset(source, file, split, names) for file, split in source.with_splits(files)]
 
 
 def _fits(source: Source, file: str) -> bool:

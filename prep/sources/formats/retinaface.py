@@ -9,7 +9,7 @@ from prep.sources.discover.source import Source
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import IMAGE_ENDINGS, child, is_image
 from prep.sources.problems import LabelError
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 
 TITLE = "RetinaFace"
 FLIP_IDX = (1, 0, 2, 4, 3)  # of the eyes, the nose and the corners of the mouth
@@ -29,8 +29,7 @@ def find(source: Source) -> list[str]:
 
 
 def read(source: Source, files: list[str]) -> list[Subset]:
-    splits = source.by_split({file: file for file in files})
-    return [_subset(source, file, split) for split, group in splits.items() for file in group]
+    return [_subset(source, file, split) for file, split in source.with_splits(files)]
 
 
 def _fits(source: Source, file: str) -> bool:

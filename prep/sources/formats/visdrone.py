@@ -14,7 +14,7 @@ from prep.sources.formats.common.label_files import (
 from prep.sources.formats.common.shapes import add_ignore_regions
 from prep.sources.formats.common.tables import cell_numbers
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 
 TITLE = "VisDrone"
 

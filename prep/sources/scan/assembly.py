@@ -5,8 +5,6 @@ from collections import Counter, defaultdict
 from itertools import islice, pairwise
 from typing import NamedTuple
 
-import numpy as np
-
 from prep.catalog import Catalog, ImageTable
 from prep.errors import PrepError
 from prep.sources.annotations import Category
@@ -16,9 +14,9 @@ from prep.sources.limits import MAX_LISTED_PROBLEMS
 from prep.sources.problems import Problem
 from prep.sources.scan import oriented
 from prep.sources.scan.cache import ScanCache
-from prep.sources.scan.class_edits import edit_classes, select_classes
+from prep.sources.scan.class_edits import edit_classes, renumbered_table, select_classes
 from prep.sources.scan.mixing import MemberCatalog, merge_members, unlabelled_classes
-from prep.sources.scan.pixel_range import choose_range, describe_range
+from prep.sources.scan.pixel_range import set_pixel_ranges
 from prep.sources.scan.report import missing_objects, name_doubts
 from prep.sources.scan.splits import find_copies, hold_out, leaks, near_duplicate_rows
 from prep.sources.scan.task import ScanTaskResult
@@ -36,7 +34,7 @@ def assemble_catalog(
 ) -> Assembled:
     """Joins the results of the scan's tasks. Empties `results`, so that the pieces are freed."""
     options, sources = discovery.options, discovery.sources
-    problems = _set_pixel_ranges(discovery, results)
+    problems = set_pixel_ranges(discovery, results)
     is_oriented = _judge_shapes(discovery, results, problems)
     by_member: list[list[ScanTaskResult]] = [[] for _ in discovery.mix.members]
     for result in results:
@@ -85,7 +83,9 @@ def _member_catalog(
     tables: dict[str, list[ImageTable]] = {"train": [], "val": []}
     for result in results:
         subset = discovery.packed[result.number].subset
-        tables[subsets[subset].split].append(_renumbered(result, classes[subset], member.weight))
+        table = renumbered_table(result.table, [classes[subset][c] for c in result.categories])
+        table = dataclasses.replace(table, weights=table.each_weight * member.weight)
+        tables[subsets[subset].split].append(table)
     results.clear()
     train, val = (ImageTable.join(tables.pop(split)) for split in ("train", "val"))
     if member.options.fold:  # the folds divide train and val together
@@ -119,28 +119,6 @@ def _member_catalog(
     )
 
 
-def _set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> list[Problem]:
-    """Gives every high-bit-depth image its source's range, and returns notes that state it."""
-    sources, groups = discovery.sources, defaultdict[int, list[ScanTaskResult]](list)
-    for result in results:
-        if result.spans:  # a separate val source follows its train, or scores would mean little
-            member = sources[result.root].member
-            groups[0 if discovery.mix.members[member].is_val else member].append(result)
-    problems = []
-    for root, group in groups.items():
-        spans = [span for result in group for span in result.spans.values()]
-        chosen = sources[root].options.pixel_range or choose_range(spans)
-        for result in group:
-            for row in result.spans:
-                result.table.pixel_ranges[row] = chosen
-        if message := describe_range(spans, chosen):
-            problems.append(Problem("pixel-range", message, sources[root].show()))
-    if not groups and any(source.options.pixel_range for source in sources):
-        message = "there are none, so --pixel-range does nothing"
-        problems.append(Problem("pixel-range", message, "."))
-    return problems
-
-
 def _judge_shapes(
     discovery: Discovery, results: list[ScanTaskResult], problems: list[Problem]
 ) -> bool:
@@ -156,13 +134,6 @@ def _judge_shapes(
         if message := oriented.doubt(shapes):
             problems.append(Problem("maybe-oriented", message, discovery.sources[root].show()))
     return False
-
-
-def _renumbered(result: ScanTaskResult, classes: dict[Category, int], weight: float) -> ImageTable:
-    table = result.table
-    numbers = np.array([classes[category] for category in result.categories], np.int32)
-    labels = dataclasses.replace(table.labels, classes=numbers[table.labels.classes])
-    return dataclasses.replace(table, labels=labels, weights=table.each_weight * weight)
 
 
 def _in_order(table: ImageTable) -> ImageTable:

@@ -6,7 +6,6 @@ from difflib import get_close_matches
 from operator import itemgetter
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prep.catalog import Catalog, ImageTable
 from prep.errors import PrepError
@@ -64,8 +63,8 @@ def renumbered(catalog: Catalog, names: Sequence[str], numbers: Sequence[int]) -
     return dataclasses.replace(
         catalog,
         names=tuple(names),
-        train=_renumbered(catalog.train, np.array(numbers, np.int32)),
-        val=_renumbered(catalog.val, np.array(numbers, np.int32)),
+        train=renumbered_table(catalog.train, numbers),
+        val=renumbered_table(catalog.val, numbers),
         category_ids=kept if kept and len(kept) == len(names) else None,  # a merged class has none
     )
 
@@ -89,8 +88,10 @@ def _hint(name: str, names: Sequence[str]) -> str:
     return "It has no class at all."
 
 
-def _renumbered(table: ImageTable, numbers: NDArray[np.int32]) -> ImageTable:
-    labels = dataclasses.replace(table.labels, classes=numbers[table.labels.classes])
+def renumbered_table(table: ImageTable, numbers: Sequence[int]) -> ImageTable:
+    """Gives each object its class's new number, and drops it where that is -1."""
+    classes = np.array(numbers, np.int32)[table.labels.classes]
+    labels = dataclasses.replace(table.labels, classes=classes)
     if (kept := labels.classes != _DROPPED).all():
         return dataclasses.replace(table, labels=labels)
     rows = table.rows.copy()

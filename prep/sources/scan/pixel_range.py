@@ -1,14 +1,40 @@
 """Chooses the range of values from which a source's high-bit-depth images map to 8 bits."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 from prep.images import PixelRange, ValueSpan
+from prep.sources.discover.discovery import Discovery
+from prep.sources.problems import Problem
+from prep.sources.scan.task import ScanTaskResult
 from prep.units import counted
 
 _FULL = (0.0, 65535.0)
 _MOST_SENSOR_BITS = 14  # values that need more are taken to fill their 16 bits
 _NARROW = 1 / 4  # of the range; thermal images often use less
+
+
+def set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> list[Problem]:
+    """Gives every high-bit-depth image its source's range, and returns notes that state it."""
+    sources, groups = discovery.sources, defaultdict[int, list[ScanTaskResult]](list)
+    for result in results:
+        if result.spans:  # a separate val source follows its train, or scores would mean little
+            member = sources[result.root].member
+            groups[0 if discovery.mix.members[member].is_val else member].append(result)
+    problems = []
+    for root, group in groups.items():
+        spans = [span for result in group for span in result.spans.values()]
+        chosen = sources[root].options.pixel_range or choose_range(spans)
+        for result in group:
+            for row in result.spans:
+                result.table.pixel_ranges[row] = chosen
+        if message := describe_range(spans, chosen):
+            problems.append(Problem("pixel-range", message, sources[root].show()))
+    if not groups and any(source.options.pixel_range for source in sources):
+        message = "there are none, so --pixel-range does nothing"
+        problems.append(Problem("pixel-range", message, "."))
+    return problems
 
 
 def choose_range(spans: Sequence[ValueSpan]) -> PixelRange | None:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import Any
 
 from prep.errors import PrepError
-from prep.sources.annotations import InlineLabels, Subset, UnreadableLabels, stated_size
+from prep.sources.annotations import InlineLabels, Subset, UnreadableLabels, class_name, stated_size
 from prep.sources.discover.source import Source
 from prep.sources.formats.coco.objects import (
     AnnotationPacker,
@@ -28,7 +28,6 @@ from prep.sources.formats.label_studio import linked_path, upload_finder
 from prep.sources.options import checked_kpt_shape
 from prep.sources.paths import is_image, split_named, stem_of
 from prep.sources.problems import quoted
-from prep.sources.text import class_name
 from prep.units import counted
 
 TITLE = "COCO JSON"
@@ -57,10 +56,9 @@ def find(source: Source) -> list[str]:
 
 
 def read(source: Source, files: list[str]) -> list[Subset]:
-    splits = source.by_split({file: file for file in files})
-    subsets = (
-        _subset(source, f, split, len(splits[split]) > 1) for split in splits for f in splits[split]
-    )
+    pairs = source.with_splits(files)
+    counts = Counter(split for _, split in pairs)
+    subsets = (_subset(source, file, split, counts[split] > 1) for file, split in pairs)
     return list(filter(None, subsets))
 
 

@@ -4,7 +4,7 @@ import heapq
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from prep.errors import PrepError
@@ -30,9 +30,9 @@ def evenly_spaced(things: Sequence[T], count: int) -> Sequence[T]:
     return things[:: -(-len(things) // count) or 1]
 
 
-def files_with_suffix(source: Source, folder: str, ending: str) -> list[str]:
-    names = source.tree.listing(folder).files
-    return [child(folder, name) for name in names if name.lower().endswith(ending)]
+def files_with_suffix(source: Source, folders: Iterable[str], ending: str) -> list[str]:
+    paths = ((folder, name) for folder in folders for name in source.tree.listing(folder).files)
+    return [child(folder, name) for folder, name in paths if name.lower().endswith(ending)]
 
 
 def folders_holding(source: Source, ending: str, fits: Callable[[str], bool]) -> list[str]:
@@ -43,7 +43,7 @@ def folders_holding(source: Source, ending: str, fits: Callable[[str], bool]) ->
 
 def sampled_heads(source: Source, folder: str, ending: str) -> Iterator[str]:
     """Yields the starts of a few of a folder's files, trying its largest if those are empty."""
-    files, is_blank = files_with_suffix(source, folder, ending), True
+    files, is_blank = files_with_suffix(source, [folder], ending), True
     for file in evenly_spaced(files, _FILES_SAMPLED):
         yield (head := source.tree.head(file))
         is_blank = is_blank and not head.strip()
@@ -157,7 +157,7 @@ def text_subsets(
             "Give the dataset's folder.",
         )
     widen_to_images(source)
-    files = [file for folder in folders for file in files_with_suffix(source, folder, ".txt")]
+    files = files_with_suffix(source, folders, ".txt")
     pairs, orphans = pair_by_name(source, files)
     if not pairs:
         raise no_images_error(source, files[0])

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from prep.errors import PrepError
-from prep.sources.annotations import finite_numbers
+from prep.sources.annotations import decimal_numbers
 from prep.sources.limits import MAX_LABEL_BYTES
 from prep.sources.problems import LabelError, quoted
 
@@ -63,7 +63,7 @@ def cell_numbers(texts: list[str], delimiter: str) -> list[float]:
     if doubtful:
         message = f"the mark in {quoted(doubtful[0])} may be for thousands or for decimals"
         raise LabelError("malformed-label", message)
-    return finite_numbers([text.replace(",", ".") for text in texts])
+    return decimal_numbers(texts)
 
 
 def find_header(text: str, column: str) -> tuple[str, list[str]] | None:

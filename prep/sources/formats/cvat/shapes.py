@@ -16,6 +16,8 @@ from prep.sources.annotations import (
     Annotation,
     LabelSchema,
     RawObject,
+    class_name,
+    decimal_numbers,
     finite_numbers,
     outline_extent,
     stated_size,
@@ -25,7 +27,6 @@ from prep.sources.formats.common.masks import run_outlines
 from prep.sources.formats.common.shapes import ellipse, outlined, rotated_box
 from prep.sources.limits import MAX_NESTING
 from prep.sources.problems import LabelError
-from prep.sources.text import class_name
 
 _OBJECT_TAGS = ("box", "polygon", "ellipse", "mask")
 _TEXT_TAGS = {
@@ -280,7 +281,7 @@ def _label(shape: XmlNode) -> str:
 def _numbers(shape: XmlNode, *keys: str) -> list[float]:
     if missing := [key for key in keys if key not in shape.attributes]:
         raise LabelError("malformed-label", f"the <{shape.tag}> has no {missing[0]}")
-    return finite_numbers([shape.attributes[key].replace(",", ".") for key in keys])
+    return decimal_numbers(shape.attributes[key] for key in keys)
 
 
 def _coordinates(shape: XmlNode) -> list[float]:

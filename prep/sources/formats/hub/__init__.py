@@ -11,7 +11,7 @@ import yaml
 from prep.errors import PrepError
 from prep.images import UnreadableImageError, probe
 from prep.locations import ImageLocation, read_image
-from prep.sources.annotations import ImageEntry, Subset
+from prep.sources.annotations import ImageEntry, Subset, class_name, is_named
 from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
 from prep.sources.formats.coco.objects import unread_key_problems
@@ -21,7 +21,6 @@ from prep.sources.formats.hub.rows import HubConventions, HubRow, corners
 from prep.sources.options import BOX_FORMATS, checked_kpt_shape
 from prep.sources.paths import below, child, split_named
 from prep.sources.problems import LabelError
-from prep.sources.text import class_name, is_named
 from prep.text import load_yaml
 
 _IMAGES_SAMPLED = 100

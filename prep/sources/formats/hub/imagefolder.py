@@ -15,7 +15,7 @@ from prep.sources.formats.common.tables import records
 from prep.sources.formats.hub import HubTable, hub_files, hub_splits, hub_subsets
 from prep.sources.formats.hub.rows import BOX_KEYS, HubRow
 from prep.sources.limits import MAX_ANNOTATION_BYTES
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 
 TITLE = "a Hugging Face imagefolder"
 

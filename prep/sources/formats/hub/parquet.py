@@ -35,7 +35,7 @@ def recognises(source: Source) -> bool:
 
 def find(source: Source) -> list[str]:
     listings = dict(source.tree.walk(source.path, _DEPTH))
-    files = [file for folder in listings for file in files_with_suffix(source, folder, ".parquet")]
+    files = files_with_suffix(source, listings, ".parquet")
     if source.options.format or not any(listing.has_images for listing in listings.values()):
         return files
     return [file for file in files if _mentions_boxes(source, file)]  # not embeddings or scores

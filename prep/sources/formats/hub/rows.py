@@ -4,12 +4,19 @@ import pickle
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from prep.sources.annotations import Annotation, Category, LabelSchema, finite_numbers, stated_size
+from prep.sources.annotations import (
+    Annotation,
+    Category,
+    LabelSchema,
+    class_name,
+    finite_numbers,
+    is_named,
+    stated_size,
+)
 from prep.sources.formats.coco.objects import ANGLE_KEYS, coco_object, may_hold_shape
 from prep.sources.formats.common.annotation_files import stated_split
 from prep.sources.formats.common.shapes import ONLY_CLASS, box_corners
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import class_name, is_named
 
 BOX_KEYS = ("bbox", "bboxes", "box", "boxes")
 CLASS_KEYS = (

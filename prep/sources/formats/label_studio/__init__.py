@@ -70,11 +70,9 @@ def read(source: Source, files: list[str]) -> list[Subset]:
     for file in files:
         is_single = source.tree.head(file).lstrip().startswith("{")
         groups[posixpath.dirname(file) if is_single else file].append(file)
-    splits = source.by_split({place: place for place in groups})
+    splits = dict(source.with_splits(groups))
     tasks = {
-        place: _labelled(source, place, _read_tasks(source, groups[place]))
-        for places in splits.values()
-        for place in places
+        place: _labelled(source, place, _read_tasks(source, groups[place])) for place in splits
     }
     point_names = (
         name
@@ -101,8 +99,7 @@ def read(source: Source, files: list[str]) -> list[Subset]:
             kpt_shape=layout.kpt_shape,
             flip_idx=layout.flip_idx,
         )
-        for split, places in splits.items()
-        for place in places
+        for place, split in splits.items()
     ]
 
 

@@ -10,6 +10,7 @@ from prep.sources.annotations import (
     Annotation,
     LabelSchema,
     RawObject,
+    class_name,
     finite_numbers,
     stated_size,
 )
@@ -17,7 +18,6 @@ from prep.sources.formats.common.drawing import Drawing, KeypointLayout, Point
 from prep.sources.formats.common.masks import mask_outlines, png_mask
 from prep.sources.formats.common.shapes import ellipse, outlined, point_pairs, rotated_box
 from prep.sources.problems import LabelError, quoted
-from prep.sources.text import class_name
 
 GEOMETRY = ("x", "y", "height", "points", "vertices", "rle", "imageDataURL")
 

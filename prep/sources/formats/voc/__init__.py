@@ -23,7 +23,7 @@ from prep.sources.paths import (
     stem_of,
 )
 from prep.sources.problems import quoted
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 from prep.units import counted
 
 TITLE = "Pascal VOC"

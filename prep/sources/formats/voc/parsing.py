@@ -12,14 +12,14 @@ from prep.sources.annotations import (
     Annotation,
     LabelSchema,
     RawObject,
-    finite_numbers,
+    class_name,
+    decimal_numbers,
     outline_extent,
     stated_size,
 )
 from prep.sources.formats.common.shapes import rotated_box
 from prep.sources.limits import MAX_NESTING
 from prep.sources.problems import LabelError
-from prep.sources.text import class_name
 from prep.text import decode_text
 
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -127,7 +127,7 @@ def _objects(element: Element, line: int, annotation: Annotation) -> list[RawObj
     corners = [[bndbox.findtext(corner) for corner in _CORNERS] for bndbox in bndboxes]
     if not name or not (corners or polygon) or any(None in box for box in corners):
         raise LabelError("malformed-label", "the object lacks a <name> or a whole <bndbox>")
-    boxes = [_numbers(box) for box in corners] or [list(outline_extent(polygon))]
+    boxes = [decimal_numbers(box) for box in corners] or [list(outline_extent(polygon))]
     if element.findtext("type", "").strip() == "bounding_box":  # as LabelMe's own XML marks one
         polygon = ()
     if not polygon and (degrees := _cvat_rotation(element)):
@@ -144,7 +144,7 @@ def _rolabelimg_box(name: str, box: Element, line: int) -> RawObject:
     texts = [box.findtext(field) for field in ("cx", "cy", "w", "h", "angle")]
     if None in texts:
         raise LabelError("malformed-label", "the <robndbox> lacks one of cx, cy, w, h and angle")
-    x, y, width, height, angle = _numbers(texts)
+    x, y, width, height, angle = decimal_numbers(texts)
     if abs(angle) > _MAX_RADIANS:
         raise LabelError(
             "malformed-label", f"the <angle> {angle:g} looks like degrees; roLabelImg's are radians"
@@ -159,7 +159,7 @@ def _cvat_rotation(element: Element) -> float:
         for attribute in attributes.findall("attribute"):
             if attribute.findtext("name", "").strip() == "rotation":
                 with contextlib.suppress(LabelError):  # a user's own attribute of that name
-                    return _numbers([attribute.findtext("value")])[0]
+                    return decimal_numbers([attribute.findtext("value")])[0]
     return 0
 
 
@@ -170,10 +170,6 @@ def _outline(polygon: Element) -> list[float]:
     if len(xs) != len(ys) or len(xs) < 3:
         return []
     try:
-        return _numbers([text for pair in zip(xs, ys, strict=True) for text in pair])
+        return decimal_numbers([text for pair in zip(xs, ys, strict=True) for text in pair])
     except LabelError:
         return []
-
-
-def _numbers(texts: list[str | None]) -> list[float]:
-    return finite_numbers([str(text).replace(",", ".") for text in texts])

@@ -9,7 +9,7 @@ from prep.sources.discover.source import Source
 from prep.sources.formats.yolo.files import images_listed, labelled_subsets
 from prep.sources.formats.yolo.yaml_values import DatasetYaml
 from prep.sources.paths import IMAGE_FOLDERS, below, is_image, split_named
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 
 TITLE = "YOLO"
 

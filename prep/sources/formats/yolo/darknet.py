@@ -11,7 +11,7 @@ from prep.sources.formats import yolo
 from prep.sources.formats.yolo.files import images_listed, labelled_subsets
 from prep.sources.formats.yolo.rows import parse_rows
 from prep.sources.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 
 TITLE = "Darknet"
 

@@ -9,7 +9,7 @@ from itertools import product
 
 from prep.errors import PrepError
 from prep.sources.annotations import Subset
-from prep.sources.builtin.folders import data_folder
+from prep.sources.builtin import data_folder
 from prep.sources.discover.audit import is_harmless
 from prep.sources.discover.resolver import clean_path
 from prep.sources.discover.source import Source

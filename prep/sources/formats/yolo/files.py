@@ -19,7 +19,7 @@ from prep.sources.formats.yolo.rows import long_rows, other_format, parse_rows
 from prep.sources.formats.yolo.traits import keypoint_shapes, sizes_lie_apart
 from prep.sources.limits import MAX_ANNOTATION_BYTES
 from prep.sources.paths import IMAGE_FOLDERS, child, folded, is_image, split_named, stem_of
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 
 _NOT_LABELS = re.compile(r"(readme|licen[cs]e|notes?|requirements)\b.*", re.IGNORECASE)
 _ANY = LabelSchema.of(None)

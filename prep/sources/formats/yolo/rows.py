@@ -16,7 +16,7 @@ from prep.sources.formats.yolo.traits import (
 )
 from prep.sources.limits import MAX_OBJECTS
 from prep.sources.problems import LabelError
-from prep.sources.text import numbered_lines
+from prep.text import numbered_lines
 
 _LARGEST_FRACTION = 2.0  # an object may reach past the edge, but not this far
 # A class name, three figures of the view, a box in pixels and one in 3D, and perhaps a score.

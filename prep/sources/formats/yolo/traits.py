@@ -144,14 +144,10 @@ def _corners(values: Sequence[float]) -> list[complex]:
 
 def _is_convex(values: Sequence[float]) -> bool:
     """Returns whether four corners make an outline with no dent, as those of an oriented box do."""
-    ax, ay, bx, by, cx, cy, dx, dy = values
+    a, b, c, d = _corners(values)
+
+    def side(start: complex, end: complex, point: complex) -> float:
+        return ((end - start).conjugate() * (point - start)).imag
+
     # Each diagonal has the other two corners on either side of it.
-    b, d = (
-        (cx - ax) * (by - ay) - (cy - ay) * (bx - ax),
-        (cx - ax) * (dy - ay) - (cy - ay) * (dx - ax),
-    )
-    a, c = (
-        (dx - bx) * (ay - by) - (dy - by) * (ax - bx),
-        (dx - bx) * (cy - by) - (dy - by) * (cx - bx),
-    )
-    return b * d <= 0 and a * c <= 0
+    return side(a, c, b) * side(a, c, d) <= 0 and side(b, d, a) * side(b, d, c) <= 0

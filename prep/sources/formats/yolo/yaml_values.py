@@ -9,12 +9,11 @@ from typing import Any
 import yaml
 
 from prep.errors import PrepError
-from prep.sources.annotations import Subset
+from prep.sources.annotations import Subset, class_name
 from prep.sources.discover.names import read_names
 from prep.sources.discover.source import Source
 from prep.sources.limits import MAX_CLASSES, MAX_SETTINGS_BYTES
 from prep.sources.options import checked_kpt_shape
-from prep.sources.text import class_name
 from prep.text import load_yaml
 
 _NOTHING: tuple[object, ...] = ("", "~", "null", "Null", "NULL", "None", [])
