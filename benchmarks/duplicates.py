@@ -73,7 +73,7 @@ def print_recall(source: Path, scratch: Path) -> None:
 def print_cost(source: Path, rounds: int = 15) -> None:
     """Scans with fingerprints and with blank ones, in turns."""
     blank = np.zeros((fingerprint.SIDE, fingerprint.SIDE), np.uint8)
-    without = mock.patch.multiple(fingerprint, thumbnail=lambda *_: blank, LEAST_DECODED_SIDE=0)
+    without = mock.patch.multiple(fingerprint, thumbnail=lambda *_: blank, MIN_DECODED_SIDE=0)
 
     def seconds() -> float:
         start = time.process_time()

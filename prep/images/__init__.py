@@ -47,7 +47,7 @@ class ImageInfo:
     height: int
     orientation: int  # EXIF, 1 to 8
     lacks_end_marker: bool = False  # a JPEG whose pixels are all there nonetheless
-    lost_share: float = 0  # of the picture of a JPEG that ends early
+    lost_fraction: float = 0  # of the picture of a JPEG that ends early
     span: ValueSpan | None = None  # of an image deeper than 8 bits
     fingerprint: bytes = b""  # its `fingerprint.thumbnail`, upright
 
@@ -78,17 +78,17 @@ def probe(data: bytes) -> ImageInfo:
 def _probe_jpeg(data: bytes) -> ImageInfo:
     image = open_image(data)
     (width, height), reduction = image.size, 8
-    while reduction > 1 and min(width, height) < reduction * fingerprint.LEAST_DECODED_SIDE:
+    while reduction > 1 and min(width, height) < reduction * fingerprint.MIN_DECODED_SIDE:
         reduction //= 2
     reduced, lost = (-(-width // reduction), -(-height // reduction)), 0.0
     try:
         pixels, lacks_end_marker = jpeg.decode_whole(data, *reduced, grey=image.mode == "RGB")
     except jpeg.EndsEarlyError:
-        if not (lost := jpeg.lost_share(data) or 0):
+        if not (lost := jpeg.lost_fraction(data) or 0):
             raise
-        if lost >= jpeg.MAX_LOST_SHARE:
+        if lost >= jpeg.MAX_LOST_FRACTION:
             raise UnreadableImageError(
-                f"is truncated, and has lost {jpeg.MAX_LOST_SHARE:.0%} of its picture or more"
+                f"is truncated, and has lost {jpeg.MAX_LOST_FRACTION:.0%} of its picture or more"
             ) from None
         pixels, lacks_end_marker = jpeg.decode_partial(data, *reduced), False
     extent = (width / reduction, height / reduction) if pixels.shape[1::-1] == reduced else None
@@ -168,7 +168,7 @@ def decode_windows(
 ) -> Iterator[Pixels]:
     """Decodes an image once, and yields its crops x1, y1, x2, y2.
 
-    A deep image is brought to 8 bits part by part, which spares a whole copy of it.
+    A high-bit-depth image is brought to 8 bits part by part, which spares a whole copy of it.
     """
     parts = (np.s_[y1:y2, x1:x2] for x1, y1, x2, y2 in windows)
     is_deep = pixel_range or depth.is_colour_tiff(data)
@@ -180,7 +180,7 @@ def decode_windows(
 
 def _decode_other(data: bytes, pixel_range: PixelRange | None) -> Pixels:
     if not (pixel_range or depth.is_colour_tiff(data)):
-        with contextlib.suppress(UnreadableImageError):  # Pillow does not read every deep TIFF
+        with contextlib.suppress(UnreadableImageError):  # Pillow refuses some such TIFFs
             return load_rgb(open_image(data))
     values = depth.deep_values(data)
     return load_rgb(open_image(data)) if values is None else depth.to_rgb(values, pixel_range)

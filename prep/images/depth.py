@@ -32,13 +32,13 @@ _MAX_BANDS = 4
 _DEEP_PPM = re.compile(rb"P6\s+\d+\s+\d+\s+65535\s")
 # Rasters mark missing pixels with one of these, or with the largest number that there is.
 _NO_DATA, _LARGEST = -9999, 1e30
-_OUTLIERS = 1e-4  # the share of values at each end that may be hot or dead pixels
+_OUTLIERS = 1e-4  # the fraction of values at each end that may be hot or dead pixels
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # the report names damaged files
 
 
 class ValueSpan(NamedTuple):
-    """The lowest and highest values in a deep image, outliers aside."""
+    """The lowest and highest values in a high-bit-depth image, outliers aside."""
 
     low: float
     high: float
@@ -64,7 +64,7 @@ def deep_values(data: bytes) -> NDArray[Any] | None:
 
 
 def is_colour_tiff(data: bytes) -> bool:
-    """Whether it is a deep TIFF of three bands or several planes, which Pillow may garble."""
+    """True for a high-bit-depth TIFF of three bands or several planes, which Pillow may garble."""
     page = _deep_tiff_page(data)
     return page is not None and bool(page.samplesperpixel == 3 or page.shaped[0] > 1)
 

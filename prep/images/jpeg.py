@@ -8,7 +8,7 @@ import simplejpeg
 from prep.images.pillow import Pixels, UnreadableImageError, exif_orientation, load_rgb, open_image
 
 START, _END = b"\xff\xd8", b"\xff\xd9"
-MAX_LOST_SHARE = 0.01
+MAX_LOST_FRACTION = 0.01
 # In libjpeg's messages.
 _ENDS_EARLY = ("premature end", "0xd9 instead of rst")
 _LOST_PIXELS = (*_ENDS_EARLY, "bad huffman", "bad arithmetic", "instead of rst")
@@ -85,7 +85,7 @@ def decode_partial(data: bytes, width: int = 0, height: int = 0) -> Pixels:
     return pixels
 
 
-def lost_share(data: bytes) -> float | None:
+def lost_fraction(data: bytes) -> float | None:
     """Measures the fraction of its picture that a truncated file has lost; None if unknown.
 
     The lost pixels are those that change when made-up data is put after the file's own.
@@ -94,7 +94,7 @@ def lost_share(data: bytes) -> float | None:
     if not has_every_scan:
         return None
     pixels = decode_partial(body)
-    filler = pixels.size // 16 + 4096  # bytes: enough for well over the share that is allowed
+    filler = pixels.size // 16 + 4096  # bytes: enough for well over the fraction that is allowed
     try:
         simplejpeg.decode_jpeg(body + bytes(filler) + _END, min_width=1, min_height=1)
     except (ValueError, KeyError) as error:

@@ -42,8 +42,8 @@ class Annotation:
     normalised: bool = False  # fractions of the image's sides, not pixels
     size: tuple[int, int] | None = None  # the image's width and height, where they are stated
     image_id: int | str | None = None
-    drawn_upright: bool = False  # whatever `size` suggests; see `scan.upright`
-    row_traits: Sequence[tuple[str, int]] = ()  # evidence for `formats.row_traits`
+    drawn_upright: bool = False  # whatever `size` suggests; see `set_upright`
+    row_traits: Sequence[tuple[str, int]] = ()  # evidence for `formats.yolo.traits`
     skipped: list[tuple[str, Problem]] = field(default_factory=list)  # see `pass_over`
 
     def report(self, cause: str, message: str, line: int | None = None) -> None:
@@ -139,7 +139,7 @@ class LabelSchema(NamedTuple):
         return LabelSchema(numbers, None if names is None else len(names), kpt_shape)
 
     def class_number(self, text: str) -> int:
-        """The class that a field gives by number or by name."""
+        """Parses a class field, which holds a number or a name, to the class's number."""
         try:
             number = float(text)
         except ValueError:
@@ -172,7 +172,7 @@ def is_named(category: object) -> bool:
 
 
 def finite_numbers(values: Any) -> list[float]:
-    """The values as floats, or a `LabelError` if any is not a usable number."""
+    """Converts values to floats, and raises `LabelError` if any is not a usable number."""
     try:
         numbers = list(map(float, values))
         if sum(map(abs, numbers)) < 1e30:  # false for nan, and for what would overflow once scaled
@@ -188,7 +188,7 @@ def decimal_numbers(texts: Iterable[str | None]) -> list[float]:
 
 
 def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
-    """The width and height that an annotation states; None if absent, or a placeholder like 0."""
+    """Parses an annotation's image size; None if it is absent, or a placeholder such as 0."""
     try:
         across, down = map(round, finite_numbers([width, height]))
     except LabelError:
@@ -197,7 +197,7 @@ def stated_size(width: Any, height: Any) -> tuple[int, int] | None:
 
 
 def outline_extent(polygon: Sequence[Sequence[float]]) -> tuple[float, float, float, float]:
-    """The box round a polygon's parts, each x, y, x, y, ..."""
+    """Returns the bounding box of a polygon's parts, each x, y, x, y, ..."""
     if len(polygon) == 1:
         xs, ys = polygon[0][0::2], polygon[0][1::2]
     else:

@@ -67,7 +67,7 @@ def agreed_keypoints(
 
 
 def keypoint_scoring(subsets: Sequence[Subset], renames: Mapping[str, str]) -> dict[str, Any]:
-    """The report's `kpt_oks_sigmas`, and its `kpt_names` by class name, where sources give them."""
+    """Collects the report's `kpt_oks_sigmas`, and its `kpt_names` by class name."""
     sigmas = {subset.kpt_oks_sigmas for subset in subsets if subset.kpt_oks_sigmas}
     if len(sigmas) > 1:
         raise PrepError("The sources disagree about kpt_oks_sigmas.", "Make their YAMLs agree.")

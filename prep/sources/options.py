@@ -126,9 +126,9 @@ class SourceOptions:
     val_fraction: float | None = _flag(
         float,
         "SHARE",
-        "Hold out this share of train as val.",
-        _where(lambda share: 0 <= share < 1),
-        "Give a share below 1, such as 0.1.",
+        "Hold out this fraction of train as val.",
+        _where(lambda fraction: 0 <= fraction < 1),
+        "Give a fraction below 1, such as 0.1.",
     )
     fold: str | None = _flag(
         str,

@@ -55,7 +55,7 @@ class ProblemLog:
         self.add(problems.elements())
 
     def result(self) -> tuple[list[Problem], Counter[str]]:
-        """Those that are kept, and how many more there are of each cause."""
+        """Returns the listed problems, and how many more there are of each cause."""
         for cause in self._kept:
             self._trim(cause)
         return [problem for kept in self._kept.values() for problem in kept], +self._dropped
@@ -77,6 +77,6 @@ class LabelError(Exception):
 
 
 def quoted(value: object) -> str:
-    """A user's value, short enough for a message."""
+    """Quotes a user's value for a message, shortened and with any secret hidden."""
     text = redact(repr(value)[:4000])  # before it is cut, which could part a password from its @
     return text if len(text) <= 80 else f"{text[:77]}..."

@@ -15,7 +15,7 @@ from prep.sources.annotations import Subset
 from prep.sources.builtin import atomic_folder, data_folder, is_filled
 
 URL = "https://github.com/ultralytics/assets/releases/download/v0.0.0/coco128.zip"
-_MOST_BYTES = 200_000_000  # packed or unpacked; the real archive has 7 MB
+_MAX_BYTES = 200_000_000  # packed or unpacked; the real archive has 7 MB
 _NAMES = (
     "person,bicycle,car,motorcycle,airplane,bus,train,truck,boat,traffic light,fire hydrant,"
     "stop sign,parking meter,bench,bird,cat,dog,horse,sheep,cow,elephant,bear,zebra,giraffe,"
@@ -63,8 +63,8 @@ def as_published(subsets: list[Subset], *, with_val: bool) -> list[Subset]:
 
 def _download(url: str) -> bytes:
     with urllib.request.urlopen(url, timeout=30) as response:
-        data: bytes = response.read(_MOST_BYTES + 1)
-    if len(data) > _MOST_BYTES:
+        data: bytes = response.read(_MAX_BYTES + 1)
+    if len(data) > _MAX_BYTES:
         raise ValueError("the file is far too large")
     return data
 
@@ -72,7 +72,7 @@ def _download(url: str) -> bytes:
 def _unpack(data: bytes, folder: Path) -> None:
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
-        if sum(member.file_size for member in members) > _MOST_BYTES:
+        if sum(member.file_size for member in members) > _MAX_BYTES:
             raise ValueError("the archive is far too large")
         for member in members:
             top, *parts = PurePosixPath(member.filename).parts

@@ -60,7 +60,9 @@ def audit_files(source: Source, subsets: Sequence[Subset]) -> FileAudit:
             unlabelled[folder].add(entry.image)
     known = tree.texts_read | source.accounted | source.passed_over
     known |= {problem.file for problem in source.problems if problem.cause in _SAYS_UNUSED}
-    tops = source.audited | {_dataset_folder(source.home, f) for f in (*totals, *source.searched)}
+    tops = source.audited | {
+        _folder_above_splits(source.home, f) for f in (*totals, *source.searched)
+    }
     for folder in _folders(source, tops, audit.problems):
         listing, is_in_use = tree.listing(folder), False
         for name, version in listing.files.items():
@@ -95,7 +97,7 @@ def unused_files(audit: FileAudit, others: Sequence[FileAudit]) -> Iterator[Prob
     for (folder, kind), paths in groups.items():
         images = sum(map(is_image, paths))
         place = paths[0] if len(paths) == 1 else folder
-        what = [counted(images, "image")] * bool(images)
+        what = [counted(images, "image")] if images else []
         if files := len(paths) - images:
             what.append(counted(files, f"{'other' if images else kind} file".strip()))
         amount = " and ".join(what)
@@ -140,7 +142,7 @@ def _group(path: str, folders_in_use: set[str]) -> tuple[str, str]:
     return folder, ""
 
 
-def _dataset_folder(home: str, folder: str) -> str:
+def _folder_above_splits(home: str, folder: str) -> str:
     """Returns the folder above `train/images` or the like, which may lie far below a YAML."""
     parts = below(folder, home).split("/") if is_within(folder, home) else []
     for depth, part in enumerate(parts):

@@ -59,7 +59,7 @@ class DiscoveredSource:
     refused_images: dict[int, str]  # by version: why a file is not even opened
 
     def show(self, path: str | None = None) -> str:
-        """A file's path, or the source's own, as the report gives it."""
+        """Formats a file's path, or the source's own, for the report."""
         relative = posixpath.relpath(path or self.folder, self.folder)
         return portable(posixpath.normpath(self.label + relative))
 

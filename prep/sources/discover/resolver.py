@@ -100,11 +100,11 @@ class PathResolver:
             if split_named("/".join(ending)) != split_named("/".join(parts[-2:])):
                 continue  # `valid/images` is not just any `images`
             # One name alone says too little to be believed anywhere but at the top.
-            deep = len(ending) > 1 or len(parts) == 1
+            at_any_depth = len(ending) > 1 or len(parts) == 1
             matches = [
                 folder
                 for folder in self._folders_ending(ending, above=len(ending) > 1)
-                if (deep or posixpath.dirname(folder) == self._home)
+                if (at_any_depth or posixpath.dirname(folder) == self._home)
                 and any(listing.has_images for _, listing in self._tree.walk(folder))
             ]
             if matches:

@@ -23,7 +23,7 @@ _SIDE_FOLDER = re.compile(
     r"annotations?|annos?|labels?|lists?|splits?|imagesets|model_data|(.*[_-])?(conf(ig)?|cfg)s?",
     re.IGNORECASE,
 )
-_MOST_GUESSES = 64
+_MAX_GUESSES = 64
 
 
 class Source:
@@ -121,10 +121,10 @@ class Source:
         fits = re.compile(pattern, re.IGNORECASE).fullmatch
         for folder, listing in self.tree.walk(self.home, depth):
             names = list(filter(fits, listing.files))
-            if names and len(names) <= _MOST_GUESSES:
+            if names and len(names) <= _MAX_GUESSES:
                 stems = {stem_of(name) for name in listing.files if is_image(name)}
                 found += [child(folder, name) for name in names if stem_of(name) not in stems]
-        return found[:_MOST_GUESSES]
+        return found[:_MAX_GUESSES]
 
     def at_most_one(self, files: list[str], kind: str) -> list[str]:
         if len(files) > 1:

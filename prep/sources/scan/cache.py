@@ -21,7 +21,7 @@ _ROW = np.dtype(
         ("height", "<i4"),
         ("orientation", "u1"),
         ("lacks_end_marker", "?"),
-        ("lost_share", "<f8"),
+        ("lost_fraction", "<f8"),
         ("low", "<f8"),  # of `ImageInfo.span`; NaN where there is none
         ("high", "<f8"),
         ("is_float", "?"),
@@ -51,7 +51,7 @@ class ScanCache:
                 info, digest = result
                 facts = info.width, info.height, info.orientation, info.lacks_end_marker
                 span = info.span or (math.nan, math.nan, False)
-                rows.append((version, *facts, info.lost_share, *span, info.fingerprint, digest))
+                rows.append((version, *facts, info.lost_fraction, *span, info.fingerprint, digest))
         return ScanCache(np.array(rows, _ROW), errors)
 
     @staticmethod
@@ -61,7 +61,7 @@ class ScanCache:
         return ScanCache(rows[np.unique(rows["version"], return_index=True)[1]], dict(errors))
 
     def lookup(self, versions: Sequence[int]) -> dict[int, ProbeResult]:
-        """The results that are known for these versions."""
+        """Returns the cached probe results of these file versions."""
         known: dict[int, ProbeResult] = {v: self.errors[v] for v in versions if v in self.errors}
         if len(self.rows):
             wanted = np.array(versions, np.uint64)

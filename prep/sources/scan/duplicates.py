@@ -20,15 +20,15 @@ from prep.labels import Floats
 T = TypeVar("T", bound=Hashable)
 Pair = tuple[int, int]
 
-_LEAST_CONTRAST = 2.0  # grey levels of standard deviation; a flatter image is blank
+_MIN_CONTRAST = 2.0  # grey levels of standard deviation; a flatter image is blank
 _BITS, _KEY_BITS = 512, 16  # of an image's hash, and between the starts of two sort keys in it
-_MOST_DIFFERING_BITS = 88  # of coco128's photos, copies differ in under 64, and others in over 130
+_MAX_DIFFERING_BITS = 88  # of coco128's photos, copies differ in under 64, and others in over 130
 _WINDOW, _CANDIDATES = 4, 3  # neighbours compared in each order, and those kept for each image
 # A cell may differ by these grey levels, and fractions of the contrast, of the contrast for each
 # cell of shift, and of the largest change of tone (which clips the highlights).
 _NOISE, _PER_CONTRAST, _PER_SHIFT, _PER_TONE = 1.5, 0.02, 0.45, 0.8
-_MOST_SHIFT = 0.5  # cells
-_MOST_COPIES = 8  # more may be a fixed camera's scenes, whose objects are too small to see
+_MAX_SHIFT = 0.5  # cells
+_MAX_COPIES = 8  # more may be a fixed camera's scenes, whose objects are too small to see
 _BOX_SLACK = 0.03  # of the image's side
 _BATCH = 4096
 
@@ -53,9 +53,9 @@ def near_duplicates(thumbnails: Pixels, boxes_of: Callable[[int], Floats]) -> li
     pairs = [
         (one, other)
         for one, other in pairs
-        if len(groups[roots[one]]) <= _MOST_COPIES or _boxes_agree(boxes_of(one), boxes_of(other))
+        if len(groups[roots[one]]) <= _MAX_COPIES or _boxes_agree(boxes_of(one), boxes_of(other))
     ]
-    small = (sorted(group) for group in groups.values() if len(group) <= _MOST_COPIES)
+    small = (sorted(group) for group in groups.values() if len(group) <= _MAX_COPIES)
     indirect = (pair for group in small for pair in itertools.combinations(group, 2))
     return list(dict.fromkeys(itertools.chain(pairs, indirect)))
 
@@ -83,7 +83,7 @@ def connected_components(
 
 
 def _hashes(thumbnails: Pixels) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
-    """Returns the rows that are not blank, and for each the signs of random sums of its edges."""
+    """Returns the rows that are not blank, and a random-projection hash of each one's edges."""
     half, signs = SIDE // 2, np.array([-1, 1], np.float32)
     # RandomState's stream never changes, and sums of whole numbers are exact on every machine.
     planes = np.random.RandomState(0).choice(signs, (2 * half * (half - 1), _BITS))
@@ -91,7 +91,7 @@ def _hashes(thumbnails: Pixels) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
     hashes = np.empty((len(thumbnails), _BITS // 8), np.uint8)
     for start in range(0, len(thumbnails), _BATCH):
         batch = thumbnails[rows := slice(start, start + _BATCH)].astype(np.float32)
-        has_picture[rows] = batch.std(axis=(1, 2)) >= _LEAST_CONTRAST
+        has_picture[rows] = batch.std(axis=(1, 2)) >= _MIN_CONTRAST
         cells = batch[:, 0::2] + batch[:, 1::2]
         cells = cells[..., 0::2] + cells[..., 1::2]
         edges = np.hstack([np.diff(cells, axis=axis).reshape(len(batch), -1) for axis in (1, 2)])
@@ -102,7 +102,7 @@ def _hashes(thumbnails: Pixels) -> tuple[NDArray[np.intp], NDArray[np.uint8]]:
 def _candidates(hashes: NDArray[np.uint8]) -> NDArray[np.intp]:
     """Returns M×2 rows: each hash with the nearest of its neighbours in many sort orders."""
     nearest = np.full((len(hashes), _CANDIDATES), -1, np.intp)
-    distances = np.full(nearest.shape, _MOST_DIFFERING_BITS + 1, np.int16)
+    distances = np.full(nearest.shape, _MAX_DIFFERING_BITS + 1, np.int16)
     words = hashes.view(np.uint64)
     for start in range(0, _BITS // 8, _KEY_BITS // 8):
         keys = hashes.take(range(start, start + 4), axis=1, mode="wrap").view(">u4")[:, 0]
@@ -113,7 +113,7 @@ def _candidates(hashes: NDArray[np.uint8]) -> NDArray[np.intp]:
         for step in range(1, _WINDOW + 1):
             counts = np.bitwise_count(ordered[step:] ^ ordered[:-step])
             differing = np.einsum("ij->i", counts, dtype=np.int16)
-            if not len(close := np.flatnonzero(differing <= _MOST_DIFFERING_BITS)):
+            if not len(close := np.flatnonzero(differing <= _MAX_DIFFERING_BITS)):
                 continue
             for one, other in itertools.permutations((order[close], order[close + step])):
                 worst = distances[one].argmax(axis=1)
@@ -126,7 +126,7 @@ def _candidates(hashes: NDArray[np.uint8]) -> NDArray[np.intp]:
 
 
 def _mismatches(first: Pixels, second: Pixels) -> Floats:
-    """Fits each pair's difference, and returns its largest residual ÷ the allowed one."""
+    """Scores how each pair differs beyond a shift, zoom and change of tone; up to 1 is a copy."""
     mean: Floats = (first.astype(np.float64) + second) / 2
     inner = np.s_[..., 1:-1, 1:-1]
     (down, across), ramp = np.gradient(mean, axis=(1, 2)), np.linspace(-1, 1, SIDE)
@@ -138,7 +138,7 @@ def _mismatches(first: Pixels, second: Pixels) -> Floats:
     fitted = np.linalg.solve(basis @ transposed + 1e-3 * np.eye(len(terms)), basis @ difference)
     residual = np.abs(difference - transposed @ fitted).max(axis=(1, 2))
     tone = np.abs(transposed[..., :2] @ fitted[:, :2]).max(axis=(1, 2))
-    shift = np.abs(fitted[:, 2:]).reshape(-1, 2, 2).sum(axis=2).max(axis=1).clip(max=_MOST_SHIFT)
+    shift = np.abs(fitted[:, 2:]).reshape(-1, 2, 2).sum(axis=2).max(axis=1).clip(max=_MAX_SHIFT)
     allowed = _NOISE + mean.std(axis=(1, 2)) * (_PER_CONTRAST + _PER_SHIFT * shift)
     return np.asarray(residual / (allowed + _PER_TONE * tone))
 

@@ -17,9 +17,9 @@ from prep.sources.annotations import RawObject
 
 # Of its smallest rectangle. Of DOTA's quadrilaterals, which were clicked corner by corner, 19 in
 # 20 fill more than 0.9.
-_LEAST_FILL = 0.88
+_MIN_FILL = 0.88
 _NEARLY_ALL = 0.9
-_FEWEST_POLYGONS = 0.1  # of all rows: a few among upright boxes are a labeller's slips
+_MIN_POLYGONS = 0.1  # of all rows: a few among upright boxes are a labeller's slips
 _NONE = (0.0,) * 8
 
 
@@ -48,7 +48,7 @@ def fit_rectangles(table: ImageTable, shapes: Counter[str], *, may_be_either: bo
     points = column[rows].astype(np.float64)
     column[rows] = rectangles = corners.fitted(points)
     if may_be_either:
-        fills = corners.areas(points) >= _LEAST_FILL * corners.areas(rectangles)
+        fills = corners.areas(points) >= _MIN_FILL * corners.areas(rectangles)
         shapes.update(quadrilaterals=len(rows), rectangles=int(fills.sum()))
     return replace(table, labels=replace(labels, corners=column))
 
@@ -57,13 +57,12 @@ def are_oriented(shapes: Counter[str]) -> bool:
     """Whether a source with these counts of shapes holds oriented boxes."""
     rectangles, polygons = shapes["rectangles"], shapes["polygons"]
     return bool(shapes["stated"]) or (
-        rectangles >= _NEARLY_ALL * polygons > 0
-        and polygons >= _FEWEST_POLYGONS * shapes["objects"]
+        rectangles >= _NEARLY_ALL * polygons > 0 and polygons >= _MIN_POLYGONS * shapes["objects"]
     )
 
 
 def doubt(shapes: Counter[str]) -> str | None:
-    """Advice for rows that all have four corners, but were not taken for oriented boxes."""
+    """Suggests `--oriented` for rows that all have four corners, but were read as polygons."""
     if not shapes["quadrilaterals"] == shapes["objects"] > 0:
         return None
     return (

@@ -11,7 +11,7 @@ from prep.sources.scan.task import ScanTaskResult
 from prep.units import counted
 
 _FULL = (0.0, 65535.0)
-_MOST_SENSOR_BITS = 14  # values that need more are taken to fill their 16 bits
+_MAX_SENSOR_BITS = 14  # values that need more are taken to fill their 16 bits
 _NARROW = 1 / 4  # of the range; thermal images often use less
 
 
@@ -38,7 +38,7 @@ def set_pixel_ranges(discovery: Discovery, results: list[ScanTaskResult]) -> lis
 
 
 def choose_range(spans: Sequence[ValueSpan]) -> PixelRange | None:
-    """The range for images with these values; None where they fill 16 bits.
+    """Chooses the pixel range for images with these values; None where they fill 16 bits.
 
     It ends on a power of two where it can, so that adding images seldom changes it.
     """
@@ -49,7 +49,7 @@ def choose_range(spans: Sequence[ValueSpan]) -> PixelRange | None:
         top = 255.0 if 128 < high <= 255 else 2.0 ** math.ceil(math.log2(high or 1))
     else:
         bits = max(int(high).bit_length(), 1)
-        top = 2.0 ** (16 if bits == _MOST_SENSOR_BITS + 1 else bits) - 1
+        top = 2.0 ** (16 if bits == _MAX_SENSOR_BITS + 1 else bits) - 1
     if 0 < high - low < _NARROW * top:
         return low, high
     is_full = (0, top) == _FULL and not any(span.is_float for span in spans)
@@ -57,16 +57,17 @@ def choose_range(spans: Sequence[ValueSpan]) -> PixelRange | None:
 
 
 def describe_range(spans: Sequence[ValueSpan], chosen: PixelRange | None) -> str | None:
-    """What the report says of the mapping; None where it is the plain one, and suits them all."""
+    """Describes the mapping for the report; None where the default one suits every image."""
     low, high = chosen or _FULL
     dark = sum(span.low < span.high and span.high < low + (high - low) / 16 for span in spans)
     lowest, highest = min(span.low for span in spans), max(span.high for span in spans)
     is_dim = lowest < highest < high / 2
     if not (chosen or dark or is_dim):
         return None
-    return (
+    message = (
         f"values from {lowest:g} to {highest:g} were found in {counted(len(spans), 'image')}, "
         f"and {low:g} to {high:g} is mapped to 8 bits"
-        + f", which leaves {dark:,} nearly black" * bool(dark)
-        + "; --pixel-range changes that"
     )
+    if dark:
+        message += f", which leaves {dark:,} nearly black"
+    return f"{message}; --pixel-range changes that"

@@ -17,7 +17,7 @@ from prep.sources.scan.oriented import drawn_corners
 # Of a side. Rows are written to five or six places, so less than this is clipped without a word.
 _ROUNDING = 1e-5
 _SLACK = 2  # pixels by which tools' boxes differ from their polygons' extents
-_LEAST_IOU = 0.5
+_MIN_IOU = 0.5
 
 Scale = tuple[float, float]  # from a file's x and y to pixels
 Parts = Sequence[Sequence[float]]  # of a polygon: x, y, x, y...
@@ -142,7 +142,7 @@ def fit_labels(
 def _fit_keypoints(
     objects: list[RawObject], points: int, scale: Scale, size: tuple[int, int]
 ) -> tuple[Floats, list[int]]:
-    """The keypoints as N×K×3 pixels, and the objects that had a point outside the image."""
+    """Returns the keypoints as N×K×3 pixels, and which objects had one outside the image."""
     keypoints = np.zeros((len(objects), points, 3))
     for row, raw in zip(keypoints, objects, strict=True):
         row.reshape(-1)[: len(raw.keypoints)] = raw.keypoints
@@ -155,7 +155,7 @@ def _fit_keypoints(
 
 
 def _with_area(parts: Parts) -> Parts:
-    """The parts that are not placeholders, whose points all lie in one place or on one line."""
+    """Drops a polygon's degenerate parts, whose points all lie in one place or on one line."""
     return [part for part in parts if not _is_flat(part)]
 
 
@@ -192,7 +192,7 @@ def _fit_polygon(
 
 
 def _contradicts(outline: Box, box: Box) -> bool:
-    """Whether the box round a polygon is too unlike the object's own box to be of one object."""
+    """True where a polygon's bounding box differs too much from its object's stated box."""
     if not _has_area(outline):
         return True
     if _gap(outline, box) <= _SLACK:
@@ -200,7 +200,7 @@ def _contradicts(outline: Box, box: Box) -> bool:
     (left, top), (right, bottom) = map(max, outline[:2], box[:2]), map(min, outline[2:], box[2:])
     shared = max(right - left, 0) * max(bottom - top, 0)
     areas = sum((x2 - x1) * (y2 - y1) for x1, y1, x2, y2 in (outline, box))
-    return shared < _LEAST_IOU * (areas - shared)
+    return shared < _MIN_IOU * (areas - shared)
 
 
 def _gap(one: Box, other: Box) -> float:

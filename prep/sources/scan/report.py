@@ -193,7 +193,7 @@ def _counts(table: ImageTable, classes: int) -> dict[str, Any]:
 
 
 def _images_by_class(table: ImageTable, classes: int) -> tuple[list[int], int]:
-    """How many images show each class, and how many show none."""
+    """Counts the images that show each class, and those that show none."""
     counts, backgrounds = np.zeros(classes, np.int64), len(table)
     for start in range(0, len(table), _IMAGES_AT_ONCE):
         objects = table.rows["objects"][start : start + _IMAGES_AT_ONCE]

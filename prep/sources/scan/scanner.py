@@ -89,13 +89,13 @@ def scan_sources(
     frames, unlabelled, pairs, notes = assemble_catalog(discovery, gathered.results, known)
     holds_out = any(source.options.val_fraction for source in discovery.sources)
     if not len(frames.train) and len(frames.val) and holds_out:
-        fix = f"Give a smaller share. {_TOGETHER}"
+        fix = f"Give a smaller fraction. {_TOGETHER}"
         raise PrepError("--val-fraction leaves no image to train on.", fix)
     if not len(frames.train):
         _refuse_all_left_out(problems)
     if holds_out and not len(frames.val):
         listener.warn(
-            "--val-fraction picked no image, so there is no val split; give a larger share. "
+            "--val-fraction picked no image, so there is no val split; give a larger fraction. "
             + _TOGETHER
         )
     sources = list(describe_sources(discovery, frames, unlabelled))

@@ -149,7 +149,7 @@ def _in_fold(groups: NDArray[np.uint64], fold: str) -> NDArray[np.bool_]:
 
 
 def _own_paths(table: ImageTable, sources: Sequence[DiscoveredSource]) -> list[str]:
-    """The images' paths without their source's prefix, which comes with a second source."""
+    """Strips the images' paths of the prefix that a mix gives each source."""
     if not any(source.prefix for source in sources):
         return table.paths
     roots = table.rows["root"].tolist()
@@ -159,7 +159,7 @@ def _own_paths(table: ImageTable, sources: Sequence[DiscoveredSource]) -> list[s
 def _sibling_groups(
     paths: Sequence[str], roots: NDArray[Any], sources: Sequence[DiscoveredSource]
 ) -> list[str | None]:
-    """For each image, the text that it shares with its siblings; None if it has no group.
+    """Returns each image's group key, which its siblings have too; None if it has no group.
 
     Siblings are Roboflow's copies of one photo, and images in whose names their source's
     `val_group` captures the same text.
@@ -181,7 +181,7 @@ def _sibling_groups(
 
 
 def _captured(paths: Sequence[str], pattern: str) -> list[str | None]:
-    """What the pattern captures in each file's name, or else in its path."""
+    """Returns what the pattern captures in each file's name, or else in its path."""
     search = regex.compile(pattern).search  # unlike `re`, it can be given a time limit
     deadline = time.process_time() + _PATTERN_SECONDS * (1 + len(paths) / 1000)
     groups = []

@@ -60,7 +60,7 @@ class ScanTaskResult:
     skipped: set[str] = field(default_factory=set)  # the labels of shapes that are not read
     row_traits: Counter[Trait] = field(default_factory=Counter)
     shapes: Counter[str] = field(default_factory=Counter)  # see `fit_rectangles`
-    spans: dict[int, ValueSpan] = field(default_factory=dict)  # of deep images, by row of `table`
+    spans: dict[int, ValueSpan] = field(default_factory=dict)  # by row, of images over 8 bits
 
 
 def run_scan_task(task: ScanTask) -> ScanTaskResult:
@@ -125,7 +125,7 @@ def _read_ahead(
 def _read(
     task: ScanTask, root: ReadableStore, entry: ImageEntry, *, ahead: bool
 ) -> tuple[bytes | None, Annotation]:
-    """An image's labels; and with `ahead` its bytes, if they are needed and not too many."""
+    """Parses an image's labels. With `ahead`, prefetches its bytes unless cached or large."""
     data, location = None, _location(task, entry)
     with _still_there():
         if ahead and entry.version not in task.cached:
@@ -222,8 +222,8 @@ def _source_image(
     result.problems += annotation.problems
     if info.lacks_end_marker:
         result.problems.append(Problem("no-end-marker", "its pixels are all there", entry.image))
-    if info.lost_share:
-        message = f"{max(info.lost_share, 0.0001):.2%} of its picture is lost"
+    if info.lost_fraction:
+        message = f"{max(info.lost_fraction, 0.0001):.2%} of its picture is lost"
         result.problems.append(Problem("short-jpeg", message, entry.image))
     orientation = _orientation(task, info, annotation.size)
     result.exif_ignored += orientation != info.orientation

@@ -86,7 +86,7 @@ def test_a_fraction_that_empties_a_split_is_not_silent(tmp_path):
     ("options", "message"),
     [
         ({"val": "demo", "val_fraction": 0.1}, "Give one"),
-        ({"val_fraction": 10}, "share below 1"),
+        ({"val_fraction": 10}, "fraction below 1"),
         ({"fold": "1/5", "val_fraction": 0.1}, "Give one"),
         ({"fold": "0/5"}, "K from 1"),
         ({"fold": "1/1"}, "K from 1"),

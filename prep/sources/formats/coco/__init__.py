@@ -249,7 +249,7 @@ def _check_lists(document: Any, place: str) -> None:
 
 
 def _categories(table: list[dict[str, Any]], place: str) -> list[dict[str, Any]]:
-    """In the order of their ids, where those are numbers."""
+    """Validates a file's categories, and sorts them by id where the ids are numbers."""
     by_key: dict[str, dict[str, Any]] = {}
     for category in table:
         known = by_key.setdefault(id_key(category.get("id")), category)

@@ -28,7 +28,7 @@ from prep.sources.paths import (
 )
 
 _NEAR_THE_TOP = 2  # folders down
-_DEEPEST = 4
+_MAX_DEPTH = 4
 _FILES_SAMPLED = 64  # of a folder, which may hold a file of another kind for every image
 
 
@@ -40,7 +40,7 @@ def files_fitting(source: Source, pattern: str, fits: Callable[[str], bool]) -> 
 def all_files_fitting(source: Source, pattern: str, fits: Callable[[str], bool]) -> list[str]:
     """Finds every matching file near the top of the source, or deeper if there are none."""
     is_named, found = re.compile(pattern, re.IGNORECASE).fullmatch, list[str]()
-    for folder, listing in source.tree.walk(source.home, _DEEPEST):
+    for folder, listing in source.tree.walk(source.home, _MAX_DEPTH):
         if found and below(folder, source.home).count("/") >= _NEAR_THE_TOP:
             break
         files = [child(folder, name) for name in listing.files if is_named(name)]

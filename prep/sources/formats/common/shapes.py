@@ -11,7 +11,7 @@ from prep.sources.problems import LabelError
 ONLY_CLASS = "object"  # of a source whose boxes have no class
 
 _ELLIPSE_POINTS = 32
-_LARGEST_FRACTION = 1.5  # a box may leave its image
+_MAX_FRACTION = 1.5  # a box may leave its image
 
 
 def box_corners(numbers: Sequence[float], box_format: str) -> Sequence[float]:
@@ -26,7 +26,7 @@ def are_fractions(coordinates: Iterable[float]) -> bool:
     """Returns whether a file's coordinates are fractions of their images' sides, and not pixels."""
     is_whole = True
     for value in coordinates:
-        if value > _LARGEST_FRACTION:
+        if value > _MAX_FRACTION:
             return False
         is_whole = is_whole and not value % 1
     return not is_whole

@@ -102,7 +102,7 @@ class CvatExport:
 
 
 def parse_export(text: str, place: str) -> CvatExport:
-    builder = _Builder()
+    builder = _ExportBuilder()
     try:
         builder.reader.feed(text.lstrip())
         builder.reader.close()
@@ -114,7 +114,7 @@ def parse_export(text: str, place: str) -> CvatExport:
     return builder.export
 
 
-class _Builder:
+class _ExportBuilder:
     """The XML parser's target, which packs each image as it ends so that no tree is built."""
 
     def __init__(self) -> None:

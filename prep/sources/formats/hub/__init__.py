@@ -17,7 +17,7 @@ from prep.sources.discover.source import Source
 from prep.sources.formats.coco.objects import unread_key_problems
 from prep.sources.formats.common.annotation_files import split_files
 from prep.sources.formats.common.shapes import ONLY_CLASS, are_fractions
-from prep.sources.formats.hub.rows import HubConventions, HubRow, corners
+from prep.sources.formats.hub.rows import HubConventions, HubRow, bbox_corners
 from prep.sources.options import BOX_FORMATS, checked_kpt_shape
 from prep.sources.paths import below, child, split_named
 from prep.sources.problems import LabelError
@@ -27,7 +27,7 @@ _IMAGES_SAMPLED = 100
 _SLACK = 0.02  # of a side, by which a box may leave its image and still fit
 _MAX_MISFITS = 0.05  # of the boxes, for a reading to fit
 _SLOPPY_MISFITS = 0.2
-_FEWEST_BOXES = 10  # fewer may fit another reading by chance
+_MIN_BOXES = 10  # fewer may fit another reading by chance
 _DEV = re.compile(r"(?<![a-z])dev(?![a-z])")
 _MEANINGS = {
     "xywh": "x, y, width, height",
@@ -37,7 +37,7 @@ _MEANINGS = {
 Field = tuple[str, ...]  # a column, and the field within it if it holds records
 ClassLabels = dict[Field, tuple[str, ...]]
 
-_DEEPEST = 12
+_MAX_DEPTH = 12
 # Keys that wrap a field's type, and are no fields themselves.
 _WRAPPERS = {
     *("info", "dataset_info", "features", "feature"),
@@ -149,7 +149,7 @@ def _sample(source: Source, entries: list[ImageEntry]) -> Iterator[_Box]:
         if objects and (size := _size(source, image)):
             for entry in objects:
                 try:
-                    yield _Box(list(corners(entry["bbox"], "xyxy")), entry.get("area"), size)
+                    yield _Box(list(bbox_corners(entry["bbox"], "xyxy")), entry.get("area"), size)
                 except LabelError:
                     continue
             if not (left := left - 1):
@@ -182,7 +182,7 @@ def _conventions(source: Source, file: str, boxes: list[_Box]) -> HubConventions
     fitting = by_area or fitting
     if normalised:
         chosen = fitting[0] if len(fitting) == 1 else None
-    elif "xywh" in fitting and _has_rival(misfits, fitting, boxes):
+    elif "xywh" in fitting and _other_format_fits(misfits, fitting, boxes):
         chosen = None
     elif "xywh" in fitting or (not fitting and misfits["xywh"] <= _SLOPPY_MISFITS):
         chosen = "xywh"
@@ -196,23 +196,25 @@ def _conventions(source: Source, file: str, boxes: list[_Box]) -> HubConventions
             "Give --box-format xywh, xyxy or cxcywh, and look at `prep preview`.",
         )
     if normalised or chosen != "xywh" or "xyxy" in fitting:
-        message = f"each bbox is read as {_MEANINGS[chosen]}{' in fractions' * normalised}"
+        message = f"each bbox is read as {_MEANINGS[chosen]}"
+        if normalised:
+            message += " in fractions"
         if chosen == "xywh" and "xyxy" in fitting:
             message += "; corners would fit too, and --box-format xyxy says so"
         source.report("box-format", message, file)
     return HubConventions(chosen, normalised)
 
 
-def _has_rival(misfits: dict[str, float], fitting: list[str], boxes: list[_Box]) -> bool:
+def _other_format_fits(misfits: dict[str, float], fitting: list[str], boxes: list[_Box]) -> bool:
     """Returns whether there is evidence against the documented format, although it fits."""
     # Widths that exceed x and heights that exceed y, as corners need, are rare in many boxes.
-    if "xyxy" in fitting and len({tuple(box.bbox) for box in boxes}) >= _FEWEST_BOXES:
+    if "xyxy" in fitting and len({tuple(box.bbox) for box in boxes}) >= _MIN_BOXES:
         return True
     return "cxcywh" in fitting and not misfits["cxcywh"] and misfits["xywh"] * len(boxes) > 1.5
 
 
 def _fits(box: _Box, kind: str, normalised: bool) -> bool:
-    x1, y1, x2, y2 = corners(box.bbox, kind)
+    x1, y1, x2, y2 = bbox_corners(box.bbox, kind)
     sides: Sequence[int] = (1, 1) if normalised else box.size
     return all(
         -_SLACK * side <= low < high <= (1 + _SLACK) * side
@@ -221,7 +223,7 @@ def _fits(box: _Box, kind: str, normalised: bool) -> bool:
 
 
 def _has_its_area(box: _Box, kind: str) -> bool:
-    x1, y1, x2, y2 = corners(box.bbox, kind)
+    x1, y1, x2, y2 = bbox_corners(box.bbox, kind)
     area = (x2 - x1) * (y2 - y1)
     return isinstance(box.area, int | float) and 0.98 * area <= box.area <= 1.02 * area
 
@@ -247,7 +249,7 @@ def card_class_labels(source: Source) -> ClassLabels:
 
 
 def _class_labels(node: Any, field: Field, depth: int) -> Iterator[tuple[Field, tuple[str, ...]]]:
-    if depth > _DEEPEST:
+    if depth > _MAX_DEPTH:
         return
     if isinstance(node, list):
         for item in node:

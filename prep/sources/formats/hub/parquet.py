@@ -110,7 +110,7 @@ def _holds_bytes(leaf: Any) -> bool:
 
 
 def _image_column(source: Source, file: str, blobs: list[str], others: list[str]) -> str | None:
-    """The column of the images' bytes; None where a `file_name` column names their files."""
+    """Finds the column of the images' bytes; None where a `file_name` column names files."""
     columns = list(dict.fromkeys(path.partition(".")[0] for path in (*blobs, *others)))
     plain = [path for path in blobs if re.fullmatch(r"[^.]+(\.bytes)?", path)]
     image = min(

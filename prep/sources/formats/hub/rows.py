@@ -81,7 +81,7 @@ class HubRow(NamedTuple):
         for entry in objects:
             with annotation.reading(self.line):
                 if entry.get("bbox_mode") is None:
-                    x1, y1, x2, y2 = corners(entry["bbox"], self.conventions.box_format)
+                    x1, y1, x2, y2 = bbox_corners(entry["bbox"], self.conventions.box_format)
                     entry["bbox"] = [x1, y1, x2 - x1, y2 - y1]
                 if self.conventions.by_name:
                     entry["category"] = entry["name"]
@@ -93,7 +93,7 @@ class HubRow(NamedTuple):
         return annotation
 
 
-def corners(bbox: Any, box_format: str) -> Sequence[float]:
+def bbox_corners(bbox: Any, box_format: str) -> Sequence[float]:
     """Converts a row's `bbox` to x1, y1, x2, y2."""
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise LabelError("malformed-label", f"the bbox {quoted(bbox)} is not four numbers")
@@ -131,7 +131,7 @@ def _keypoints(points: list[Any]) -> list[Any]:
 
 
 def _keypoint(point: Any) -> list[Any]:
-    """One item of `keypoints`: a number of COCO's flat list, or a point with two or three."""
+    """Flattens one item of `keypoints`: a number of COCO's list, or a point of two or three."""
     if not isinstance(point, list):
         return [point]
     if len(point) not in (2, 3):

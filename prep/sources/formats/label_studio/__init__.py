@@ -31,7 +31,7 @@ _KEYS = re.compile(r'"(from_name|was_cancelled|total_annotations)"\s*:')
 _MIN_KEYS = re.compile(r'"(original_width|annotation_id)"\s*:')
 _NO_CHOICES = re.compile(r"^annotat(or|ion_id)$|_at$|_time$|text|transcri|caption|comment|note")
 _ATTRIBUTE_TYPES = ("choices", "taxonomy", "textarea", "number", "rating")
-_FEWEST_TEXTS = 20  # so many different values, seldom repeated, are typed and not chosen
+_MIN_TEXTS = 20  # so many different values, seldom repeated, are typed and not chosen
 _REGIONS_TEXT = re.compile(r"^\[\s*\{|original_width")
 _UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")
 
@@ -198,7 +198,7 @@ def _class_choices(source: Source, file: str, rows: list[dict[str, Any]]) -> str
         lists = [(_as_list(row.get(control)), count) for row, count in telling or counts]
         fitting = [values for values, count in lists if len(values) == count]
         texts = [value for values in fitting for value in values if isinstance(value, str)]
-        is_free_text = len(set(texts)) > max(len(texts) / 2, _FEWEST_TEXTS)
+        is_free_text = len(set(texts)) > max(len(texts) / 2, _MIN_TEXTS)
         is_other = is_free_text or _NO_CHOICES.search(control) or any(map(is_image, texts))
         if texts and 2 * len(fitting) >= len(lists) and not is_other:
             message = f"the shapes have no labels, so their choices in {quoted(control)} name them"

@@ -32,7 +32,7 @@ _MAX_RADIANS = 6.3  # a whole turn, rounded up
 _PYTHONS_UTF8 = re.compile(rb"""^([^>]*encoding=["'])utf8""", re.IGNORECASE)
 
 
-class _Builder(TreeBuilder):
+class _NumberedTreeBuilder(TreeBuilder):
     """Notes the line on which each element starts, and drops namespaces."""
 
     def __init__(self) -> None:
@@ -56,7 +56,7 @@ class _Builder(TreeBuilder):
 
 
 def parse_xml(data: bytes, file: str, schema: LabelSchema) -> Annotation:
-    annotation, builder = Annotation(file), _Builder()
+    annotation, builder = Annotation(file), _NumberedTreeBuilder()
     if not data.strip():
         return annotation
     try:

@@ -191,7 +191,9 @@ def _images(source: Source, top: str, entry: str, key: str, settings: DatasetYam
     own = resolver.literal(clean_path(entry).removeprefix("../"), bases)
     alike = _folder_like(source, entry, split_named(key))
     if is_val and any(_is_empty_folder(source, path) for path in (*as_written, *own)):
-        message = f"`{key}` names {entry}, which is empty" + f"; {alike} is there" * bool(alike)
+        message = f"`{key}` names {entry}, which is empty"
+        if alike:
+            message += f"; {alike} is there"
         source.report("missing-list", message, settings.file)
         return []
     tried = own if _ROBOFLOW.match(entry) else resolver.literal(written, bases)
@@ -202,7 +204,8 @@ def _images(source: Source, top: str, entry: str, key: str, settings: DatasetYam
     fix = f"Correct `{key}` or `path`"
     if alike:
         flaw, fix = f"{flaw}; {alike} is there", f"If that is meant, write `{key}: {alike}`"
-    fix += ", or give --val-fraction" * is_val
+    if is_val:
+        fix += ", or give --val-fraction"
     if "download" in settings.values:
         fix += "; prep never runs a `download` script"
     raise PrepError(f"`{key}` in {settings.place} names {entry}, but {flaw}.", f"{fix}.")

@@ -27,7 +27,7 @@ _LABEL_WORD = re.compile(r"label|annot|instances|region|truth|(?<![a-z])gt(?![a-
 _MAX_FILES_TRIED = 20
 _FILES_SAMPLED = 32
 _SAME_LENGTH = 0.8  # of the rows; the others may be damaged
-_FEWEST_POINTS = 10  # fewer may lie in their boxes by chance
+_MIN_POINTS = 10  # fewer may lie in their boxes by chance
 
 
 def images_listed(source: Source, file: str) -> list[str]:
@@ -140,7 +140,7 @@ def _unstated_keypoints(source: Source, entries: list[ImageEntry]) -> tuple[int,
         message = f"{cause}, and are read as with {flags}; for polygons, give --format yolo-seg"
         source.report("maybe-keypoints", message, source.home)
         return points, depth
-    if sizes_lie_apart(rows) or len(rows) * points >= _FEWEST_POINTS:
+    if sizes_lie_apart(rows) or len(rows) * points >= _MIN_POINTS:
         raise PrepError(
             f"In {source.tree.locate(source.home)}, {cause}, and a polygon too.",
             f"For keypoints, give {flags}, or kpt_shape in the dataset YAML. For polygons, give "

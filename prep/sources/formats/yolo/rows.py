@@ -18,7 +18,7 @@ from prep.sources.limits import MAX_OBJECTS
 from prep.sources.problems import LabelError
 from prep.text import numbered_lines
 
-_LARGEST_FRACTION = 2.0  # an object may reach past the edge, but not this far
+_MAX_ROW_VALUE = 2.0  # an object may reach past the edge, but not this far
 # A class name, three figures of the view, a box in pixels and one in 3D, and perhaps a score.
 _KITTI = re.compile(r"[^\W\d]\S*(\s+-?[\d.]+){5}(\s+([3-9]|[1-9]\d+)(\.\d*)?){2}(\s+-?[\d.]+){7,8}")
 _NOT_FRACTIONS = re.compile(r"\s([3-9]|[1-9]\d)|:")
@@ -108,7 +108,7 @@ def _object(
             f"the row has {len(fields)} fields, and a box with {points}×{depth} keypoints has "
             f"{5 + points * depth}; check kpt_shape or --kpt-shape",
         )
-    if _is_pose(values) and max(values[:4]) <= _LARGEST_FRACTION:
+    if _is_pose(values) and max(values[:4]) <= _MAX_ROW_VALUE:
         raise PrepError(
             f"{annotation.file}:{line} has {len(fields)} fields, which look like a box and "
             "keypoints, but nothing says how many keypoints there are.",
@@ -120,11 +120,10 @@ def _object(
         traits += polygon_traits(values)
     if len(values) % 2 or min(extent) <= -1:
         _refuse_pixels(values[:4])
-        raise LabelError(
-            "malformed-label",
-            f"the row's {len(fields)} fields are neither a box nor a polygon"
-            + "; if they hold keypoints, give --kpt-shape" * _may_be_pose(values),
-        )
+        message = f"the row's {len(fields)} fields are neither a box nor a polygon"
+        if _may_be_pose(values):
+            message += "; if they hold keypoints, give --kpt-shape"
+        raise LabelError("malformed-label", message)
     _refuse_pixels(extent)
     return RawObject(number, extent, line, polygon=(values,))
 
@@ -191,7 +190,7 @@ def _may_be_pose(values: list[float]) -> bool:
 
 
 def _refuse_pixels(values: Sequence[float]) -> None:
-    if (largest := max(values)) > _LARGEST_FRACTION:
+    if (largest := max(values)) > _MAX_ROW_VALUE:
         raise LabelError(
             "pixel-coordinates",
             f"values such as {largest:g} look like pixels; "
