@@ -17,8 +17,8 @@ from prep.tiling import LARGEST_TILE, SMALLEST_TILE, BoxFilter, TileBounds, Tili
 _COUNTS = ("frames", "frame_boxes", "tiles", "empty", "empty_left_out", "never_whole")
 _FRAMES_AT_ONCE = 256  # keeps few tiles as objects, which are far larger than a table's rows
 _FINEST_STRIDE = 8  # pixels: detectors see little of what is smaller
-_LEAST_SHRINKING = 1.5  # below which tiles gain too little for their cost
-_LEAST_LOST = 0.2  # the fraction of lost boxes from which tiles are suggested
+_MIN_SHRINKING = 1.5  # below which tiles gain too little for their cost
+_MIN_LOST = 0.2  # the fraction of lost boxes from which tiles are suggested
 
 
 def cut_catalog(
@@ -50,18 +50,19 @@ def tile_advice(catalog: Catalog, imgsz: int) -> dict[str, Any] | None:
     rows, labels = catalog.train.rows, catalog.train.labels
     shrinking = np.repeat(np.maximum(rows["width"], rows["height"]) / imgsz, rows["objects"])
     sizes = np.sqrt(boxes.areas(labels.boxes)) / shrinking
-    is_lost = ((sizes < _FINEST_STRIDE) & (shrinking >= _LEAST_SHRINKING))[~labels.ignore]
-    if catalog.tiling or not is_lost.any() or is_lost.mean() < _LEAST_LOST:
+    is_lost = ((sizes < _FINEST_STRIDE) & (shrinking >= _MIN_SHRINKING))[~labels.ignore]
+    if catalog.tiling or not is_lost.any() or is_lost.mean() < _MIN_LOST:
         return None
     tiling = Tiling(size=min(max(imgsz, SMALLEST_TILE), LARGEST_TILE))
     train, val = (
         sum(1 for frame in table for _ in _tiles(frame, own, Counter()))
         for table, own in ((catalog.train, tiling), (catalog.val, replace(tiling, keep_empty=1)))
     )
+    counts = f"{train:,} train tiles and {val:,} val tiles" if val else f"{train:,} train tiles"
     message = (
         f"{is_lost.mean():.0%} of the train boxes would be under {_FINEST_STRIDE} px once their "
         f"images are shrunk to {imgsz}. --tile {tiling.size} keeps them at their own size, in "
-        f"{train:,} train tiles" + f" and {val:,} val tiles" * bool(val) + "."
+        f"{counts}."
     )
     return {"tile": tiling.size, "train_tiles": train, "val_tiles": val, "message": message}
 
@@ -71,14 +72,14 @@ def cut_labels(
 ) -> Iterator[tuple[TileBounds, Labels]]:
     """Yields the bounds of each tile of a frame, with the labels in the tile's own pixels."""
     nothing = labels.take(slice(0))
-    windows, members = (
+    tiles, members = (
         tiling.tile_bounds(width, height),
         _members(labels.boxes, tiling, width, height),
     )
-    for window, rows in zip(windows, members, strict=True):
+    for bounds, rows in zip(tiles, members, strict=True):
         yield (
-            window,
-            _in_tile(labels.take(rows), window, tiling.box_filter) if len(rows) else nothing,
+            bounds,
+            _in_tile(labels.take(rows), bounds, tiling.box_filter) if len(rows) else nothing,
         )
 
 
@@ -103,18 +104,18 @@ def _tiles(
         yield frame
         return
     counts["never_whole"] += _never_whole(frame, tiling)
-    for window, labels in cut_labels(frame.labels, tiling, frame.width, frame.height):
+    for bounds, labels in cut_labels(frame.labels, tiling, frame.width, frame.height):
         if labels.ignore.all():
-            name = tile_path(frame.path, window).encode()  # so adding frames changes no choice
+            name = tile_path(frame.path, bounds).encode()  # so adding frames changes no choice
             is_kept = xxhash.xxh3_64_intdigest(name) < tiling.keep_empty * 2**64
             counts["empty" if is_kept else "empty_left_out"] += 1
             if not is_kept:
                 continue
-        yield tile_of(frame, window, labels)
+        yield tile_of(frame, bounds, labels)
 
 
 def _members(extents: Floats, tiling: Tiling, width: int, height: int) -> list[NDArray[np.intp]]:
-    """For each tile, the boxes that reach into it. The work grows with such pairs alone."""
+    """Lists the boxes that overlap each tile, in time that grows with such pairs alone."""
     firsts, spans = [], []
     columns, rows = tiling.starts(width), tiling.starts(height)
     for axis, starts in enumerate((np.array(columns), np.array(rows))):
@@ -129,9 +130,9 @@ def _members(extents: Floats, tiling: Tiling, width: int, height: int) -> list[N
     return np.split(owners[np.argsort(tiles, kind="stable")], ends[:-1])
 
 
-def _in_tile(labels: Labels, window: TileBounds, limits: BoxFilter) -> Labels:
+def _in_tile(labels: Labels, bounds: TileBounds, limits: BoxFilter) -> Labels:
     """Clips labels to a tile. An object of which too little is left becomes an ignore region."""
-    x1, y1, x2, y2 = window
+    x1, y1, x2, y2 = bounds
     whole = labels.mapped(np.array([[1.0, 0.0, -x1], [0.0, 1.0, -y1], [0.0, 0.0, 1.0]]))
     cut = whole.clipped((0, 0, x2 - x1, y2 - y1))
     width, height = boxes.sides(cut.boxes)
@@ -153,7 +154,7 @@ def _in_tile(labels: Labels, window: TileBounds, limits: BoxFilter) -> Labels:
 
 
 def _never_whole(frame: SourceImage, tiling: Tiling) -> int:
-    """How many of a frame's objects are cut in every tile."""
+    """Counts a frame's objects that are cut in every tile."""
     extents = frame.labels.boxes[~frame.labels.ignore]
     fits = np.ones(len(extents), np.bool_)
     for axis, length in enumerate((frame.width, frame.height)):
