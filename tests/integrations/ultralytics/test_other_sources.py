@@ -23,9 +23,12 @@ def test_an_exports_test_split_is_scored(small_model, usual, tmp_path):
     assert scores.nt_per_class.sum() == 3
 
 
-def test_a_signature_reaches_no_file_of_a_run(small_model, usual, folder, tmp_path):
+def test_a_signature_reaches_no_file_of_a_run(small_model, usual, folder, tmp_path, monkeypatch):
     from prep.integrations.ultralytics import YOLO
 
+    # Ultralytics downloads into the working folder, and unpacks beside the checkout.
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ultralytics.data.utils.DATASETS_DIR", tmp_path / "datasets")
     served = tmp_path / "served"
     shutil.make_archive(served / "signed", "zip", folder.parent, folder.name)
     handler = functools.partial(SimpleHTTPRequestHandler, directory=served)
