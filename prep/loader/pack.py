@@ -58,7 +58,8 @@ class PackPainter(Painter):
             resources.cache_dir,
             has_peers=planner.rank_batch < planner.global_batch,
         )
-        self._cache_file, self._cache = opened or (None, None)
+        self._cache_file = opened[0] if opened else None
+        self._cache = opened[1] if opened else None
         self._trusts_cache = True  # until a record is found damaged
         handles = [*self._memory.shared.handles, *([self._cache.handle] if self._cache else [])]
         processes = min(resources.workers, planner.rank_batch)

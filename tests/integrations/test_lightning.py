@@ -143,6 +143,8 @@ def test_targets_are_in_each_familys_form(parts, tmp_path):
         "boxes": [[18, 8, 42, 24]],
         "labels": [3],
         "keypoints": [[[18, 8, 1], [0, 0, 0]]],
+        "ignore_boxes": [[8, 28, 30, 38]],
+        "ignore_labels": [2],
     }
     batch = first_batch(target_format="detr", normalize=((0.5, 0.5, 0.5), (0.5, 0.25, 0.5)))
     assert batch["images"][1, :, 16, 30].tolist() == pytest.approx([1, -2, -1], abs=0.1)
