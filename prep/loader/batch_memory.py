@@ -15,6 +15,7 @@ from prep.samples.collate import BatchLayout
 from prep.samples.pack.system import SharedMemory
 
 _HELD_BEYOND_PREFETCH = 3  # the batch in use, the one before it, and one in hand-over
+_FOR_ANY_GPU = 1  # cudaHostRegisterPortable
 
 
 class BatchBuffers:
@@ -77,6 +78,7 @@ class BatchSlots:
         lent = self._lent()
         slot = next(n for n, is_taken in enumerate(reserved) if not is_taken and n not in lent)
         self._is_reserved[slot] = True
+        self._pin(self._memory.ctypes.data + slot * self._stride)
         return slot * self._stride
 
     def release(self, offset: int) -> None:
@@ -89,7 +91,6 @@ class BatchSlots:
         """Returns a slot's pixels, which are the caller's to keep. Past a few, they are copies."""
         pixels = self.pixels(offset, layout)
         if self._may_lend and len(self._lent()) < self._most_lent:
-            self._pin(self._memory.ctypes.data + offset)
             self._users[offset // self._stride] = weakref.ref(pixels)
             return torch.from_numpy(pixels)
         tensor, copy = self._copies.allocate(layout)
@@ -107,12 +108,13 @@ class BatchSlots:
         self.shared.close()
 
     def _pin(self, address: int) -> None:
-        """Lets the GPU read a slot by itself. If that is refused, the driver copies it instead."""
+        """Lets the GPU read a slot by itself. If that is refused, the driver copies it instead.
+
+        This thread must launch no kernel, since CUDA would raise the refusal there.
+        """
         if self._gpu is not None and address not in self._pinned:
             with torch.cuda.device(self._gpu):
-                error = torch.cuda.cudart().cudaHostRegister(
-                    address, self._stride, 1
-                )  # for any GPU
+                error = torch.cuda.cudart().cudaHostRegister(address, self._stride, _FOR_ANY_GPU)
             self._pinned[address] = not int(error)
 
     def _lent(self) -> dict[int, Pixels]:
