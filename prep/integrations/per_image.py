@@ -32,7 +32,7 @@ class PerImageConverter:
     def __call__(self, batch: Batch) -> dict[str, Any]:
         images = batch.images.to(torch.float32, memory_format=torch.contiguous_format).div_(255)
         if self.normalize:
-            mean, deviation = images.new_tensor(self.normalize)[..., None, None]
+            mean, deviation = _constant(self.normalize, images.device)[..., None, None]
             images.sub_(mean).div_(deviation)
         targets = self._by_image(batch, batch.targets, batch.counts, batch.keypoints)
         if batch.ignore is not None:
@@ -55,7 +55,8 @@ class PerImageConverter:
             boxes = rows[:, 2:].contiguous().to(self.dtype)
             columns = {"class_labels": rows[:, 1].long(), "boxes": boxes}
         else:
-            columns = self._in_pixels(rows, points, rows.new_tensor(batch.images.shape[:1:-1]))
+            size = _constant(batch.images.shape[:1:-1], rows.device)
+            columns = self._in_pixels(rows, points, size)
         by_image = zip(*(column.split(counts) for column in columns.values()), strict=True)
         return [dict(zip(columns, parts, strict=True)) for parts in by_image]
 
@@ -66,10 +67,15 @@ class PerImageConverter:
             (centres + halves).to(self.dtype),
         )
         # torchvision refuses a box without area, which a small one becomes in 16 bits.
-        far = torch.maximum(far, near.nextafter(near.new_tensor(torch.inf)))
+        far = torch.maximum(far, near.nextafter(near.new_full((), torch.inf)))
         # It also keeps label 0 for the background.
         columns = {"boxes": torch.cat([near, far], 1), "labels": rows[:, 1].long() + 1}
         if points is not None:
             in_pixels = torch.cat([points[..., :2] * size, points[..., 2:] > 0], 2)
             columns["keypoints"] = in_pixels.to(self.dtype)
         return columns
+
+
+def _constant(values: Any, device: torch.device) -> Tensor:
+    """Unlike `new_tensor`, this does not wait for a GPU to finish the step before."""
+    return torch.tensor(values, dtype=torch.float32).to(device, non_blocking=True)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from prep.samples.collate import BatchLayout, Collated, Columns
+from prep.samples.collate import BatchLabels, BatchLayout, Collated, Columns
 
 # ((source height, source width), ((y scale, x scale), (x padding, y padding)))
 Yolov5Shape = tuple[tuple[int, int], tuple[tuple[float, float], tuple[float, float]]]
@@ -97,14 +97,18 @@ def _split(points: Tensor, lengths: list[list[int]]) -> list[list[Tensor]]:
     return [list(islice(pieces, len(parts))) for parts in lengths]
 
 
+def yolov5_shapes(labels: BatchLabels) -> Columns:
+    """Lists val's `shapes` as a loader's `convert`, so that nothing is read back from a GPU."""
+    columns = labels.source_sizes, labels.scales, labels.pads
+    rows = zip(*(column.tolist() for column in columns if column is not None), strict=True)
+    shapes: list[Yolov5Shape] = [
+        ((height, width), ((scale_y, scale_x), (left, top)))
+        for (width, height), (scale_x, scale_y), (left, top) in rows
+    ]
+    return {"shapes": shapes}
+
+
 def as_yolov5(batch: Batch) -> Yolov5Batch:
-    shapes: list[Yolov5Shape | None] = [None] * len(batch.keys)
-    if batch.source_sizes is not None and batch.scales is not None and batch.pads is not None:
-        rows = zip(
-            batch.source_sizes.tolist(), batch.scales.tolist(), batch.pads.tolist(), strict=True
-        )
-        shapes = [
-            ((height, width), ((scale_y, scale_x), (left, top)))
-            for (width, height), (scale_x, scale_y), (left, top) in rows
-        ]
+    """Returns a batch as the tuple that YOLOv5's loader yields."""
+    shapes = batch.converted.get("shapes", [None] * len(batch.keys))
     return batch.images, batch.targets, batch.paths, shapes

@@ -15,7 +15,7 @@ import torch
 
 from prep.errors import NotFoundError, PrepError
 from prep.events import log
-from prep.loader.batch import Batch, as_yolov5
+from prep.loader.batch import Batch, as_yolov5, yolov5_shapes
 from prep.loader.datasets import TrainingData, training_data
 from prep.loader.layout import BatchPlanner
 from prep.loader.prefetch import Prefetcher, Resources, Steps
@@ -197,7 +197,7 @@ class ShardLoader:
                 self.manifest,
                 is_val=split == "val",
                 sends_polygons=polygons,
-                convert=convert,
+                convert=yolov5_shapes if yolov5_tuples and split == "val" else convert,
                 masked_loss=masked_loss,
             ),
         )

@@ -144,12 +144,15 @@ def test_a_packs_batches_go_to_a_gpu_from_the_memory_that_workers_paint(
     pack, gpu_path, monkeypatch, refused
 ):
     expected, pinned, sent = samples_of(epochs_of(loader_for(pack, 26), 1)), {}, []
+    last_error = threading.local()  # CUDA keeps one for each thread, until a kernel raises it
 
     def register(address, size, _):
         pinned.update({} if refused else {address: size})
-        return int(refused)
+        last_error.code = int(refused)
+        return last_error.code
 
     def to_gpu(batch, *_, **__):
+        assert not getattr(last_error, "code", 0)
         sent.append(batch.images.nbytes <= pinned.get(batch.images.data_ptr(), 0))
         return replace(batch, images=batch.images.clone())
 
@@ -177,19 +180,33 @@ def test_a_packs_cpu_batches_are_in_pinned_memory_once_cuda_is_in_use(pack, monk
     assert samples_of(batches) == expected
 
 
+def on_fake_gpu(batch):
+    """Fake CUDA tensors have no values, so they raise at any read, and where devices are mixed."""
+    tensors = {
+        name: torch.empty(value.shape, dtype=value.dtype, device="cuda")
+        for name, value in vars(batch).items()
+        if isinstance(value, torch.Tensor)
+    }
+    return replace(batch, **tensors)
+
+
+def test_yolov5_shapes_are_not_read_back_from_the_gpu(tmp_path, monkeypatch):
+    build(tmp_path, marked_sample, **LABELLED)
+    loader = ShardLoader(tmp_path, 4, split="val", yolov5_tuples=True)
+    expected = next(iter(loader))[3]
+    monkeypatch.setattr(transfer.Transfer, "hand_over", lambda _, batch: on_fake_gpu(batch))
+    with FakeTensorMode():
+        _, targets, _, shapes = next(iter(loader))
+    assert (targets.is_cuda, shapes) == (True, expected)
+
+
 @pytest.mark.parametrize("target_format", ["torchvision", "detr"])
 def test_no_label_is_read_back_from_the_gpu(tmp_path, target_format):
-    """Fake CUDA tensors have no values, so they raise at any read, and where devices are mixed."""
     build(tmp_path, marked_sample, **LABELLED)
     batch = next(iter(ShardLoader(tmp_path, 4, split="val", polygons=False)))
     convert = PerImageConverter(target_format=target_format, normalize=((0.5,) * 3, (0.2,) * 3))
     with FakeTensorMode():
-        tensors = {
-            name: torch.empty(value.shape, dtype=value.dtype, device="cuda")
-            for name, value in vars(batch).items()
-            if isinstance(value, torch.Tensor)
-        }
-        targets = convert(replace(batch, **tensors))["targets"]
+        targets = convert(on_fake_gpu(batch))["targets"]
     assert [(each["boxes"].device.type, len(each["boxes"])) for each in targets] == [
         ("cuda", 1)
     ] * 4

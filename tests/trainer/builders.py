@@ -31,6 +31,7 @@ def noise_batch(count, rows=slice(None), *, keypoints=2):
     return Batch(
         images=images[rows],
         targets=torch.cat([owners[:, None] - start, owners[:, None] % 2, boxes], 1)[own],
+        counts=[image % 3 for image in range(start, stop)],
         keypoints=points[own],
         keys=[str(image) for image in range(start, stop)],
         paths=[""] * (stop - start),

@@ -28,24 +28,25 @@ class Targets:
     classes: Tensor  # N
     boxes: Tensor  # N×4: x1, y1, x2, y2
     keypoints: Tensor  # N×K×3: x, y, visibility; K may be 0
+    counts: list[int]  # of each image's rows, so that they are split without reading a GPU
 
     def within(self, start: int, stop: int) -> "Targets":
         """Selects the targets of `images[start:stop]`."""
-        rows = ((self.images >= start) & (self.images < stop)).nonzero()[:, 0]
-        return Targets(
-            self.images[rows] - start, self.classes[rows], self.boxes[rows], self.keypoints[rows]
-        )
+        rows = slice(sum(self.counts[:start]), sum(self.counts[:stop]))
+        columns = self.classes[rows], self.boxes[rows], self.keypoints[rows]
+        return Targets(self.images[rows] - start, *columns, self.counts[start:stop])
 
 
 def targets_of(batch: Batch) -> Targets:
-    return _in_pixels(batch, batch.targets, batch.keypoints)
+    return _in_pixels(batch, batch.targets, batch.counts, batch.keypoints)
 
 
 def ignored_of(batch: Batch) -> Targets:
-    return _in_pixels(batch, batch.targets[:0] if batch.ignore is None else batch.ignore, None)
+    rows = batch.targets[:0] if batch.ignore is None else batch.ignore
+    return _in_pixels(batch, rows, batch.ignore_counts, None)
 
 
-def _in_pixels(batch: Batch, rows: Tensor, keypoints: Tensor | None) -> Targets:
+def _in_pixels(batch: Batch, rows: Tensor, counts: list[int], keypoints: Tensor | None) -> Targets:
     height, width = batch.images.shape[2:]
     x, y, half_width, half_height = rows[:, 2], rows[:, 3], rows[:, 4] / 2, rows[:, 5] / 2
     corners = [x - half_width, y - half_height, x + half_width, y + half_height]
@@ -54,7 +55,7 @@ def _in_pixels(batch: Batch, rows: Tensor, keypoints: Tensor | None) -> Targets:
         keypoints = rows.new_zeros(len(rows), 0, 3)
     x, y, visibility = keypoints.unbind(-1)
     keypoints = torch.stack([x * width, y * height, visibility], -1)
-    return Targets(rows[:, 0].long(), rows[:, 1].long(), boxes, keypoints)
+    return Targets(rows[:, 0].long(), rows[:, 1].long(), boxes, keypoints, counts)
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,8 @@ def test_two_ranks_hold_one_copy_and_leave_no_file(pack, expected, decodes, tmp_
     with first, second:
         assert samples_of([*first, *first, *second, *second]) == expected
         assert (len(decodes), kept_by(first), kept_by(second)) == (IMAGES, IMAGES, IMAGES)
+        if sys.platform != "win32":  # where the system deletes it with its last handle
+            assert not list(tmp_path.iterdir())  # so there is nothing for a SIGKILL to leave
     assert not list(tmp_path.iterdir())
 
 

@@ -17,6 +17,7 @@ def objects(*boxes, kind=0, keypoints=()):
         torch.full((count,), kind),
         torch.tensor(boxes, dtype=torch.float32).reshape(count, 4),
         torch.tensor(keypoints, dtype=torch.float32).reshape(count, len(keypoints), 3),
+        [count],
     )
 
 

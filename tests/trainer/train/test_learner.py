@@ -33,6 +33,12 @@ def test_accumulation_gives_the_gradient_of_the_whole_batch(passes):
     assert_close(gradient(noise_batch(5), accumulate=passes), gradient(noise_batch(5)), 1e-4)
 
 
+def test_splitting_a_batch_into_passes_reads_no_label_back():
+    batch = noise_batch(5).to("meta")  # whose tensors have no values
+    passes = Learner(seeded_detector(), CPU, accumulate=2)._micro_batches(batch)
+    assert [(len(images), len(objects.boxes)) for images, objects, *_ in passes] == [(2, 1), (3, 3)]
+
+
 def gradients_on_two_ranks(rank, file):
     """Of five samples split three to two, five to none and one to four, each in two passes.
 
