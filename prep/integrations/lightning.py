@@ -252,6 +252,10 @@ class _PositionKeeper(Callback):
         if trainer.is_last_batch:  # the model may have cut the epoch short
             self._note_position(trainer)
 
+    def on_train_end(self, trainer: Trainer, *_: Any) -> None:
+        if self._reporting and trainer.is_global_zero:
+            print(f"prep: {self._reporting.describe_waiting()}.")
+
     def on_save_checkpoint(self, trainer: Trainer, *_: Any) -> None:
         if not isinstance(trainer.strategy.checkpoint_io, AsyncCheckpointIO):
             self._unreported = self.saved

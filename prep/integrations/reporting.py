@@ -74,6 +74,11 @@ class ReportingLoader:
         """Counts the time inside as a wait for data. Use it to include the wait for other ranks."""
         return self._reporter.waiting()
 
+    def describe_waiting(self) -> str:
+        """Says, for a training's last line, what share of its time it waited for data."""
+        share = self._reporter.overall_waiting_share()
+        return f"the training waited for data {share:.0%} of the time"
+
     def _reported(self, batches: Iterator[Batch], epoch: int, offset: int) -> Iterator[Batch]:
         samples = 0
         self._reporter.moved(epoch, offset)

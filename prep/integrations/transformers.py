@@ -144,6 +144,10 @@ class _PositionKeeper(TrainerCallback):
             loader = self._reporting.loader
             self._reporting.checkpoint_saved(*_position(loader, loader.state_dict()))
 
+    def on_train_end(self, args: Any, state: TrainerState, control: Any, **_: Any) -> None:
+        if self._reporting and state.is_world_process_zero:
+            print(f"prep: {self._reporting.describe_waiting()}.")
+
     def stop(self, *, finished: bool) -> None:
         reporting, self._reporting = self._reporting, None
         if reporting:

@@ -61,6 +61,7 @@ class Reporter:
         self._consumed = 0
         # The seconds of past waits, and when this one began: one value, as two threads read it.
         self._waits: tuple[float, float | None] = 0.0, None
+        self._first_wait: float | None = None  # when it began
         self._speed, self._waiting_share = RecentRate(), RecentRate()
         self._has_warned = self._has_ended = False
         self._news = threading.Event()
@@ -133,10 +134,17 @@ class Reporter:
             yield
             return
         self._waits = waited, (since := time.monotonic())
+        if self._first_wait is None:
+            self._first_wait = since
         try:
             yield
         finally:
             self._waits = waited + time.monotonic() - since, None
+
+    def overall_waiting_share(self) -> float:
+        """Returns the fraction of the time since the first wait that was spent in waits."""
+        elapsed = 0 if self._first_wait is None else time.monotonic() - self._first_wait
+        return self._waits[0] / elapsed if elapsed else 0.0
 
     def _is_awaited(self, store: Store) -> bool:
         """True for a rolling window that still makes or evicts epochs as trainers report."""

@@ -51,10 +51,13 @@ def test_a_bare_loader_stops_and_names_the_trainer(numbered, tmp_path):
 
 
 @pytest.mark.parametrize(("accumulate", "samples_by_step"), [(1, {5: 20, 7: 28}), (2, {4: 28})])
-def test_a_resume_goes_on_with_the_next_sample(numbered, tmp_path, accumulate, samples_by_step):
+def test_a_resume_goes_on_with_the_next_sample(
+    numbered, tmp_path, capsys, accumulate, samples_by_step
+):
     expected = [shade(epoch, position) for epoch in range(3) for position in range(20)]
     options = {"gradient_accumulation_steps": accumulate, "save_steps": 1}
     assert train(numbered, tmp_path, **options) == expected
+    assert capsys.readouterr().out.count("waited for data") == 1
     for step, samples in samples_by_step.items():
         assert train(numbered, tmp_path, step, **options) == expected[samples:]
     report = report_of(numbered)

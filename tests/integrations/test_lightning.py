@@ -2,7 +2,9 @@ import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -36,6 +38,24 @@ def fit(parts, url, checkpoint=None, *, batch_size=4, model=None, **options):
 def test_a_bare_loader_stops_and_names_the_data_module(parts, numbered):
     with pytest.raises(PrepError, match="ShardDataModule"):
         parts.quiet_trainer(max_epochs=1).fit(parts.Recorder(), ShardLoader(numbered, 4))
+
+
+def test_a_training_ends_by_saying_how_long_it_waited(parts, numbered, capsys, monkeypatch):
+    clock, fetch = SimpleNamespace(now=0), ShardLoader._fetch
+
+    class Slow(parts.Recorder):
+        def on_train_batch_end(self, *_):
+            clock.now += 3
+
+    def slow_fetch(*arguments):
+        clock.now += 1
+        return fetch(*arguments)
+
+    stopped = SimpleNamespace(monotonic=lambda: clock.now, time=time.time)
+    monkeypatch.setattr("prep.status.reporter.time", stopped)
+    monkeypatch.setattr(ShardLoader, "_fetch", slow_fetch)
+    fit(parts, numbered, model=Slow(), max_epochs=1)
+    assert capsys.readouterr().out == "prep: the training waited for data 25% of the time.\n"
 
 
 @pytest.mark.parametrize("length", [{"max_epochs": 3}, {"max_epochs": -1, "max_steps": 15}])

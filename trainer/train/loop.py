@@ -115,6 +115,8 @@ class _Training:
             self.progress = EpochProgress(epoch=self.progress.epoch + 1)
             self._save()
             self.display.epoch_done(entry, self.setup.settings.epochs)
+        if self.loader.wait_seconds:  # a resume may have had nothing left to train
+            self.display.note(f"{self.reporting.describe_waiting().capitalize()}.")
         self.display.finished(self.setup, self.history)
 
     def _train_epoch(self) -> None:

@@ -89,7 +89,9 @@ def test_a_trainer_that_cannot_report_trains_all_the_same(tiny, run, tmp_path, c
     with folder_server(tmp_path / "data") as url:
         run(data=url)
     assert len(metrics_of(tmp_path / "out")["history"]) == 1
-    assert capsys.readouterr().err.count("status will not show it") == 1
+    printed = capsys.readouterr().err
+    assert printed.count("status will not show it") == 1
+    assert printed.count("waited for data") == 1
 
 
 def test_but_not_on_a_dataset_that_evicts(tiny, run, tmp_path):
