@@ -11,6 +11,7 @@ from unittest import mock
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import interpolate
 from torch.utils.hooks import RemovableHandle
 from torchvision.ops import box_area, box_convert
 from ultralytics.models.yolo.detect import DetectionValidator
@@ -20,6 +21,7 @@ from prep.labels import Labels
 from prep.samples.collate import partial_labels_error
 
 _LEAST_COVERED = 0.5  # the share of a detection that a region must hold, as COCO asks at AP50
+_SURELY_ABSENT = -100.0  # a logit that costs nothing where there is no object
 _REGION_IDS = 2**31  # in an image's COCO annotations, past those of its objects
 
 
@@ -28,7 +30,8 @@ class LossMask:
 
     Each of Ultralytics' dense heads computes that loss for every cell and class with its `bce`,
     and sums it afterwards. A hook there zeroes the ignored cells and then removes itself, so the
-    model, and any checkpoint of it, holds nothing of prep's.
+    model, and any checkpoint of it, holds nothing of prep's. YOLO26's segmentation also learns
+    each pixel's class, and that loss is masked alike.
     """
 
     def __init__(self, model: Callable[[], Any]) -> None:
@@ -60,6 +63,17 @@ class LossMask:
                 return loss
             return loss.masked_fill(ignored & (wanted == 0), 0)  # an object in a region is learnt
 
+        def before_semantic(loss: nn.Module, inputs: tuple[Tensor, Tensor]) -> tuple[Tensor, ...]:
+            self._hooks.pop(loss).remove()
+            scores, wanted = inputs  # each images × classes × rows × columns
+            classes, rows, columns = scores.shape[1:]
+            ignored = cells(classes)[:, : rows * columns].mT.reshape(scores.shape)  # finest grid
+            is_empty = interpolate(wanted, (rows, columns)) == 0
+            return scores.masked_fill(ignored & is_empty, _SURELY_ABSENT), wanted
+
+        for loss in (getattr(head, "bcedice_loss", None) for head in heads):
+            if model.training and isinstance(loss, nn.Module) and loss not in self._hooks:
+                self._hooks[loss] = loss.register_forward_pre_hook(before_semantic)
         for bce in (getattr(head, "bce", None) for head in heads):
             if not isinstance(bce, nn.Module):
                 _require_complete(partial_labels)

@@ -54,14 +54,17 @@ def taught_cells(train, model, data, **arguments):
     def keep_scores(head, inputs, output):
         for branch in ("one2many", "one2one") if "one2many" in output else (None,):
             scores.append(output.get(branch, output)["scores"])
-            scores[-1].retain_grad()
+            if isinstance(proto := output.get(branch, output).get("proto"), tuple):
+                scores.extend(each for each in proto[1:] if each.requires_grad)  # pixels' classes
+        for each in scores:
+            each.retain_grad()
 
     def watch(trainer):
         trainer.model.model[-1].register_forward_hook(keep_scores)
 
     usual = {"epochs": 1, "imgsz": SIDE, "conf": 0} | STILL
     train(model, data=data, callbacks={"on_train_start": watch}, **usual | arguments)
-    return [each.grad != 0 for each in scores]
+    return [each.grad.flatten(2) != 0 for each in scores]
 
 
 @pytest.mark.parametrize(
@@ -72,7 +75,7 @@ def test_a_class_is_not_taught_in_the_images_that_do_not_label_it(train, tmp_pat
     model = write_model(tmp_path, YOLO26_HEADS[task], kpt_shape=[1, 3], **keys)
     heads = taught_cells(train, model, write_mix(tmp_path, task), multi_scale=0.5 * (not is_yolo26))
     labelled = [[f"/{name}/" in path for name in ("cat", "dog")] for path in train.paths(0)]
-    assert len(heads) == 1 + is_yolo26
+    assert len(heads) == 1 + is_yolo26 + (task == "segment")
     for taught in heads:
         assert taught.all(2).tolist() == taught.any(2).tolist() == labelled
     for weights in (train.model.trainer.last, train.model.trainer.best):
