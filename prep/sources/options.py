@@ -27,7 +27,7 @@ T = TypeVar("T")
 
 BUILT_IN = ("demo", "coco128")
 BOX_FORMATS = ("xywh", "xyxy", "cxcywh")
-_VAL_CHOICES = ("val", "val_fraction", "fold")  # each chooses the val split
+VAL_CHOICES = ("val", "val_fraction", "fold")  # each chooses the val split
 
 _ANNOTATION_FILE = re.compile(
     r"\.(ya?ml|jsonl?|txt|data|list|lst|xml|[ct]sv|parquet|zip)$", re.IGNORECASE
@@ -229,9 +229,9 @@ class SourceOptions:
                     raise PrepError(f"{flag_name(name)} is {quoted(given)}.", flag.fix) from None
         if not self.sources or not all(self.sources):
             raise PrepError("No source was given.", "Name a folder or annotation file, or `demo`.")
-        for name in _VAL_CHOICES if self.val_split == "test" else ():
+        for name in VAL_CHOICES if self.val_split == "test" else ():
             object.__setattr__(self, name, None)
-        rivals = [flag_name(name) for name in _VAL_CHOICES if getattr(self, name) is not None]
+        rivals = [flag_name(name) for name in VAL_CHOICES if getattr(self, name) is not None]
         if len(rivals) > 1:
             raise PrepError(f"{rivals[0]} and {rivals[1]} both choose the val split.", "Give one.")
         if not self.tiling and (self.tile_overlap, self.keep_empty) != (None, None):
@@ -264,7 +264,7 @@ class SourceOptions:
     @property
     def val_choice(self) -> str | None:
         """The option that chooses the val split, in place of the source's own."""
-        return next((name for name in _VAL_CHOICES if getattr(self, name) is not None), None)
+        return next((name for name in VAL_CHOICES if getattr(self, name) is not None), None)
 
     @property
     def replaces_val(self) -> bool:
@@ -311,7 +311,7 @@ def overridden(recorded: Mapping[str, Any] | None, given: Mapping[str, Any]) -> 
             "Upgrade mosaic-prep.",
         )
     given = {name: value for name, value in given.items() if value is not None}
-    dropped = _VAL_CHOICES if given.keys() & _VAL_CHOICES else ()
+    dropped = VAL_CHOICES if given.keys() & VAL_CHOICES else ()
     return {name: value for name, value in (recorded or {}).items() if name not in dropped} | given
 
 

@@ -105,7 +105,11 @@ def loader_settings(
     settings = {"recipe": RECIPE, "imgsz": canvas or args.imgsz, "single_cls": False}
     if split == "val":
         return settings | {"stretch": False}
-    return settings | recipe_settings(args, own, stretch=stretch)
+    settings |= recipe_settings(args, own, stretch=stretch)
+    if canvas and settings["rect"]:  # single images of one shape, which can be shuffled
+        pastes = settings["copy_paste"] * (settings["copy_paste_mode"] == "flip")
+        settings |= dict.fromkeys(MIXING, 0.0) | {"rect": False, "copy_paste": pastes}
+    return settings
 
 
 def pack_defaults(manifest: Manifest) -> dict[str, Any]:

@@ -1,11 +1,13 @@
 """A `ShardLoader` with the parts of a torch `DataLoader` that Ultralytics uses."""
 
+import contextlib
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch.nn.functional import interpolate, pad
 from ultralytics.utils import LOGGER
@@ -54,7 +56,7 @@ class ShardDataLoader(EpochLoader):
         self.data, self.dataset, self.batch_size = data, dataset, batch_size
         self.num_workers = min(args.workers, default_threads())
         self.wait_seconds = self.loop_seconds = 0.0
-        self.has_closed_mosaic = False
+        self.has_closed_mosaic = self._yields_on_cpu = False
         self.before_loss: Callable[[dict[str, Any]], None] | None = None  # gets each batch
         training = split == "train"
         stretches = data.stretch and not training
@@ -70,13 +72,16 @@ class ShardDataLoader(EpochLoader):
             mask_ratio=args.mask_ratio,
             overlap_mask=args.overlap_mask,
         )
+        canvas = data.canvas
+        if training and args.rect and data.located.is_source and not data.stretch:
+            canvas = _only_shape(dataset, batch_size, stride)
         self._settings = partial(
             loader_settings,
             own=own,
             manifest=data.manifest,
             split=split,
             stretch=data.stretch,
-            canvas=data.canvas,
+            canvas=canvas,
         )
         on_gpu = device.type == "cuda"
         self._open = partial(
@@ -120,7 +125,7 @@ class ShardDataLoader(EpochLoader):
     def __iter__(self) -> Iterator[dict[str, Any]]:
         """Yields the current epoch, lazily: Ultralytics makes iterators that it never uses."""
         if self._is_looping:  # a callback looks at batches in mid-epoch
-            with self._open(workers=0, cache_bytes=0) as second:
+            with self._open(workers=0, cache_bytes=0, device="cpu") as second:
                 yield from map(self._convert, second)
             return
         self._is_looping, started = True, time.perf_counter()
@@ -138,6 +143,15 @@ class ShardDataLoader(EpochLoader):
         finally:
             self._is_looping = False
             self.loop_seconds += time.perf_counter() - started
+
+    @contextlib.contextmanager
+    def yielding_on_cpu(self) -> Iterator[None]:
+        """For a script that reads batches itself, and so expects them as Ultralytics gives them."""
+        before, self._yields_on_cpu = self._yields_on_cpu, True
+        try:
+            yield
+        finally:
+            self._yields_on_cpu = before
 
     def begin_epoch(self, epoch: int, epochs: int) -> None:
         """Follows the trainer, which repeats an epoch after a NaN, and may outlast its plan."""
@@ -171,7 +185,7 @@ class ShardDataLoader(EpochLoader):
         self.loader.set_epoch(self._epoch)
         for batch in self._batches:
             if batch.keys:  # a val split may have fewer images than there are ranks
-                converted = self._convert(batch)
+                converted = self._convert(batch.to("cpu") if self._yields_on_cpu else batch)
                 self.wait_seconds += time.perf_counter() - asked
                 if self.before_loss:
                     self.before_loss(converted)
@@ -197,6 +211,16 @@ class _FailedBatch(dict[str, Any]):
 
     def items(self) -> NoReturn:
         raise self._error
+
+
+def _only_shape(dataset: ShardDataset, batch_size: int, stride: int) -> tuple[int, int] | None:
+    """The height and width of every `rect` batch, if all have one. Ultralytics then shuffles."""
+    aspects = np.sort([np.divide(*label["shape"]) for label in dataset.labels])
+    firsts = np.arange(0, len(aspects), batch_size)
+    sides = np.stack([np.maximum.reduceat(aspects, firsts), 1 / aspects[firsts]], axis=1)
+    shapes = np.ceil(sides.clip(max=1) * dataset.imgsz / stride).astype(int) * stride
+    height, width = shapes[0].tolist()
+    return (height, width) if (shapes == shapes[0]).all() else None
 
 
 def _as_dict(targets: YoloTargets, dataset: ShardDataset, batch: Batch) -> dict[str, Any]:

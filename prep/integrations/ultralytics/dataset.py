@@ -101,6 +101,10 @@ class ShardDataset:
         if self._listing() != self._as_listed:
             if (theirs := self._theirs("labels")) is None:
                 raise PrepError("The script changes the dataset's labels.", _ONLY_ON_A_YAML)
+            if self.rect:  # its batches' shapes and its cached images are in its own order
+                place = {file: row for row, file in enumerate(theirs.im_files)}
+                self.labels.sort(key=lambda label: place.get(label["im_file"], 0))
+                self.im_files.sort(key=lambda file: place.get(file, 0))
             theirs.labels, theirs.im_files = self.labels, self.im_files
 
     def _listing(self) -> tuple[list[str], bytes]:

@@ -27,6 +27,7 @@ from prep.integrations.ultralytics.source import is_source, locate_data
 from prep.integrations.ultralytics.tasks import TASKS, with_prep
 from prep.integrations.ultralytics.trainer import ShardTrainer
 from prep.integrations.ultralytics.validator import ShardValidator
+from prep.sources.options import VAL_CHOICES
 from prep.store import is_remote, open_store
 
 
@@ -48,6 +49,7 @@ class _FromShards(Model):
 
     def train(self, trainer: Any = None, **kwargs: Any) -> Any:  # type: ignore[override]
         kwargs = self.command_arguments | kwargs
+        trainer = trainer or self._of_subclass("trainer", ShardTrainer)
         ours = trainer and with_prep(trainer, ShardTrainer)
         if (reason := self._obstacle()) or (trainer and not ours):
             announce_takeover(reason or f"The trainer is {getattr(trainer, '__name__', trainer)}.")
@@ -59,11 +61,15 @@ class _FromShards(Model):
 
     def val(self, validator: Any = None, **kwargs: Any) -> Any:
         kwargs = self.command_arguments | kwargs
+        validator = validator or self._of_subclass("validator", ShardValidator)
         ours = validator and with_prep(validator, ShardValidator)
         if self._obstacle() or (validator and not ours):
             return super().val(validator, **kwargs)
         if data := kwargs.get("data") or self._trained_on():
-            kwargs = self._dataset_defaults(data) | self._source_flags(data) | kwargs
+            flags = self._source_flags(data)
+            if kwargs.get("split", "val") != "val" or kwargs.keys() & VAL_CHOICES:
+                flags = {key: flags[key] for key in flags if key not in VAL_CHOICES}
+            kwargs = self._dataset_defaults(data) | flags | kwargs
             kwargs["data"] = data
         return super().val(ours, **kwargs)
 
@@ -95,6 +101,11 @@ class _FromShards(Model):
     def _obstacle(self) -> str | None:
         """Why this model is left to Ultralytics altogether, if it is."""
         return internals.missing() if self.task in TASKS else f"The task is {self.task}."
+
+    def _of_subclass(self, role: str, ours: type) -> Any:
+        """The trainer or validator that a user's own `task_map` names, if it names one."""
+        named = self.task_map.get(self.task or "", {}).get(role)
+        return None if named is ours else named
 
     def _record(self) -> TrainingRecord:
         return TrainingRecord.of(getattr(self, "model", None))

@@ -3,12 +3,15 @@
 import contextlib
 import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
+import xxhash
 import yaml
 from ultralytics.utils import LOGGER, RANK
 
@@ -39,6 +42,8 @@ from prep.store import open_readable, open_store
 _FLAG = re.compile(r"(?<![^\s(`])--([a-z][a-z-]*)")
 _ABOUT_UNNAMED_FILES = ("unused-images", "unread-file")
 _KEYPOINT_KEYS = ("kpt_shape", "flip_idx", "kpt_oks_sigmas", "kpt_names")
+_TRIED_OF_A_TYPE = 3
+_DECODER_NOISE = 3  # levels by which two decoders of one picture may differ, on average
 
 
 def pack_of(
@@ -49,6 +54,9 @@ def pack_of(
     flags: dict[str, Any] = {"oriented": args.task == "obb"}
     if data.described and not (data.described.get("kpt_shape") or "kpt_shape" in data.flags):
         flags["format"] = "yolo-seg"  # to Ultralytics, such a YAML's long rows are polygons
+    classes = _pasting_classes(args)
+    kind = [args.task] * bool(data.plain_yaml or args.task == "pose")
+    only = [xxhash.xxh32_hexdigest(str(classes).encode())] * (classes is not None)
     whole = PackRequest(
         source=_location(data, args),
         title=data.name,
@@ -56,12 +64,12 @@ def pack_of(
         stretch=stretch,
         flags={**flags, **data.flags},
         select=partial(_selected, data, args, shares),
-        selection="-".join(map(str, [args.task] * bool(data.plain_yaml) + shares)),
+        selection="-".join(map(str, kind + shares + only)),
     )
     request, listener, pack = whole, _LogListener(), None
     if not for_training:  # a pack needs one train image
         select = partial(_selected, replace(data, described=None), args, [1, shares[1]])
-        request = replace(whole, select=select, selection=f"val-{shares[1]}")
+        request = replace(whole, select=select, selection="-".join(["val", *kind, f"{shares[1]}"]))
         if not data.plain_yaml:
             with contextlib.suppress(PrepError):
                 pack = existing_pack(whole, listener)
@@ -135,18 +143,58 @@ def _selected(data: LocatedData, args: Any, shares: list[float], catalog: Catalo
         require_labels(catalog, args.task, data.name)
         train, val = map(_first, (catalog.train, catalog.val), shares)
         catalog = replace(catalog, train=train, val=val)
-    if "pixel_range" in data.flags or not (deep := _first_deep_image(catalog)):
-        return catalog
-    name, values = deep
-    if values.dtype == np.uint16:  # a checkpoint must see in `predict` what it saw in training
+    if args.task != "pose":  # keypoints that have no flip_idx would turn flips off
         train, val = (
-            replace(table, pixel_ranges=[None] * len(table))
+            replace(table, labels=replace(table.labels, keypoints=None))
             for table in (catalog.train, catalog.val)
         )
-        return replace(catalog, train=train, val=val)
+        catalog = replace(catalog, train=train, val=val, kpt_shape=None, flip_idx=None)
+    if (classes := _pasting_classes(args)) is not None:
+        catalog = replace(catalog, train=_with_only(catalog.train, classes))
+    if "pixel_range" not in data.flags and (deep := _first_deep_image(catalog)):
+        name, values = deep
+        if values.dtype == np.uint16:  # a checkpoint must see in `predict` what it saw in training
+            train, val = (
+                replace(table, pixel_ranges=[None] * len(table))
+                for table in (catalog.train, catalog.val)
+            )
+            catalog = replace(catalog, train=train, val=val)
+        elif theirs:
+            raise DeclinedError(f"{name} holds values of type {values.dtype}.", "Give pixel_range.")
     if theirs:
-        raise DeclinedError(f"{name} holds values of type {values.dtype}.", "Give pixel_range.")
+        _require_same_pixels(catalog)
     return catalog
+
+
+def _pasting_classes(args: Any) -> list[int] | None:
+    """`classes`, if the others must be gone before a sample is made: they would hinder a paste."""
+    is_needed = args.classes is not None and (args.copy_paste or args.cutmix)
+    return np.unique(args.classes).tolist() if is_needed else None
+
+
+def _with_only(table: ImageTable, classes: list[int]) -> ImageTable:
+    kept, rows = np.isin(table.labels.classes, classes), table.rows.copy()
+    rows["objects"] = np.bincount(table.owners[kept], minlength=len(table))
+    return replace(table, rows=rows, labels=table.labels.take(kept))
+
+
+def _require_same_pixels(catalog: Catalog) -> None:
+    """Tries a few files of each type, since val and `predict` decode them as Ultralytics does."""
+    rows_by_type = defaultdict(list)
+    for row, key in enumerate(catalog.train.keys):
+        rows_by_type[Path(key).suffix.lower()].append(row)
+    for rows in rows_by_type.values():
+        for row in rows[:: -(-len(rows) // _TRIED_OF_A_TYPE)]:
+            image = catalog.train[row]
+            file = Path(os.path.abspath(os.path.join(catalog.roots[0], image.location.key)))
+            if (bgr := internals.imread(file)) is None:  # it would fail there
+                continue
+            rgb = image.decode(file.read_bytes())
+            if rgb.shape != bgr.shape or cv2.absdiff(rgb, bgr[..., ::-1]).mean() > _DECODER_NOISE:
+                raise DeclinedError(
+                    f"prep does not decode {file} as Ultralytics does.",
+                    "Save the images as RGB PNGs or JPEGs.",
+                )
 
 
 def _as_ultralytics_lists(catalog: Catalog, theirs: Any) -> ImageTable:

@@ -30,7 +30,9 @@ class TrainingRecord:
         return TrainingRecord(**{key: values[key] for key in known.intersection(values)})
 
     def attach_to(self, model: Any) -> None:
-        setattr(model, _ATTRIBUTE, as_json(asdict(self)))
+        """A distillation's last checkpoints keep only its student, so that gets it too."""
+        for each in (model, getattr(model, "student_model", model)):
+            setattr(each, _ATTRIBUTE, as_json(asdict(self)))
 
     def export_metadata(self) -> dict[str, str]:
         return {key: as_json(value) for key in _EXPORTED if (value := getattr(self, key))}

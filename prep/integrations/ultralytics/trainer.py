@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ClassVar, Self
 
+import torch
 from ultralytics.models.rtdetr.train import RTDETRTrainer
 from ultralytics.models.yolo.detect import DetectionTrainer
 from ultralytics.utils import DEFAULT_CFG, DEFAULT_CFG_DICT, LOGGER, RANK
@@ -64,6 +65,8 @@ class ShardTrainer(DetectionTrainer):
     _decision: ClassVar[_Decision | None] = None
     _shards: ShardData | None = None  # None where Ultralytics' own loader reads the data
     _reporting: ReportingLoader | None = None
+    _successor: Any = None  # Ultralytics' train dataset, until its loader has replaced prep's
+    _takeover_reason = ""
     _own = OwnArguments()
     _proportions = (1.0, 1.0)  # of the height and the width to the longer of them
 
@@ -130,9 +133,12 @@ class ShardTrainer(DetectionTrainer):
 
     def build_dataset(self, img_path: str, mode: str = "train", batch: int | None = None) -> Any:
         build = super().build_dataset
-        if not (shards := self._shards):
+        is_train = mode == "train" and img_path == self.data["train"]
+        if is_train and self._successor:
+            return self._successor
+        if not (shards := self._shards) or (mode == "train" and not is_train):
             return build(img_path, mode, batch)
-        if mode == "train":
+        if is_train:
             return ShardDataset(shards, self.args, "train", self._close_mosaic, self._own_dataset)
         if shards.is_scored_by_ultralytics:
             theirs = own_loader.built_read_only(lambda: build(img_path, mode, batch), self.args)
@@ -163,6 +169,7 @@ class ShardTrainer(DetectionTrainer):
         if mode != "train" and not shards.manifest.val_samples:
             return NoBatches(shards, dataset)
         shared = rank >= 0 and RANK >= 0
+        needs_cpu = own_loader.overridden_method(self, ["preprocess_batch"])  # as Ultralytics gives
         loader = ShardDataLoader(
             shards,
             dataset,
@@ -170,7 +177,7 @@ class ShardTrainer(DetectionTrainer):
             self._own,
             "train" if mode == "train" else "val",
             batch_size,
-            device=self.device,
+            device=torch.device("cpu") if needs_cpu else self.device,
             stride=self.stride,
             rank=RANK if shared else 0,
             world_size=self.world_size if shared else 1,
@@ -214,6 +221,8 @@ class ShardTrainer(DetectionTrainer):
     def resume_training(self, ckpt: Any) -> None:
         """Starts reporting. Ultralytics ends every set-up here, resumed or not."""
         super().resume_training(ckpt)  # type: ignore[no-untyped-call]
+        if isinstance(self.test_loader, ShardDataLoader | NoBatches):
+            ShardValidator.adopt(self.validator, self.test_loader)
         if RANK > 0 or not (loader := self._train_loader()):
             return
         kept = getattr(ckpt.get("ema"), _NAME_ATTRIBUTE, None) if ckpt and self.resume else None
@@ -227,16 +236,20 @@ class ShardTrainer(DetectionTrainer):
 
     def run_callbacks(self, event: str) -> None:
         # Not a callback of ours, since callbacks are pickled for the ranks.
-        loader = self._train_loader() if event == "on_train_epoch_start" else None
-        if loader:
+        if not (loader := self._train_loader()):
+            return super().run_callbacks(event)
+        if begins_epoch := event == "on_train_epoch_start":
             loader.begin_epoch(self.epoch, self.epochs)
             if self._reporting:
                 loader.report_through(self._reporting)
-        super().run_callbacks(event)
-        if loader:
+        with loader.yielding_on_cpu():
+            super().run_callbacks(event)
+        if begins_epoch:
             loader.reset()
             if self.epoch == self.start_epoch and self._train_loader():
                 loader.dataset.hand_over_if_edited()  # as Ultralytics' workers would now see it
+            self._follow_takeover()
+        return None
 
     def save_model(self) -> bool:
         if self._shards and self._reporting:
@@ -349,23 +362,42 @@ class ShardTrainer(DetectionTrainer):
         self._shards = None
 
     def _own_dataset(self, reason: str) -> Any:
-        """Replaces the train loader with Ultralytics' own, from the next epoch to begin."""
-        if loader := self._train_loader():
-            if not (self._can_hand_over() and loader.data.is_scored_by_ultralytics):
+        """Builds Ultralytics' train dataset, which is trained on from the next epoch to begin."""
+        if not (loader := self._train_loader()):
+            return self.train_loader.dataset if hasattr(self, "train_loader") else None
+        if self._shards:
+            if not (self._can_hand_over() and self._shards.is_scored_by_ultralytics):
                 return None
             self._hand_over(reason)
+        if not self._successor:
+            self._successor = self.build_dataset(self.data["train"], "train", loader.batch_size)
+            self._takeover_reason = reason
+            if loader.has_closed_mosaic:
+                self._successor.close_mosaic(hyp=copy(self.args))
+        theirs = self._successor
+        if RANK < 0:
+            self._follow_takeover()
+        return theirs
+
+    def _follow_takeover(self) -> None:
+        """Changes to Ultralytics' loader, if any rank has asked. All must do so in one step."""
+        reasons = [self._takeover_reason]
+        if RANK >= 0 and self._can_hand_over() and self.world_size > 1:
+            reasons *= self.world_size
+            torch.distributed.all_gather_object(reasons, self._takeover_reason)
+        if (loader := self._train_loader()) and any(reasons):
+            if not self._successor:
+                self._own_dataset(max(reasons))
             loader.close()
             rank = int(os.environ.get("LOCAL_RANK", -1))
             self.train_loader = self.get_dataloader(self.data["train"], loader.batch_size, rank)
-            if loader.has_closed_mosaic:
-                self._close_dataloader_mosaic()  # type: ignore[no-untyped-call]
-        return self.train_loader.dataset if hasattr(self, "train_loader") else None
+            self._successor = None
 
     def _close_mosaic(self, args: Any) -> None:
-        if loader := self._train_loader():
+        if not self._successor and (loader := self._train_loader()):
             loader.close_mosaic(args)
         else:
-            self.train_loader.dataset.close_mosaic(hyp=args)
+            (self._successor or self.train_loader.dataset).close_mosaic(hyp=args)
 
 
 def _advise_size(shards: ShardData, side: int) -> None:

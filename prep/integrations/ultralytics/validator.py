@@ -23,7 +23,7 @@ from prep.integrations.ultralytics.dataloader import NoBatches, ShardDataLoader
 from prep.integrations.ultralytics.dataset import ShardDataset
 from prep.integrations.ultralytics.ignore_regions import RegionValidator, as_batch_regions
 from prep.integrations.ultralytics.source import LocatedData, locate_data
-from prep.integrations.ultralytics.tasks import for_task
+from prep.integrations.ultralytics.tasks import for_task, with_prep
 from prep.integrations.ultralytics.tiles import Objects, mask_ious, merged, whole_masks
 from prep.recipes.settings import STRIDE
 from prep.tiling import TileBounds, parse_tile_path
@@ -144,6 +144,15 @@ class ShardValidator(_FrameValidator):
             if height != width and not isinstance(self, RTDETRValidator):
                 self._canvas, args["imgsz"] = (height, width), max(height, width)
         super().__init__(dataloader, save_dir, args, _callbacks)
+
+    @staticmethod
+    def adopt(validator: Any, dataloader: ShardDataLoader | NoBatches) -> None:
+        """Lets a validator from a trainer's own `get_validator` score regions and frames too."""
+        kind = type(validator)
+        if isinstance(validator, DetectionValidator) and not issubclass(kind, ShardValidator):
+            ours = with_prep(kind, ShardValidator) or ShardValidator
+            validator.__class__ = for_task(ours, "validator", dict(validator.args))
+            vars(validator)["_shards"] = dataloader.data
 
     def __call__(self, trainer: Any = None, model: Any = None, **options: Any) -> Any:
         if isinstance(self.dataloader, NoBatches):

@@ -8,7 +8,9 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from copy import copy
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -479,6 +481,118 @@ def test_a_trainer_of_the_users_own_is_fed_by_prep(compare_photos):
     assert (ours.is_prep, isinstance(ours.trainer, Mine), ours.trainer.was_asked) == (True,) * 3
     assert_same_samples(theirs, ours)
     assert not compare_photos("segment", trainer=SegmentationTrainer)[1].is_prep
+
+
+def test_a_subclass_that_names_its_own_trainer_and_validator_reads_through_prep(
+    compare, folder, tmp_path
+):
+    from ultralytics.models.yolo.detect import DetectionTrainer, DetectionValidator
+
+    from prep.integrations.ultralytics import YOLO
+
+    class Scorer(DetectionValidator):
+        pass
+
+    class Trainer(DetectionTrainer):
+        def get_validator(self):
+            return Scorer(self.test_loader, self.save_dir, copy(self.args), self.callbacks)
+
+    class Mine(YOLO):
+        @property
+        def task_map(self):
+            return {"detect": super().task_map["detect"] | {"trainer": Trainer}}
+
+    feed = compare.feed(Mine, upload_as_coco(folder, str(tmp_path / "coco")), "detect", steps=True)
+    assert (feed.is_prep, isinstance(feed.trainer.validator, Scorer)) == (True, True)
+    assert feed.trainer.validator.metrics.nt_per_class.sum() == 72
+
+
+def test_a_dataset_that_a_script_builds_of_another_folder_is_that_folders(compare_photos):
+    def build(trainer):
+        built.append(trainer.build_dataset(trainer.data["val"], "train", 4).im_files)
+
+    built = []
+    assert compare_photos("pose", callbacks={"on_train_start": build})[1].is_prep
+    assert built[0] == built[1]
+
+
+def test_a_scripts_own_code_gets_batches_on_the_cpu(compare, photos, monkeypatch):
+    from prep.loader import Batch
+
+    def on_a_gpu(trainer):
+        with mock.patch.object(trainer, "device", torch.device("cuda")):
+            loader = trainer.get_dataloader(trainer.data["train"], 4)
+            assert loader.loader.device.type == "cpu"  # since `feed` has its own preprocess_batch
+            own = vars(trainer).pop("preprocess_batch")
+            with pytest.raises(PrepError, match="no GPU"):
+                trainer.get_dataloader(trainer.data["train"], 4)
+            trainer.preprocess_batch = own
+        next(iter(trainer.train_loader))
+
+    moved = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(Batch, "to", lambda batch, device: moved.append(device) or batch)
+    compare.ours(photos["pose"], "pose", steps=True, callbacks={"on_train_start": on_a_gpu})
+    assert moved == ["cpu"]  # the callback's batch, and none of the training's
+
+
+def test_detection_flips_a_pose_dataset_that_has_no_flip_idx(compare, photos, tmp_path):
+    folder = shutil.copytree(photos["pose"].parent, tmp_path / "pose")
+    data = describe(folder, nc=1, kpt_shape=[17, 3])
+    assert_same_samples(*compare(data, **STILL | {"fliplr": 1.0, "imgsz": 128}))
+
+
+def test_rect_shuffles_frames_that_all_have_one_shape(compare, folder):
+    for file in (folder / "images").iterdir():
+        Image.open(file).resize((640, 480)).save(file)
+    options = STILL | {"rect": True, "mosaic": 1.0, "batch": 4, "epochs": 2, "imgsz": 160}
+    feeds = compare(folder / "data.yaml", **options)
+    assert feeds[1].is_prep
+    assert_same_samples(*feeds)
+    for feed in feeds:
+        assert len({frozenset(batch["im_file"]) for batch in feed.batches}) > 4
+
+
+def test_balance_shows_a_rare_class_more_often_and_says_so(compare, folder, log):
+    for file in (folder / "labels").iterdir():
+        file.write_text(f"{int(file.stem == '003')} 0.5 0.5 0.3 0.3\n")
+    feed = compare.ours(describe(folder, names=["common", "rare"]), balance=1.0)
+    assert (feed.files()[str(folder / "images/003.jpg")], feed.files().total()) == (8, 16)
+    assert "rare 6.2% to 50.0%" in log.text
+
+
+def test_a_test_split_is_scored_although_val_was_held_out(compare, folder, usual):
+    from prep.integrations.ultralytics import YOLO
+
+    shutil.copytree(folder, folder.with_name("other"))
+    data = describe(folder, nc=80, test="../other/images")
+    model = YOLO(compare.ours(data, val_fraction=0.25, steps=True).trainer.best)
+    assert model.val(split="test", **usual).nt_per_class.sum() == 72
+
+
+def test_classes_that_are_left_out_do_not_hinder_a_paste(compare_photos):
+    theirs, ours = compare_photos("segment", **STILL | {"classes": [7], "copy_paste": 1.0})
+    assert ours.is_prep
+    assert ours.objects(0) == theirs.objects(0)
+
+
+def test_images_that_ultralytics_decodes_otherwise_are_left_to_it(compare, folder, log):
+    image = Image.open(folder / "images/003.jpg")
+    image.putalpha(64)  # by which OpenCV darkens a TIFF
+    image.save(folder / "images/003.tif")
+    assert not compare.ours(folder / "data.yaml").is_prep
+    assert f"003.tif as Ultralytics does. {TAKEN_OVER}" in warnings_in(log)
+
+
+def test_a_distilled_student_keeps_the_pixel_range(compare, folder, small_model, tmp_path):
+    from prep.integrations.ultralytics import YOLO
+
+    body = yaml.safe_load(small_model().read_text()) | {"end2end": True}
+    (model := tmp_path / "model.yaml").write_text(yaml.safe_dump(body))
+    YOLO(model).save(tmp_path / "teacher.pt")
+    options = {"pixel_range": (0, 4095), "distill_model": str(tmp_path / "teacher.pt")}
+    feed = compare.ours(write_deep(folder), model=model, steps=True, **options)
+    assert seen_by_predict(YOLO(feed.trainer.best), str(folder / "images/001.png")).max() > 200
 
 
 def test_other_channels_and_a_pipeline_that_resizes_are_left_to_ultralytics(compare, folder, log):

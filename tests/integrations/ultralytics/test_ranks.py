@@ -51,6 +51,8 @@ def test_two_ranks_share_a_source_resume_and_validate_export_and_tune(
 
         def preprocess_batch(self, batch):
             self.seen.setdefault(self.epoch, []).extend(batch["im_file"])
+            if (self.rank, self.epoch, bool(self.resume)) == (0, 1, True):
+                print(self.train_loader.dataset.transforms)  # which only Ultralytics' dataset has
             return super().preprocess_batch(batch)
 
         def final_eval(self):
@@ -58,6 +60,7 @@ def test_two_ranks_share_a_source_resume_and_validate_export_and_tune(
             counts = self.validator.metrics.nt_per_class
             record = {
                 "epochs": list(self.seen.values()),
+                "loader": type(self.train_loader).__name__,
                 "objects": None if counts is None else int(counts.sum()),
                 "weights": sum(weight.sum().item() for weight in self.model.parameters()),
             }
@@ -75,9 +78,9 @@ def test_two_ranks_share_a_source_resume_and_validate_export_and_tune(
     metrics = YOLO(small_model("segment")).train(
         data=sources["segment"],
         trainer=OnCpu,
-        epochs=2,
+        epochs=3,
         imgsz=64,
-        close_mosaic=1,
+        close_mosaic=2,
         batch=6,
         device="cpu",
         plots=False,
@@ -86,7 +89,7 @@ def test_two_ranks_share_a_source_resume_and_validate_export_and_tune(
     )
 
     first, second = records()
-    assert len(first["epochs"]) == 2
+    assert len(first["epochs"]) == 3
     for own, other in zip(first["epochs"], second["epochs"], strict=True):
         assert (len(own), len(other), len({*own, *other})) == (8, 8, 16)
     assert first["epochs"][0] != first["epochs"][1]
@@ -96,7 +99,9 @@ def test_two_ranks_share_a_source_resume_and_validate_export_and_tune(
 
     model = YOLO(tmp_path / "train/weights/epoch0.pt")
     model.train(resume=True, trainer=OnCpu)
-    assert [record["epochs"] for record in records()] == [first["epochs"][1:], second["epochs"][1:]]
+    for resumed, unbroken in zip(records(), (first, second), strict=True):
+        assert resumed["epochs"][0] == unbroken["epochs"][1]
+        assert (unbroken["loader"], resumed["loader"]) == ("ShardDataLoader", "InfiniteDataLoader")
     exported = YOLO(model.export(format="torchscript"))
     for scored, data in ((model, {}), (exported, {"data": sources["segment"]})):
         assert scored.val(project=str(tmp_path), plots=False, **data).nt_per_class.sum() == 72
