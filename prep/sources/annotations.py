@@ -109,6 +109,7 @@ class Subset:
     names: tuple[str, ...] | None = None
     parse: "LabelParser | None" = None  # reads a label file, given its bytes and its path
     named_in_labels: bool = False  # the labels may name classes that `names` lacks
+    number_names: dict[int, str] | None = None  # used if the labels' classes are all numbers
     kpt_shape: tuple[int, int] | None = None
     flip_idx: tuple[int, ...] | None = None
     kpt_oks_sigmas: tuple[float, ...] | None = None

@@ -4,11 +4,11 @@ import dataclasses
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from prep.errors import PrepError
-from prep.sources.annotations import Category, Subset
+from prep.sources.annotations import Category, Subset, is_named
 from prep.sources.options import SourceOptions
 from prep.sources.problems import Problem, quoted
 
@@ -25,6 +25,9 @@ def inherit_names(train: list[Subset], val: list[Subset]) -> list[Subset]:
     names = _merged([subset.names or () for subset in train])
     known = bool(names) and not any(subset.named_in_labels for subset in train)
     kpt_shape = next((subset.kpt_shape for subset in train if subset.kpt_shape), None)
+    first, *others = (subset.number_names for subset in train)
+    if first and all(other == first for other in others):
+        val = [with_number_names(s, first) if s.number_names is None else s for s in val]
     return [
         dataclasses.replace(
             subset,
@@ -35,6 +38,24 @@ def inherit_names(train: list[Subset], val: list[Subset]) -> list[Subset]:
         )
         for subset in val
     ]
+
+
+def with_number_names(subset: Subset, number_names: dict[int, str]) -> Subset:
+    """Says what a subset's classes are called if they are all numbers, and renames those listed."""
+    names = subset.names
+    if names and not any(map(is_named, names)):
+        names = tuple(_name_of(number, number_names) for number in names)
+    return dataclasses.replace(subset, names=names, number_names=number_names)
+
+
+def _name_of(number: str, number_names: dict[int, str]) -> str:
+    if int(number) not in number_names:
+        raise PrepError(
+            f"The labels' classes are numbers, and class {number} has no name among "
+            f"{quoted(list(number_names.values()))}, which count from {min(number_names)}.",
+            "Give the names file a line for each number from 0, or remove it.",
+        )
+    return number_names[int(number)]
 
 
 def agreed_keypoints(
@@ -66,18 +87,29 @@ def agreed_keypoints(
     return max(shapes), order
 
 
-def keypoint_scoring(subsets: Sequence[Subset], renames: Mapping[str, str]) -> dict[str, Any]:
-    """Collects the report's `kpt_oks_sigmas`, and its `kpt_names` by class name."""
+def keypoint_scoring(
+    sources: Sequence[tuple[Sequence[Subset], SourceOptions]], options: SourceOptions
+) -> dict[str, Any]:
+    """Collects the report's `kpt_oks_sigmas`, and its `kpt_names` by class name.
+
+    A class is renamed by its source's own options, and then by `options`.
+    """
+    subsets = [subset for own, _ in sources for subset in own]
     sigmas = {subset.kpt_oks_sigmas for subset in subsets if subset.kpt_oks_sigmas}
     if len(sigmas) > 1:
         raise PrepError("The sources disagree about kpt_oks_sigmas.", "Make their YAMLs agree.")
     names = {
-        renames.get(name, name): subset.kpt_names[number]
-        for subset in subsets
+        _renamed(_renamed(name, own_options), options): subset.kpt_names[number]
+        for own, own_options in sources
+        for subset in own
         for number, name in enumerate(subset.names or ())
         if subset.kpt_names and number in subset.kpt_names
     }
     return {"kpt_oks_sigmas": list(sigmas.pop()) if sigmas else None, "kpt_names": names or None}
+
+
+def _renamed(name: str, options: SourceOptions) -> str:
+    return dict(options.rename_class).get(name, name)
 
 
 def merge_classes(
@@ -87,19 +119,31 @@ def merge_classes(
     if all(subset.is_nameless for subset in subsets):
         count = 1 + max((int(number) for numbers in found for number in numbers), default=0)
         return tuple(map(str, range(count))), [{n: int(n) for n in numbers} for numbers in found]
+    are_numbers = not any(is_named(category) for categories in found for category in categories)
+    spelled = [
+        {
+            c: _name_of(c, subset.number_names)
+            if are_numbers and subset.number_names and isinstance(c, str)
+            else c
+            for c in categories
+        }
+        for subset, categories in zip(subsets, found, strict=True)
+    ]
     # Names from label files are sorted together, so that it does not matter which split has one.
     listed = [subset.names or () for subset in subsets]
-    unlisted = sorted({name for names in found for name in names if isinstance(name, str)})
+    unlisted = sorted({name for own in spelled for name in own.values() if isinstance(name, str)})
     classes = {key: number for number, key in enumerate(_merged([*listed, unlisted]))}
     maps = []
-    for subset, categories in zip(subsets, found, strict=True):
+    for subset, categories in zip(subsets, spelled, strict=True):
         keys = _numbered(subset.names) if subset.names else list(classes)
         if beyond := [n for n in categories if isinstance(n, int) and n >= len(keys)]:
             raise PrepError(
                 f"The val source has class {max(beyond)}, but there are {len(keys)} classes.",
                 "Put a classes.txt in its folder, with one name on each line.",
             )
-        maps.append({c: classes[(c, 0) if isinstance(c, str) else keys[c]] for c in categories})
+        maps.append(
+            {c: classes[(n, 0) if isinstance(n, str) else keys[n]] for c, n in categories.items()}
+        )
     return tuple(name for name, _ in classes), maps
 
 

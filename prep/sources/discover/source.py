@@ -42,6 +42,7 @@ class Source:
         self.accounted: set[str] = set()  # unused files that need no line in the report
         self.passed_over: set[str] = set()  # files and folders whose line is there already
         self.label_places: dict[str, list[str]] = {}  # where an image's labels were looked for
+        self.lists: dict[str, list[str]] = {}  # by file, since one may serve several splits
         self.tree, self.path = open_tree(location)
         entry = self.tree.store.stat(self.path[1:]) if self.path != "/" else None
         if entry and not entry.size:

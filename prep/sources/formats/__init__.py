@@ -2,13 +2,15 @@
 
 import contextlib
 import functools
-import re
-from collections.abc import Iterator
+import posixpath
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Protocol
 
 from prep.errors import PrepError
-from prep.sources.annotations import Subset
+from prep.sources.annotations import Subset, is_named
+from prep.sources.classes import with_number_names
+from prep.sources.discover.names import find_names
 from prep.sources.discover.source import Source
 from prep.sources.formats import (
     coco,
@@ -23,7 +25,7 @@ from prep.sources.formats import (
     voc,
     yolo,
 )
-from prep.sources.formats.common.annotation_files import settle_splits
+from prep.sources.formats.common.annotation_files import is_json_or_xml, settle_splits
 from prep.sources.formats.common.label_files import has_yolo_rows
 from prep.sources.formats.hub import imagefolder, parquet
 from prep.sources.formats.yolo import darknet, dataset_yaml
@@ -77,7 +79,13 @@ _BEFORE_YOLO_ROWS = ("yolo", "darknet", "coco", "voc", "retinaface", "lines")
 _OF_YOLO_ROWS = (dataset_yaml, darknet, yolo)
 _OF_TEXT_LINES = (darknet, retinaface, lines, yolo)
 _OF_MANY_IMAGES = (coco, retinaface, lines, cvat, label_studio, imagefolder, csv_boxes, parquet)
-_JSON_OR_XML = re.compile(r'\s*(\{\s*"|\[\s*[{\["]|<[?\w!])')
+# These may be saved under a list's name, such as train.txt.
+_TOLD_BY_CONTENTS: dict[Format, Callable[[str], bool]] = {
+    coco: coco.fits,
+    cvat: cvat.fits,
+    label_studio: label_studio.fits,
+    csv_boxes: csv_boxes.fits,
+}
 _ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".7z", ".rar")
 
 
@@ -91,7 +99,7 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
             is_forced = wanted and reader is dict(FORMATS)[wanted]
             files = [source.path] if is_forced or reader.recognises(source) else []
         else:
-            files = reader.find(source)
+            files = reader.find(source) or _named_as_lists(source, reader)
         if files:
             shown = [source.show(file) for file in files if file != source.home]
             shown = [file for file in shown if split_named(file) != "test"] or shown
@@ -104,6 +112,7 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
                 raise PrepError(cause, "Correct it.") from None
             if reader in _OF_MANY_IMAGES or (reader is yolo and source.is_file):
                 subsets = settle_splits(source, files, subsets)
+            subsets = _name_numbers(source, reader, files, subsets)
             cvat.refuse_shifted_frames(source, subsets)
             own = next((subset.format for subset in subsets), None)
             title = dict(FORMATS)[own].TITLE if own else reader.TITLE
@@ -132,6 +141,37 @@ def read_source(source: Source) -> tuple[str, list[Subset], str]:
     raise PrepError(f"{place} holds no {f'{wanted} dataset' if wanted else 'images'}.", fix)
 
 
+def _named_as_lists(source: Source, reader: Format) -> list[str]:
+    """Finds a format's files among those that are called train.txt, val.txt and so on."""
+    if not (fits := _TOLD_BY_CONTENTS.get(reader)):
+        return []
+    files = source.files_like(r".+\.txt", depth=0)
+    splits = {f: split_named(source.show(f)) for f in files}
+    files = [file for file in files if splits[file] and fits(source.tree.head(file))]
+    return files if "train" in map(splits.get, files) else []
+
+
+def _name_numbers(
+    source: Source, reader: Format, files: list[str], subsets: list[Subset]
+) -> list[Subset]:
+    """Lets a names file name the classes of labels that write numbers where names belong.
+
+    Numbers count from 0, unless the labels list just as many of them as there are names.
+    """
+    names = next((s.names for s in subsets if s.named_in_labels), None)
+    listed = {name for subset in subsets for name in subset.names or ()}
+    numbers = []
+    if reader in (coco, cvat) and not any(map(is_named, listed)):
+        names = find_names(source, map(posixpath.dirname, files))
+        numbers = sorted(map(int, listed))
+    if not names or not all(map(is_named, names)):  # as on licence plates, digits are names
+        return subsets
+    by_number = dict(
+        zip(numbers, names, strict=True) if len(numbers) == len(names) else enumerate(names)
+    )
+    return [with_number_names(replace(s, names=s.names or names), by_number) for s in subsets]
+
+
 def _other_reader(source: Source) -> str | None:
     """Suggests the `--format` that reads a dataset which turned out to have no YOLO labels."""
     place, options = source.tree.locate(source.home), replace(source.options, format=None)
@@ -148,7 +188,7 @@ def _candidates(source: Source) -> Iterator[tuple[str, Format]]:
     wanted, formats = source.options.format, list(FORMATS)
     if source.is_file:  # COCO takes any JSON file, so as to say what it lacks
         formats.sort(key=lambda format: format[1] is coco)
-        if not wanted and _JSON_OR_XML.match(source.tree.head(source.path)):
+        if not wanted and is_json_or_xml(source.tree.head(source.path)):
             formats = [format for format in formats if format[1] not in _OF_TEXT_LINES]
     is_converted = functools.cache(lambda: not source.is_file and has_yolo_rows(source))
     for name, reader in formats:

@@ -112,7 +112,9 @@ def scan_sources(
         exif_ignored=exif_ignored,
     )
     report["near_duplicates"] = pairs
-    report |= keypoint_scoring(discovery.subsets, dict(discovery.options.rename_class))
+    report |= keypoint_scoring(
+        [(s.subsets, s.options) for s in discovery.sources], discovery.options
+    )
     return ScanResult(catalog, report | ({"tiles": tiles} if tiles else {}), known.to_bytes())
 
 
@@ -179,8 +181,7 @@ def _source_problems(
     """Returns the problems in the sources' files, and the count of those too many to list."""
     problems, unlisted = list[Problem](), Counter[str]()
     for source, logs, traits in zip(discovery.sources, gathered.logs, gathered.traits, strict=True):
-        # A list or a names file may have been read once for each split.
-        log = ProblemLog(dict.fromkeys(source.problems))
+        log = ProblemLog(source.problems)
         log.add(Problem(cause, message, source.folder) for cause, message in doubts(traits))
         log.add_splits(logs.values())
         kept, dropped = log.result()

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from itertools import permutations
 
 import pytest
 
@@ -135,3 +136,146 @@ def test_a_zips_code_page_is_named_wherever_a_path_is_not_found(tmp_path, labels
     except PrepError as error:
         said = error.cause
     assert "code page" in said
+
+
+def cvat(*shapes, labels=(), tracks=""):
+    listed = "".join(f"<label><name>{name}</name></label>" for name in labels)
+    image = f'<image id="0" name="a.jpg">{"".join(shapes)}</image>'
+    meta = f"<meta><task><labels>{listed}</labels></task></meta>"
+    return {"annotations.xml": f"<annotations>{meta}{image}{tracks}</annotations>"}
+
+
+def cvat_box(label="cat", more=""):
+    return f'<box label="{label}" xtl="80" ytl="40" xbr="120" ybr="60" {more}/>'
+
+
+def labelme(*shapes):
+    plain = {"label": "cat", "shape_type": "rectangle", "points": [BOX[:2], BOX[2:]]}
+    return {"a.json": {"shapes": [plain | shape for shape in shapes], "imagePath": "a.jpg"}}
+
+
+TURNED = [[84, 40], [120, 52], [116, 60], [80, 48]]
+GROUPED = {
+    cvat: [
+        cvat_box(more='group_id="1"'),
+        cvat_box(more='group_id="1" rotation="10"'),
+        '<polygon label="cat" group_id="1" points="82,42;118,42;100,58"/>',
+    ],
+    labelme: [
+        {"group_id": 1},
+        {"group_id": 1, "shape_type": "rotation", "points": TURNED},
+        {"group_id": 1, "shape_type": "polygon", "points": [[82, 42], [118, 42], [100, 58]]},
+    ],
+}
+
+
+@pytest.mark.parametrize("export", GROUPED)
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_rotated_box_and_an_upright_one_in_a_group_are_one_object(tmp_path, export, count):
+    for shapes in permutations(GROUPED[export][:count]):
+        found = read(write(tmp_path, {"a.jpg": None} | export(*shapes)), oriented=True)
+        assert (found.boxes, found.causes) == ([BOX], [])
+        assert len(found.labels.polygons[0][0]) == (4 if count == 2 else 3)
+        assert (
+            abs(found.labels.corners[0, 1] - found.labels.corners[0, 0]).min() > 1
+        )  # still turned
+
+
+PETS = {"a.jpg": None, "classes.txt": "cat\ndog"}
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"a.xml": voc(voc_object("1"))},
+        labelme({"label": "1"}),
+        cvat(cvat_box("1")),
+        cvat(cvat_box("2"), labels="21"),
+        {"x.json": coco([{"category_id": 7}], categories=[{"id": 1}, {"id": 7}])},
+        {"x.json": coco([{}], categories=[{"id": 0, "name": "0"}, {"id": 1, "name": "1"}])},
+    ],
+)
+def test_classes_that_are_all_numbers_are_named_by_the_names_file(tmp_path, labels):
+    found = read(write(tmp_path, PETS | labels))
+    assert (sorted(found.catalog.names), found.classes) == (["cat", "dog"], ["dog"])
+
+
+def test_a_separate_val_sources_numbers_are_named_as_trains_are(tmp_path):
+    labels = {"a.jpg": None, "a.xml": voc(voc_object("1"))}
+    found = read(write(tmp_path / "a", PETS | labels), val=write(tmp_path / "b", labels))
+    assert (found.catalog.names, found.catalog.val.labels.classes.tolist()) == (("cat", "dog"), [1])
+
+
+def test_a_number_is_a_name_among_names_and_an_error_past_the_names_file(tmp_path):
+    write(tmp_path, PETS | {"a.xml": voc(voc_object("2"), voc_object("cat"))})
+    assert read(tmp_path).classes == ["2", "cat"]
+    with pytest.raises(PrepError, match="class 2"):
+        read(write(tmp_path, {"a.xml": voc(voc_object("2"))}))
+    assert read(write(tmp_path, {"classes.txt": "1\n2\nA"})).classes == ["2"]
+
+
+def test_a_coco_category_with_no_name_takes_that_of_its_annotations(tmp_path):
+    cat, dog = {"category_name": "cat"}, {"category_id": 2, "category_name": "dog"}
+    ids = [{"id": 1}, {"id": 2, "name": "2"}]
+    files = {"train.json": coco([cat, dog], None, ids), "val.json": coco([dog], None, ids)}
+    found = read(write(tmp_path, {"a.jpg": None} | files))
+    assert (found.catalog.names, found.catalog.category_ids) == (("cat", "dog"), (1, 2))
+    assert (found.classes, found.catalog.val.labels.classes.tolist()) == (["cat", "dog"], [1])
+    write(tmp_path, {"x.json": coco([cat, {"category_name": "dog", "bbox": OTHER}], None, ids)})
+    found = read(tmp_path / "x.json")
+    assert found.classes == ["1", "1"]
+    assert "'dog'" in found.problem("class-names")["message"]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        json.dumps(coco([{}], [{"id": 1, "file_name": "a.jpg"}]), indent=1),
+        "class,xmin,ymin,xmax,ymax,filename\ncat,80,40,120,60,a.jpg",
+    ],
+)
+def test_a_train_txt_that_is_no_list_is_read_as_what_it_holds(tmp_path, table):
+    write(tmp_path, TWO | {"train.txt": table, "val.txt": table.replace("a.jpg", "b.jpg")})
+    assert read(tmp_path).counts == {"train": (1, 1), "val": (1, 1)}
+    write(tmp_path, {"data.yaml": "train: train.txt\nnames: [cat]"})
+    with pytest.raises(PrepError, match="not a list of images"):
+        read(tmp_path)
+
+
+@pytest.mark.parametrize("export", [hub, cocos])
+@pytest.mark.parametrize(("first", "val"), [(["images/a.jpg"], ["val/b.jpg"]), ([], [])])
+def test_val_and_test_folders_are_held_out_with_no_train_folder(tmp_path, export, first, val):
+    names = [*first, "val/b.jpg", "test/c.jpg"]
+    write(tmp_path, dict.fromkeys(names) | export(*((name, [BBOX]) for name in names)))
+    catalog = read(tmp_path).catalog
+    assert (catalog.train.paths, catalog.val.paths) == (names[:1], val)
+
+
+def test_keypoint_names_follow_a_members_renames_and_then_the_mixs(tmp_path):
+    pose = "train: images\nnames: [cat]\nkpt_shape: [1, 2]\nkpt_names: {0: [nose]}"
+    write(tmp_path / "a", pairs("a", row="0 0.5 0.5 0.2 0.2 0.5 0.5") | {"data.yaml": pose})
+    write(tmp_path, {"mix.yaml": "sources: [{src: a, rename_class: {cat: pet}}]"})
+    assert read(tmp_path / "mix.yaml").report["kpt_names"] == {"pet": ["nose"]}
+    found = read(tmp_path / "mix.yaml", rename_class={"pet": "animal"})
+    assert found.report["kpt_names"] == {"animal": ["nose"]}
+
+
+STRAY_TRACK = "<track>" + cvat_box(more='frame="5"') + "</track>"
+STRAY = {"category_id": 1, "bbox": BBOX}
+
+
+@pytest.mark.parametrize(
+    ("labels", "cause"),
+    [
+        (cvat(cvat_box(), tracks=STRAY_TRACK * 2), "missing-image"),
+        ({"x.json": coco([{}]) | {"annotations": [STRAY] * 2}}, "label-without-image"),
+        ({"x.json": coco([{}, *[{"id": 3, "image_id": 9}] * 2])}, "label-without-image"),
+    ],
+)
+def test_problems_that_read_alike_each_count(tmp_path, labels, cause):
+    assert read(write(tmp_path, {"a.jpg": None} | labels)).report["problem_counts"][cause] == 2
+
+
+def test_a_list_that_serves_both_splits_has_its_problems_once(tmp_path):
+    files = {"x.txt": "images/a.jpg\ngone.jpg", "data.yaml": "train: x.txt\nval: x.txt\nnc: 1"}
+    assert read(write(tmp_path, pairs("a") | files)).report["problem_counts"]["missing-image"] == 1

@@ -6,7 +6,14 @@ from collections import Counter
 from typing import Any
 
 from prep.errors import PrepError
-from prep.sources.annotations import InlineLabels, Subset, UnreadableLabels, class_name, stated_size
+from prep.sources.annotations import (
+    InlineLabels,
+    Subset,
+    UnreadableLabels,
+    class_name,
+    is_named,
+    stated_size,
+)
 from prep.sources.discover.source import Source
 from prep.sources.formats.coco.objects import (
     AnnotationPacker,
@@ -90,7 +97,7 @@ def _subset(source: Source, file: str, split: str, has_others: bool) -> Subset |
         source.pass_over(file, "it has no `annotations`")
         return None
     _check_lists(document, place)
-    categories = _categories(document["categories"], place)
+    categories = _with_names(source, file, _categories(document["categories"], place), packer)
     info, points_category = document.get("info"), None
     is_label_studio = isinstance(info, dict) and info.get("contributor") == "Label Studio"
     skeletons = [
@@ -261,6 +268,25 @@ def _categories(table: list[dict[str, Any]], place: str) -> list[dict[str, Any]]
         raise PrepError(f"{place} lists no categories.", "Export it again, with its labels.")
     is_numbered = all(re.fullmatch(r"-?[0-9]{1,18}", key) for key in by_key)
     return [by_key[key] for key in (sorted(by_key, key=int) if is_numbered else by_key)]
+
+
+def _with_names(
+    source: Source, file: str, categories: list[dict[str, Any]], packer: AnnotationPacker
+) -> list[dict[str, Any]]:
+    """Gives categories that are only numbers the names that their annotations have beside them."""
+    found = {}
+    for category in (kind for kind in categories if not is_named(_name(kind))):
+        key = id_key(category["id"])
+        if len(names := sorted(set(map(class_name, packer.names.get(key, ()))) - {""})) > 1:
+            message = f"category {key} is called {quoted(names)}, so it goes by its number"
+            source.report("class-names", message, file)
+        elif names:
+            found[key] = category | {"name": names[0]}
+    if not found:
+        return categories
+    # A number that no annotation uses may be a class that another split's file names.
+    kept = (c for c in categories if is_named(_name(c)) or id_key(c["id"]) in packer.names)
+    return [found.get(id_key(category["id"]), category) for category in kept]
 
 
 def _name(category: dict[str, Any]) -> str:

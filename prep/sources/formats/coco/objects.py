@@ -16,6 +16,7 @@ from prep.sources.annotations import (
     LabelSchema,
     RawObject,
     finite_numbers,
+    is_named,
     outline_extent,
 )
 from prep.sources.formats.common.drawing import Drawing, Point
@@ -29,6 +30,7 @@ _FIELDS = (
     *("id", "category_id", "bbox", "bbox_mode", "segmentation", "keypoints", "iscrowd", "ignore"),
     *("cvat_rotation", *ANGLE_KEYS),
 )
+_NAME_KEYS = ("category_name", "class_name", "category", "label")
 # Keys that are read, or that say nothing of an object's place.
 _PLAIN_KEYS = {*_FIELDS, "image_id", "area", "num_keypoints", "attributes"}
 # Detectron2's `BoxMode`, by number and by name. It does not support its relative modes itself.
@@ -61,6 +63,7 @@ class AnnotationPacker:
         self.has_segments = False  # it is a panoptic file
         self.unread_keys: Counter[str] = Counter()  # of annotations, that hold shapes
         self.has_shapes = False  # some annotation has no keypoints
+        self.names: dict[str, set[str]] = defaultdict(set)  # beside each category id in use
         self.remarks = 0  # entries such as captions, which are no objects
         self._corner_votes = 0  # annotations whose `area` is that of two corners, less the others
 
@@ -87,7 +90,9 @@ class AnnotationPacker:
         return None
 
     def _pack(self, image_id: Any, entry: dict[str, Any]) -> None:
+        names = self.names[id_key(entry.get("category_id"))]
         if not _PLAIN_KEYS.issuperset(entry):
+            names.update([entry[key] for key in _NAME_KEYS if is_named(entry.get(key))][:1])
             others = entry.keys() - _PLAIN_KEYS
             self.unread_keys.update(key for key in others if may_hold_shape(key, entry[key]))
         if isinstance(entry.get("segmentation"), dict):

@@ -32,6 +32,10 @@ _MAX_DEPTH = 4
 _FILES_SAMPLED = 64  # of a folder, which may hold a file of another kind for every image
 
 
+def is_json_or_xml(head: str) -> bool:
+    return bool(re.match(r'\s*(\{\s*"|\[\s*[{\["]|<[?\w!])', head))
+
+
 def files_fitting(source: Source, pattern: str, fits: Callable[[str], bool]) -> list[str]:
     """Finds the annotation files to read: the name matches `pattern`, and `fits` the start."""
     return split_files(source, all_files_fitting(source, pattern, fits))
@@ -68,7 +72,7 @@ def settle_splits(source: Source, files: list[str], subsets: list[Subset]) -> li
     """Keeps val and test images out of train, where an annotation file covers several splits.
 
     A `trainval` file loses the images that val has. A file that names no split is divided by
-    what its images state, or else by their folders, if that makes some of them train.
+    what its images state, or else by their folders.
     """
     names = [source.show(file) for file in files]
     if any(map(names_trainval, names)):
@@ -85,17 +89,19 @@ def settle_splits(source: Source, files: list[str], subsets: list[Subset]) -> li
         return subsets
     split_of = functools.cache(lambda folder: split_named(source.show(folder)))
 
-    def split(entry: ImageEntry) -> str | None:
+    def split(entry: ImageEntry) -> str:
         stated = getattr(entry.labels, "stated_split", None)
-        return stated or split_of(posixpath.dirname(entry.image))
+        return stated or split_of(posixpath.dirname(entry.image)) or "train"
 
-    if not any(split(entry) == "train" for subset in subsets for entry in subset.entries):
+    splits = {split(entry) for subset in subsets for entry in subset.entries}
+    if len(splits) < 2:
         return subsets
+    chosen = source.by_split({child(source.home, name): name for name in splits})
     return [
         replace(subset, split=name, entries=entries)
         for subset in subsets
-        for name in source.splits
-        if (entries := [entry for entry in subset.entries if (split(entry) or "train") == name])
+        for name, own in chosen.items()
+        if (entries := [entry for entry in subset.entries if split(entry) in own])
     ]
 
 

@@ -29,8 +29,9 @@ class Point(NamedTuple):
 class Drawing:
     """One image's shapes.
 
-    Within a group, the polygons and the box of one class are one object, and points belong to the
-    largest object. With `joins_loose`, a point in no group belongs to the one box that holds it.
+    Within a group, the polygons, the box and the rotated box of one class are one object, and
+    points belong to the largest object. With `joins_loose`, a point in no group belongs to the one
+    box that holds it.
     """
 
     def __init__(self, annotation: Annotation, joins_loose: bool) -> None:
@@ -47,17 +48,16 @@ class Drawing:
         for index in members:
             known = objects[index]
             is_boxed = index in self._boxed
-            if known.category != raw.category:
+            if known.category != raw.category or (known.oriented and raw.oriented):
                 continue
-            if known.oriented != raw.oriented and known.polygon and raw.polygon:
-                turned, outline = (known, raw) if known.oriented else (raw, known)
-                parts = (turned.polygon if turned.corners else ()) + outline.polygon
-                corners = turned.corners or turned.polygon[0]
-                box: Sequence[float] = outline_extent(parts)
-                objects[index] = turned._replace(box=box, polygon=parts, corners=corners)
+            if known.oriented != raw.oriented and raw.polygon:
+                turned, other = (known, raw) if known.oriented else (raw, known)
+                if parts := (turned.polygon if turned.corners else ()) + other.polygon:
+                    corners = turned.corners or turned.polygon[0]
+                    turned = turned._replace(polygon=parts, corners=corners)
+                box = known.box if is_boxed else outline_extent(turned.polygon)
+                objects[index] = turned._replace(box=box)
                 return
-            if known.oriented or raw.oriented:
-                continue
             if raw.polygon:
                 box = known.box if is_boxed else outline_extent([known.box, raw.box])
                 objects[index] = known._replace(box=box, polygon=known.polygon + raw.polygon)
@@ -159,8 +159,8 @@ def keypoint_layout(source: Source, file: str, names: Iterable[PointName]) -> Ke
             f"{quoted(fullest)}.",
             f"Give --kpt-shape {shape[0]},3, or correct the points' names.",
         )
-    for order in skeletons.values():
-        source.report("keypoint-order", f"keypoints go in the order {', '.join(order)}", file)
+    for listed in dict.fromkeys(map(", ".join, skeletons.values())):
+        source.report("keypoint-order", f"keypoints go in the order {listed}", file)
     slots = {
         (skeleton, name): slot
         for skeleton, order in skeletons.items()

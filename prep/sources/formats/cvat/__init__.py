@@ -127,6 +127,10 @@ def _records(source: Source, file: str, export: CvatExport) -> list[ImageRecord]
     if export.images or not shapes:
         tracked = {str(number): group for number, group in shapes.items()}
         records = [r.with_shapes(tracked[r.id]) if r.id in tracked else r for r in export.images]
+        for frame in sorted(tracked.keys() - {record.id for record in records}):
+            for shape in tracked[frame]:
+                message = f"a track's frame {frame} is not among the <image>s"
+                source.report("missing-image", message, file, shape.line)
         frames = [_FRAME.fullmatch(r.name) for r in records if "." not in r.name]
         numbers = [int(frame[1]) for frame in frames if frame]
         if not records or len(set(numbers)) < len(records):

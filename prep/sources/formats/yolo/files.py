@@ -14,6 +14,7 @@ from prep.sources.discover.names import find_names, is_names_file
 from prep.sources.discover.source import Source
 from prep.sources.discover.tree import FileTree
 from prep.sources.formats import coco, retinaface
+from prep.sources.formats.common.annotation_files import is_json_or_xml
 from prep.sources.formats.common.label_files import evenly_spaced
 from prep.sources.formats.yolo.rows import long_rows, other_format, parse_rows
 from prep.sources.formats.yolo.traits import keypoint_shapes, sizes_lie_apart
@@ -32,12 +33,24 @@ _MIN_POINTS = 10  # fewer may lie in their boxes by chance
 
 def images_listed(source: Source, file: str) -> list[str]:
     """Returns the images in a file of one path on each line."""
+    if file in source.lists:
+        return list(source.lists[file])
     lines = numbered_lines(source.tree.text(file, MAX_ANNOTATION_BYTES))
     entries = [(number, line) for number, line in lines if line[0] != "#" or is_image(line)]
     if not entries and split_named(source.show(file)) == "val":
         source.report("missing-list", "the list is empty", file)
     bases = source.bases(file) + source.working_folder()
-    return list(filter(None, source.listed_images(file, entries, bases)))
+    try:
+        source.lists[file] = list(filter(None, source.listed_images(file, entries, bases)))
+    except PrepError:
+        is_table = all(re.search(r"[,;\t]", line) for _, line in entries)
+        if not (is_table or is_json_or_xml(source.tree.head(file))):
+            raise
+        raise PrepError(
+            f"{source.tree.locate(file)} holds JSON, XML or a table, and is not a list of images.",
+            "Give that file as the source, or write one image's path on each line.",
+        ) from None
+    return list(source.lists[file])
 
 
 def label_folders(tree: FileTree, folder: str) -> list[str]:
