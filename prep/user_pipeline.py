@@ -22,7 +22,7 @@ _OWN_CLASS = re.compile(r'"__class_fullname__": "([^"]*\.[^"]*)"')  # the librar
 _BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
 
 
-class Targets(NamedTuple):
+class SpatialData(NamedTuple):
     """What a spatial pipeline moves. The last column of each array numbers its rows.
 
     A row may be dropped, or be there several times where a border is reflected.
@@ -39,10 +39,10 @@ def apply(saved: str, seed: int, rgb: Pixels) -> Pixels:
     return np.ascontiguousarray(_seeded(saved, seed)(image=rgb)["image"])
 
 
-def apply_spatial(saved: str, seed: int, targets: Targets) -> Targets:
+def apply_spatial(saved: str, seed: int, targets: SpatialData) -> SpatialData:
     """Runs a pipeline that moves pixels, and moves boxes, points and a mask along with them."""
     moved = _seeded(saved, seed)(**_arguments(targets))
-    return Targets(
+    return SpatialData(
         np.ascontiguousarray(moved["image"]),
         np.reshape(moved["bboxes"], (-1, 5)),
         np.reshape(moved["keypoints"], (-1, 3)),
@@ -110,13 +110,13 @@ def register(classes: Mapping[str, type]) -> None:
         _registry().update(classes)
 
 
-def _trial(width: int, height: int) -> Targets:
+def _trial(width: int, height: int) -> SpatialData:
     rgb = np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
     box = np.array([[0.4 * width, 0.4 * height, 0.6 * width, 0.6 * height, 0]])
-    return Targets(rgb, box, np.array([[width / 2, height / 2, 0]]))
+    return SpatialData(rgb, box, np.array([[width / 2, height / 2, 0]]))
 
 
-def _try(transform: Any, trial: Targets, place: str) -> Pixels:
+def _try(transform: Any, trial: SpatialData, place: str) -> Pixels:
     name, library = type(transform).__name__, _library()
     fix = "Change or remove it: it is given an 8-bit RGB sample, and must give one back."
     try:
@@ -133,7 +133,7 @@ def _try(transform: Any, trial: Targets, place: str) -> Pixels:
     return result
 
 
-def _arguments(targets: Targets) -> dict[str, Any]:
+def _arguments(targets: SpatialData) -> dict[str, Any]:
     mask = {} if targets.mask is None else {"mask": targets.mask}
     return {"image": targets.rgb, "bboxes": targets.boxes, "keypoints": targets.points} | mask
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from prep.errors import NotFoundError, PrepError
-from prep.samples.changed_settings import non_default_settings
+from prep.samples.requested_settings import non_default_settings
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.origin import as_flags, read_origin

@@ -12,7 +12,7 @@ import typer
 from prep.cli.console import shown, table
 from prep.cli.options import Json
 from prep.errors import PrepError
-from prep.samples.changed_settings import non_default_settings
+from prep.samples.requested_settings import non_default_settings
 from prep.shards.listing import find_datasets, holds_dataset, read_evictions
 from prep.shards.manifest import Manifest, read_manifest
 from prep.status.origin import Origin, as_flags, read_origin

@@ -15,7 +15,7 @@ from prep.recipes import DEFAULT_RECIPE, RECIPES
 from prep.recipes.recipe import Warn
 from prep.recipes.resolve import resolve
 from prep.recipes.settings import ImageSize, Settings
-from prep.samples.changed_settings import requested_settings
+from prep.samples.requested_settings import requested_settings
 from prep.samples.spec import (
     ALL_STEPS,
     DEFAULT_QUALITY,

@@ -46,7 +46,7 @@ def _moved(pipeline: UserPipeline, rgb: Pixels, labels: Labels) -> tuple[Pixels,
     mask = None
     if is_area.any() or labels.keypoints is not None:
         mask = np.dstack(np.meshgrid(np.arange(width), np.arange(height))).astype(np.float32) + 1
-    given = user_pipeline.Targets(rgb, _numbered(objects.boxes), _numbered(points - 0.5), mask)
+    given = user_pipeline.SpatialData(rgb, _numbered(objects.boxes), _numbered(points - 0.5), mask)
     moved = user_pipeline.apply_spatial(pipeline.saved, pipeline.seed, given)
     if len(objects) and not len(moved.boxes):  # Ultralytics too keeps the sample as it was
         return rgb, labels
@@ -77,7 +77,7 @@ def _shapes(objects: Labels, row: int) -> list[Floats]:
 def _objects(
     objects: Labels,
     shapes: list[list[Floats]],
-    moved: user_pipeline.Targets,
+    moved: user_pipeline.SpatialData,
     flip_idx: tuple[int, ...] | None,
 ) -> Labels:
     """Rebuilds each object that is left from its moved box and points."""

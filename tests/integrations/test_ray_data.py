@@ -1,5 +1,5 @@
 from prep.engine.executors.ray_session import ray_session
-from tests.integrations.test_hugging_face import late_labels
+from tests.integrations.test_transformers import late_labels
 from tests.loader.datasets import build, train_keys
 
 

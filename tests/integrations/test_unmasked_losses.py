@@ -9,7 +9,7 @@ import pytest
 import prep
 from prep import PrepError
 from prep.loader import ShardLoader
-from tests.integrations.test_hugging_face import Recorder, arguments
+from tests.integrations.test_transformers import Recorder, arguments
 from tests.shapes import stored_samples
 from tests.sources.support import pairs, picture, read, voc, voc_object, write
 

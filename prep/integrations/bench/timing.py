@@ -11,7 +11,7 @@ import psutil
 
 from prep.events import Listener
 
-Batch = dict[str, Any]
+TrainerBatch = dict[str, Any]  # as Ultralytics' trainers take it
 
 _PREFETCHED_BY_A_WORKER = 4
 _IDLE_SHARE = 0.1  # of one core
@@ -22,7 +22,7 @@ _IDLE_POLL_SECONDS, _LONGEST_WAIT_SECONDS = 0.2, 20.0
 class Feed:
     """An endless stream of batches, and how many processes make them."""
 
-    batches: Iterator[Batch]
+    batches: Iterator[TrainerBatch]
     workers: int = 0
 
 
@@ -47,7 +47,7 @@ class StepTimer:
         self._synchronize, self._listener = synchronize, listener
         self._images, self._seconds = dict.fromkeys(feeds, 0), dict.fromkeys(feeds, 0.0)
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[TrainerBatch]:
         self._listener.begin("Timing", 2 * len(self._feeds), "turns")
         for name in [*self._feeds, *reversed([*self._feeds])]:
             _await_idle_workers()
@@ -58,7 +58,7 @@ class StepTimer:
     def images_per_second(self) -> dict[str, float]:
         return {name: self._images[name] / self._seconds[name] for name in self._feeds}
 
-    def _turn(self, name: str, feed: Feed) -> Iterator[Batch]:
+    def _turn(self, name: str, feed: Feed) -> Iterator[TrainerBatch]:
         # What was prefetched between turns cost this turn nothing, so it is thrown away. Workers
         # deliver in rounds: one round of steps restores a steady state, and whole ones are timed.
         for _ in islice(feed.batches, (_PREFETCHED_BY_A_WORKER + 1) * max(feed.workers, 1)):

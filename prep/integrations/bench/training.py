@@ -22,7 +22,7 @@ from prep.engine.run.main import run
 from prep.errors import PrepError
 from prep.events import Listener, ProgressOnly, log
 from prep.integrations.bench.excerpt import Excerpt, write_excerpt
-from prep.integrations.bench.timing import Batch, Feed, StepTimer
+from prep.integrations.bench.timing import Feed, StepTimer, TrainerBatch
 from prep.integrations.ultralytics import ShardTrainer, internals
 from prep.integrations.ultralytics.arguments import RECIPE, OwnArguments, recipe_settings
 from prep.integrations.ultralytics.tasks import TASKS
@@ -120,7 +120,7 @@ class _Bench:
         """Refuses to go on with a smaller batch, as Ultralytics would after calling this."""
         raise PrepError("The device ran out of memory.", "Give a smaller --batch.")
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[TrainerBatch]:
         trainer, excerpt = self._trainer, self._excerpt
         own = itertools.chain.from_iterable(itertools.repeat(self._own_loader))
         resident = [_on(trainer.device, next(own)) for _ in range(_RESIDENT_BATCHES)]
@@ -191,13 +191,13 @@ def _is_not_about_replay(record: logging.LogRecord) -> bool:
     return "replays" not in record.getMessage()
 
 
-def _every_epoch(loader: Any) -> Iterator[Batch]:
+def _every_epoch(loader: Any) -> Iterator[TrainerBatch]:
     for epoch in itertools.count():
         loader.set_epoch(epoch)
         yield from loader
 
 
-def _on(device: torch.device, batch: Batch) -> Batch:
+def _on(device: torch.device, batch: TrainerBatch) -> TrainerBatch:
     return {k: v.to(device) if isinstance(v, torch.Tensor) else v for k, v in batch.items()}
 
 

@@ -12,7 +12,7 @@ import prep
 from prep.cli.remove import remove
 from prep.engine.versions.diff import compare, open_versions
 from prep.events import Listener
-from prep.samples.changed_settings import non_default_settings
+from prep.samples.requested_settings import non_default_settings
 from prep.shards.manifest import read_manifest
 from prep.status.heartbeat import HeartbeatThread
 from prep.status.origin import read_origin

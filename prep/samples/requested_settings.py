@@ -1,4 +1,4 @@
-"""Finds the settings of a dataset that its user changed, for `prep status` and the page."""
+"""Finds the settings that a dataset's user asked for, for `prep status` and the page."""
 
 import contextlib
 from dataclasses import replace
