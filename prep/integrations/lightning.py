@@ -124,7 +124,7 @@ class ShardDataModule(LightningDataModule):
         return EpochLoader(loader, self._converter())
 
     def state_dict(self) -> dict[str, Any]:
-        return self._keeper.saved.to_dict() if self._keeper else self._state_after_fit
+        return asdict(self._keeper.saved) if self._keeper else self._state_after_fit
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self._keeper:
@@ -142,7 +142,7 @@ class ShardDataModule(LightningDataModule):
         keeper, self._keeper = self._keeper, None
         if keeper and self.trainer:
             self.trainer.callbacks.remove(keeper)  # type: ignore[attr-defined]
-            self._state_after_fit = keeper.saved.to_dict()
+            self._state_after_fit = asdict(keeper.saved)
             keeper.stop(finished=finished)
 
     def _open(self, split: Split, **more: Any) -> ShardLoader:
@@ -185,9 +185,6 @@ class _SavedPosition:
             return 0, 0
         epoch, samples = self.loader["epoch"], self.loader["samples"]
         return (epoch + 1, 0) if self.is_epoch_over else (epoch, samples)
-
-    def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
 
 
 class _PositionKeeper(Callback):

@@ -28,6 +28,7 @@ from prep.catalog import Catalog
 from prep.causes import CAUSES, NOTED
 from prep.errors import PrepError
 from prep.events import Listener, ProgressOnly
+from prep.samples.pack.system import usable_cores
 from prep.shards.layout import MANIFEST
 from prep.shards.manifest import read_manifest
 from prep.shards.verify import verify
@@ -198,7 +199,7 @@ def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -
     _remove_packs(request.home, but=[folder, *earlier])  # those that were never finished
     workers = min(
         images // _FEWEST_IMAGES_PER_WORKER,
-        _usable_cores(),
+        usable_cores(),
         psutil.virtual_memory().available // _WORKER_BYTES,
     )
     with ProcessExecutor(workers) if workers > 1 else contextlib.nullcontext() as executor:
@@ -216,10 +217,6 @@ def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -
             _subset=request.select,
             **request.flags,
         )
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _latest_first(home: Path) -> list[Path]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch.distributed
 
 from prep.errors import PrepError
+from prep.samples.pack.system import usable_cores
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,5 +124,4 @@ def require_trainable(schedule: Schedule, *, quad: bool) -> None:
 
 def default_threads() -> int:
     """Returns this rank's share of the cores, up to what one GPU can use."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, min(16, (cores or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))
+    return max(1, min(16, usable_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1))))

@@ -5,7 +5,6 @@ Ultralytics from writing its caches and repairs into the source.
 """
 
 import itertools
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +18,7 @@ from prep.engine.convert.writers import WRITERS
 from prep.engine.pack_source import find_pack
 from prep.errors import PrepError
 from prep.events import Listener
+from prep.samples.pack.system import usable_cores
 from prep.samples.source_images import image_reader
 from prep.sources import SourceOptions, discover_sources, scan_sources
 from prep.sources.builtin.photos import write_photos
@@ -93,7 +93,7 @@ def _scan_part(options: SourceOptions, count: int, listener: Listener) -> tuple[
     total = sum(len(group.versions) for group in groups)
     wanted = max(-(-count * len(groups) // total), _FEWEST_GROUPS)
     part = replace(discovery, packed=groups[:: max(len(groups) // wanted, 1)])
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as threads:
+    with ThreadPoolExecutor(min(usable_cores(), 8)) as threads:
         catalog = scan_sources(part, listener, map_tasks=threads.map).catalog
     # Some of the images may have been left out, held out as val, or cut into tiles.
     scanned = sum(len(group.versions) for group in part.packed)

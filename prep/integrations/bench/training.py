@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import logging
-import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -27,6 +26,7 @@ from prep.integrations.ultralytics import ShardTrainer, internals
 from prep.integrations.ultralytics.arguments import RECIPE, OwnArguments, recipe_settings
 from prep.integrations.ultralytics.tasks import TASKS
 from prep.samples.pack import cache
+from prep.samples.pack.system import usable_cores
 from prep.sources import SourceOptions
 
 _RESIDENT_BATCHES = 4  # several, since a step's cost depends on its number of objects
@@ -164,7 +164,7 @@ class _Bench:
         """Stores the excerpt, and opens the loader that the changed line would train from."""
         trainer, args = self._trainer, self._trainer.args
         settings = recipe_settings(args, OwnArguments(), stretch=isinstance(trainer, RTDETRTrainer))
-        with ProcessExecutor(min(os.cpu_count() or 1, _MOST_PROCESSES)) as executor:
+        with ProcessExecutor(min(usable_cores(), _MOST_PROCESSES)) as executor:
             dataset = run(
                 self._excerpt.listed(length),
                 self._excerpt.folder.with_name(name),

@@ -36,6 +36,11 @@ else:
     import fcntl
 
 
+def usable_cores() -> int:
+    """Counts the cores that this process may run on."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def handle_of(descriptor: int) -> int:
     if sys.platform == "win32":
         return msvcrt.get_osfhandle(descriptor)
