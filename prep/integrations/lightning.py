@@ -273,14 +273,14 @@ class _PositionKeeper(Callback):
             )
 
     def _report_checkpoint(self) -> None:
-        """Lightning has no hook after a save, but training goes on only if the save succeeded."""
+        """Reports the last save at the next hook, since Lightning has none that follows a save."""
         stored, self._unreported = self._unreported, None
         if stored and self._reporting:
             self._reporting.checkpoint_saved(*stored.epoch_and_samples)
 
 
 def _training_epochs(trainer: Trainer, loader: ShardLoader, saved: _SavedPosition) -> int | None:
-    """The epochs that `max_epochs` and `max_steps` allow; None if neither is set."""
+    """Counts the epochs that `max_epochs` and `max_steps` allow; None if neither is set."""
     limits = [trainer.max_epochs] if trainer.max_epochs and trainer.max_epochs > 0 else []
     if trainer.max_steps > 0:
         steps, limit = len(loader), trainer.limit_train_batches
@@ -294,7 +294,7 @@ def _training_epochs(trainer: Trainer, loader: ShardLoader, saved: _SavedPositio
 
 
 def _with_a_sample_for_each_rank(saved: _SavedPosition, loader: ShardLoader) -> dict[str, Any]:
-    """The loader's state, moved back if the rest of its epoch would leave a rank with no image."""
+    """Returns the loader's state, moved back if its epoch's rest would leave a rank no image."""
     assert saved.loader is not None
     latest = loader.manifest.epoch_samples - loader.world_size
     if (repeated := saved.epoch_and_samples[1] - latest) <= 0:

@@ -45,7 +45,7 @@ _WORKER_BYTES = 1_200_000_000
 
 
 class DeclinedError(PrepError):
-    """`PackRequest.select` wants no pack. It is not asked again until the source changes."""
+    """Raised by `PackRequest.select` to refuse a pack. It is cached until the source changes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,7 +94,7 @@ def packs_folder() -> Path:
 
 
 def scratch_folder(identity: str) -> Path:
-    """A folder of the cache for one purpose. Like a pack, it goes once it has long been unused."""
+    """Returns a cache folder for one purpose. Like a pack, it is deleted once long unused."""
     folder = packs_folder() / _SCRATCH / _short_hash(identity)
     with contextlib.suppress(OSError):  # whoever writes there finds out
         folder.mkdir(parents=True, exist_ok=True)
@@ -116,7 +116,7 @@ def writing_cache() -> Iterator[None]:
 
 
 def cached_pack(request: PackRequest, listener: Listener) -> CachedPack:
-    """The pack of a source as it now is, made if it is not there."""
+    """Returns the pack of a source's current files, and makes it if there is none."""
     folder, images = _current_folder(request)
     with _locked(request.home, listener):
         _remove_idle_sources(but=request.home)
@@ -135,7 +135,7 @@ def cached_pack(request: PackRequest, listener: Listener) -> CachedPack:
 
 
 def existing_pack(request: PackRequest, listener: Listener) -> CachedPack | None:
-    """The pack of a source as it now is, if it has been made."""
+    """Returns the pack of a source's current files; None if it has not been made."""
     if not any(request.home.glob(f"*-{request.variant}")):
         return None
     folder, _ = _current_folder(request)
@@ -144,7 +144,7 @@ def existing_pack(request: PackRequest, listener: Listener) -> CachedPack | None
 
 
 def _current_folder(request: PackRequest) -> tuple[Path, int]:
-    """Where the pack of the source's present files belongs, and how many images they list."""
+    """Returns the folder for the pack of a source's current files, and their image count."""
     discovery = sources.discover_sources(request.options, Listener())
     # Not its fingerprint, which also follows notes of unused files, such as a training's results.
     facts = [
@@ -190,7 +190,7 @@ def _make_whole(request: PackRequest, folder: Path, images: int, listener: Liste
 
 
 def _pack(request: PackRequest, folder: Path, images: int, listener: Listener) -> None:
-    """Images that an earlier pack of the source holds unchanged are not read again."""
+    """Writes the pack. Images that an earlier pack holds unchanged are not read again."""
     from prep.engine.executors.processes import ProcessExecutor
     from prep.engine.run.main import run
 
@@ -231,7 +231,7 @@ def _is_complete(folder: Path) -> bool:
 
 
 def _seal_of(folder: Path) -> bytes:
-    """Changes if a file of the pack is lost, cut or written to. No file is opened for it."""
+    """Hashes the sizes and times of a pack's files, to detect damage without opening any."""
     parts = (folder.glob(f"{name}/**/*.*") for name in ("catalog", "train", "val"))
     files = sorted([folder / MANIFEST, *(file for part in parts for file in part)])
     stamps = [(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in files]
@@ -240,7 +240,7 @@ def _seal_of(folder: Path) -> bytes:
 
 @contextlib.contextmanager
 def _locked(home: Path, listener: Listener) -> Iterator[None]:
-    """Only one process at a time makes, takes or deletes a source's packs."""
+    """Locks a source's packs, so that one process at a time makes, takes or deletes them."""
     lock = _source_lock(home)
     with writing_cache():
         try:
@@ -289,7 +289,7 @@ def _source_lock(home: Path) -> FileLock:
 
 
 def _lock(path: Path) -> FileLock:
-    """The system frees such a lock when its process ends, however it ends."""
+    """Returns a file lock, which the system frees however its process ends."""
     return FileLock(path, thread_local=False)
 
 

@@ -68,7 +68,7 @@ class DetrTrainer(Trainer):
         return self._keeper.batches
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        """The loader has its state by now, so no batch is read only to be skipped."""
+        """Skips no batch on a resume, since the loader has its state by now."""
         return dataloader
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
@@ -160,7 +160,7 @@ def _callback_states(state: TrainerState) -> Any:
 
 
 def _position(loader: ShardLoader, state: Mapping[str, Any]) -> tuple[int, int]:
-    """The epoch and samples at which a resume from `state` goes on."""
+    """Returns the epoch and samples at which a resume from `state` goes on."""
     whole, samples = divmod(state["samples"], loader.manifest.epoch_samples)
     return state["epoch"] + whole, samples
 
@@ -170,7 +170,7 @@ def _step_shape(args: Any, loader: ShardLoader) -> list[int]:
 
 
 def _require_same_steps(saved: Any, args: Any, loader: ShardLoader) -> None:
-    """`Trainer` finds its place from the count of steps, which must mean the same samples."""
+    """Refuses a resume with another step size, since `Trainer` finds its place by steps."""
     if saved is None:
         raise PrepError(
             "The checkpoint was not saved by DetrTrainer, so it holds no position in the shards.",

@@ -32,7 +32,7 @@ class YoloTargets:
     overlap_mask: bool = True
 
     def frame(self, width: int, height: int) -> tuple[int, int]:
-        """The width and height that the model gets, for a batch of this size in their middle."""
+        """Returns the model's input width and height, in which a batch of this size is centred."""
         return self.shape or (width + -width % self.stride, height + -height % self.stride)
 
     def __call__(self, labels: BatchLabels) -> Columns:
@@ -84,7 +84,7 @@ class YoloTargets:
     def _placed(
         self, labels: BatchLabels, width: int, height: int
     ) -> tuple[Floats, Floats, Columns]:
-        """For each image, the scale and shift of its labels in the frame, and its way back."""
+        """Returns each image's scale and shift in the frame, and the keys that undo them."""
         count, size = len(labels.images), np.array([labels.width, labels.height])
         frame = np.array([width, height])
         margin = (frame - size) // 2
@@ -108,7 +108,7 @@ class YoloTargets:
 
 
 def rotated_boxes(corners: Floats) -> Floats:
-    """N×5 from N×4×2: centre, long side, short side, and the long side's angle in [-¼π, ¾π)."""
+    """Converts N×4×2 corners to N×5: centre, long side, short side and angle in [-¼π, ¾π)."""
     first, second = corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 1]
     lengths = np.stack([np.hypot(*first.T), np.hypot(*second.T)], axis=1)
     along = np.where(lengths[:, :1] >= lengths[:, 1:], first, second)
@@ -120,7 +120,7 @@ def rotated_boxes(corners: Floats) -> Floats:
 def _outlines(
     labels: BatchLabels, rows: NDArray[np.intp], boxes: Floats, scales: Floats, shifts: Floats
 ) -> list[Outline]:
-    """Each chosen object's polygon in pixels, or its box if augmentation has left it none."""
+    """Returns each chosen object's polygon in pixels, or its box if it has no polygon left."""
     polygons = labels.polygons or [[]] * len(labels.targets)
     return [
         [(part * scale + shift).astype(np.int32) for part in polygons[row]]
@@ -145,7 +145,7 @@ def paint_masks(
     ratio: int,
     overlap: bool,
 ) -> Masks:
-    """`images` gives each object's image, ascending, in a batch whose `shape` is B×H×W."""
+    """Rasterises outlines for a batch of `shape` B×H×W. `images` has their images, ascending."""
     count, height, width = shape[0], shape[1] // ratio, shape[2] // ratio
     patches = [_patch(outline, ratio, height, width) for outline in outlines]
     areas = np.array([np.count_nonzero(covered) for _, covered in patches], np.intp)
@@ -165,7 +165,7 @@ def paint_masks(
 def _patch(
     outline: Outline, ratio: int, height: int, width: int
 ) -> tuple[tuple[slice, slice], NDArray[np.bool_]]:
-    """The window of a mask that an object reaches, and what it covers there.
+    """Rasterises one object, and returns its window of the mask and the cells covered there.
 
     Filling at the mask's own size would grow every object by half a cell, so the window is filled
     at the image's size and then shrunk.

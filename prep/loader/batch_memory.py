@@ -41,7 +41,7 @@ class BatchBuffers:
         return torch.from_numpy(pixels), pixels
 
     def _spare_buffer(self) -> Pixels | None:
-        """A buffer that no batch uses any more. A fresh one costs a page fault for every 4 KB."""
+        """Takes a buffer that no batch uses any more. A new one costs a page fault every 4 KB."""
         for place, (buffer, user) in enumerate(self._buffers):
             if user() is None:
                 del self._buffers[place]

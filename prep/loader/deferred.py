@@ -73,7 +73,7 @@ def with_draws(placement: Placement, strengths: Mapping[str, float], *seed: int)
 
 
 def recolour_array(pixels: Pixels, gains: Gains) -> None:
-    """Changes H×W×3 RGB in place."""
+    """Applies HSV gains to H×W×3 RGB, in place."""
     hue_gain, hue_shift, saturation, value = gains
     table = np.empty((256, 1, 3), np.uint8)
     table[:, 0, 0] = np.floor(_LEVELS * hue_gain + hue_shift) % HUES
@@ -84,7 +84,7 @@ def recolour_array(pixels: Pixels, gains: Gains) -> None:
 
 
 def recoloured_tensor(images: Tensor, gains: Sequence[Gains]) -> Tensor:
-    """B×3×H×W uint8 RGB, with gains for each image."""
+    """Applies each image's HSV gains to B×3×H×W uint8 RGB, and returns the result."""
     table = torch.tensor(gains, dtype=torch.float32).to(images.device, non_blocking=True)
     hue_gain, hue_shift, saturation_gain, value_gain = table.T[..., None, None]
     hue, saturation, value = _to_hsv(images)

@@ -224,7 +224,12 @@ class ShardLoader:
         self._position = _Position(epoch, resumed_at, at.order if resumed_at else None, resumed_at)
 
     def state_dict(self) -> dict[str, Any]:
-        """Returns the position after the batches handed out so far, the same on every rank."""
+        """Returns the position after the batches handed out so far, the same on every rank.
+
+        Example:
+            >>> torch.save({"model": model.state_dict(), "data": loader.state_dict()}, "last.pt")
+            >>> loader.load_state_dict(torch.load("last.pt")["data"])  # in a later run
+        """
         at = self._position
         order = at.order if at.samples else None
         state = State(epoch=at.epoch, samples=at.samples, seed=self._planner.seed, order=order)
@@ -426,7 +431,7 @@ class _Loop:
 def _steps_from(
     data: TrainingData, schedule: Schedule, planner: BatchPlanner, at: _Position
 ) -> Iterator[tuple[Step, Order]]:
-    """The steps to the training's end. It holds no loader, so a dropped one ends its threads."""
+    """Yields the training's remaining steps. It holds no loader, so one can be collected."""
     assert at.order
     yield from zip(schedule.steps(at.epoch, at.samples), repeat(at.order))
     for epoch in range(at.epoch + 1, planner.settings.epochs if planner.split == "train" else 0):

@@ -97,7 +97,7 @@ def transfer_to(device: torch.device) -> Transfer:
 
 
 def gpu_in_use(device: torch.device) -> torch.device | None:
-    """The GPU that batches are bound for. Asking must not start CUDA in a program without it."""
+    """Returns the GPU that batches are bound for, without starting CUDA if it is not in use."""
     if device.type == "cuda":
         return device
     if torch.cuda.is_initialized():
@@ -113,6 +113,6 @@ def empty_images(layout: BatchLayout, **options: Any) -> Tensor:
 
 
 def pinned_bytes(layout: BatchLayout, gpu: torch.device) -> Tensor:
-    """B×H×W×3 that a GPU copies from by itself. torch recycles it once those copies have ended."""
+    """Allocates B×H×W×3 in pinned memory, which torch recycles once its copies have ended."""
     with torch.cuda.device(gpu):
         return empty_images(layout, pin_memory=True).permute(0, 2, 3, 1)

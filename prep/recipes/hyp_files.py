@@ -1,4 +1,4 @@
-"""Users' own configuration: YOLOv5 and Ultralytics YAML, and Darknet `.cfg`."""
+"""Reads users' own settings files: YOLOv5 and Ultralytics YAML, and Darknet `.cfg`."""
 
 import re
 from collections.abc import Callable, Collection
@@ -74,7 +74,7 @@ def yaml_settings(
     of_other_recipes: Collection[str],
     warn: Callable[[str], None],
 ) -> dict[str, Any]:
-    """The augmentation keys of a hyp file, or of a training's saved `args.yaml` or `opt.yaml`."""
+    """Reads the augmentation keys of a hyp file, or of a saved `args.yaml` or `opt.yaml`."""
     body = parse_yaml(text, place)
     if isinstance(body.get("hyp"), dict):
         body = body | body["hyp"]
@@ -120,7 +120,7 @@ def yaml_settings(
 def cfg_settings(
     text: str, place: str, recipe: str | None, warn: Callable[[str], None]
 ) -> tuple[str, dict[str, Any]]:
-    """The recipe, chosen by the last detection layer unless given, and its settings."""
+    """Reads a Darknet `.cfg`. Unless a recipe is given, its last detection layer chooses one."""
     sections = _sections(text, place)
     net = next((keys for name, keys in sections if name in ("net", "network")), {})
     layers = [section for section in sections if section[0] in _DETECTION_LAYERS]

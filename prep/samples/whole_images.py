@@ -48,7 +48,7 @@ def val_pixels(spec: SampleSpec, image: SourceImage, data: bytes) -> Pixels:
 
 
 def _for_val(spec: SampleSpec, image: SourceImage, data: bytes) -> _Encoded:
-    """A plain JPEG that needs no resizing is stored byte for byte."""
+    """Encodes a val image. A plain JPEG that needs no resizing is stored byte for byte."""
     is_ready = image.orientation == 1 and jpeg.is_upright_at(data, spec.val_size(image))
     if spec.shrink == "bilinear" and spec.quality and is_ready and jpeg.is_plain(data):
         return "jpg", data

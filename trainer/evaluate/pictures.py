@@ -39,7 +39,7 @@ def detections_picture(
 
 
 def image_picture(rgb: Pixels, found: Detections, names: Sequence[str]) -> bytes:
-    """An image at its own size, with its detections and their scores."""
+    """Draws detections and their scores on an image, at its own size."""
     return encoded(labelled(_panel(rgb, found, "", 0.0), names, max(rgb.shape[:2])), ".jpg")
 
 

@@ -81,7 +81,7 @@ def _read(file: Path) -> bytes:
 
 
 def _as_trained(data: bytes, checkpoint: Checkpoint) -> images.Pixels:
-    """An image's upright pixels. A deep one is brought to 8 bits as the training's were."""
+    """Decodes an image upright. A high bit depth is scaled to 8 bits as in the training."""
     info, ends = images.probe(data), checkpoint.pixel_range
     pixel_range = (ends[0], ends[1]) if ends and info.span else None
     return images.decode(data, orientation=info.orientation, pixel_range=pixel_range)

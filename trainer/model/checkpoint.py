@@ -35,7 +35,7 @@ class Checkpoint:
     training: dict[str, Any] | None = None  # what a resume needs; best.pt has none
 
     def detection_limit(self, given: int | None) -> int:
-        """How many detections to keep: by default, at least as many as the training scored."""
+        """Chooses how many detections to keep: by default, at least as many as were scored."""
         return given or max(self.max_det, _USUAL_LIMIT)
 
     def detector(self) -> Detector:

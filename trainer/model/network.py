@@ -46,12 +46,12 @@ class Predictions(NamedTuple):
 
 
 def grid_shapes(height: int, width: int) -> list[tuple[int, int]]:
-    """Rows and columns of cells at each stride."""
+    """Returns the rows and columns of grid cells at each stride."""
     return [(-(-height // stride), -(-width // stride)) for stride in STRIDES]
 
 
 def cells(height: int, width: int, device: torch.device) -> Tensor:
-    """A×3: centre x, centre y and side of every cell, grid by grid and row by row."""
+    """Returns A×3: centre x, centre y and side of every cell, grid by grid and row by row."""
     grids = []
     for stride, (rows, columns) in zip(STRIDES, grid_shapes(height, width), strict=True):
         ys, xs = ((torch.arange(n, device=device) + 0.5) * stride for n in (rows, columns))

@@ -105,7 +105,7 @@ class RunArtifacts:
 
 
 def _best_epoch(history: list[dict[str, Any]]) -> int | None:
-    """The epoch with the best mAP50-95, of boxes and keypoints together; the latest wins a tie."""
+    """Finds the epoch with the best mAP50-95 of boxes plus keypoints; the latest wins a tie."""
 
     def fitness(entry: dict[str, Any]) -> float:
         return float(sum(entry["scores"].get(key) or 0 for key in ("map50_95", "oks_map50_95")))

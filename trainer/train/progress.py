@@ -10,7 +10,7 @@ from trainer.model.loss import PARTS
 
 
 def key_sum(keys: Iterable[str]) -> int:
-    """A checksum of which samples were seen, and how often, whatever their order or rank."""
+    """Computes a checksum of the samples seen, repeats included, whatever their order or rank."""
     return sum(xxhash.xxh32_intdigest(key.encode()) for key in keys)
 
 
@@ -35,7 +35,7 @@ class EpochProgress:
         return min(self.waited / self.seconds, 1.0) if self.seconds else 0.0
 
     def seen(self, epoch_samples: int) -> int:
-        """Samples since the training began."""
+        """Counts the samples since the training began."""
         return self.epoch * epoch_samples + self.samples
 
     def summary(self, with_keypoints: bool) -> dict[str, Any]:

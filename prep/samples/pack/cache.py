@@ -59,7 +59,7 @@ class DecodedCache:
     reserve: float  # of the disk, which stays free
 
     def missing(self, run: range) -> list[int]:
-        """Returns those of some consecutive images that are not kept."""
+        """Returns the numbers in `run` of the images that are not kept."""
         return [n for n, header in zip(run, self._headers(run), strict=True) if not any(header)]
 
     def read(self, number: int) -> tuple[Pixels, bytes] | None:
@@ -168,7 +168,7 @@ def free_memory() -> int:
 
 
 def _memory_cgroups() -> Iterator[Path]:
-    """This process's cgroup and those above it. In a container, only the topmost may exist."""
+    """Yields this process's cgroup and its ancestors. A container may show only the root."""
     with contextlib.suppress(OSError):
         for line in _OWN_CGROUPS.read_text().splitlines():
             _, controllers, path = line.split(":", 2)
@@ -178,7 +178,7 @@ def _memory_cgroups() -> Iterator[Path]:
 
 
 def _local_folder() -> str | None:
-    """A temporary folder that is neither memory, which could not be taken back, nor a network's."""
+    """Finds a temporary folder on a local disk. The kernel could not reclaim a tmpfs's pages."""
     if os.name == "nt":  # listing its drives may wait for a network's
         return tempfile.gettempdir()
     kinds = {each.mountpoint: each.fstype for each in psutil.disk_partitions(all=True)}

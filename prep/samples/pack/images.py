@@ -26,7 +26,7 @@ class PackImage:
     def __init__(
         self, number: int, stored: StoredImage | None, spec: SampleSpec, cache: DecodedCache | None
     ) -> None:
-        """Takes it from the cache, or else from `stored`."""
+        """Loads the image from the cache, or else from its `stored` bytes."""
         if kept := cache and cache.read(number):
             stored = StoredImage(b"", kept[1])
         elif stored is None:

@@ -1,4 +1,4 @@
-"""Which of a pack's images make the sample at each position of a training.
+"""Chooses the images of a pack that make the sample at each position of a training.
 
 Think of the training's positions as a table, epoch after epoch, with one global batch in each row.
 A sample's partners are the primary images of the rows just above it, in its own column. A column
@@ -29,7 +29,7 @@ _FEWEST_BLOCKS = 256
 
 
 class PackPlan:
-    """Images are named by their position in the pack.
+    """Chooses each sample's primary image and partners, by their positions in the pack.
 
     Args:
         table: The pack's images in order, if the spec's sampler needs them: see `sampler_table`.
@@ -55,7 +55,7 @@ class PackPlan:
         self._sampled = functools.lru_cache(2)(self._sample)
 
     def order(self, epoch: int) -> Order:
-        """An epoch's order. Those before the first exist too, to give the first its partners."""
+        """Returns an epoch's order. Negative epochs exist too, to give the first its partners."""
         return shuffled_order(
             0, self._seed, epoch, self._batch if self._spec.batching.rect else None
         )
@@ -68,7 +68,7 @@ class PackPlan:
         return self._row(epoch, order, row)[column]
 
     def images(self, epoch: int, order: Order, position: int) -> dict[int, int]:
-        """A sample's primary image, and then the partners that it may draw, in turn.
+        """Returns a sample's primary image, and then the partners that it may draw, in turn.
 
         Each comes with the last row in which this column will need it again.
         """
@@ -87,7 +87,7 @@ class PackPlan:
         return found
 
     def size(self, epoch: int, order: Order, position: int) -> tuple[int, int]:
-        """The width and height of a sample."""
+        """Returns the width and height of a sample."""
         spec = self._spec
         if self._table is None or not spec.batching.rect:
             return spec.settings.width, spec.settings.height
@@ -97,7 +97,7 @@ class PackPlan:
         return spec.working_size(replace(image, width=width, height=height))
 
     def _draw_rows(self, row: int, column: int) -> list[int]:
-        """The rows above a sample, in the order in which it takes partners from them."""
+        """Shuffles the rows above a sample into the order in which it takes partners from them."""
         epoch, number = divmod(row, self._rows_in_epoch)
         draws = fractions(
             PARTNER_ROWS, self._seed, "partners", epoch, number * self._batch + column
@@ -105,7 +105,7 @@ class PackPlan:
         return [row - 1 - lag for lag in np.argsort(draws, kind="stable").tolist()]
 
     def _find_last_use(self, row: int, column: int) -> int:
-        """The last row that draws on this one. A rare wrong guess only costs a second read."""
+        """Predicts the last row to take a partner from this one. A miss costs a second read."""
         for below in range(row + PARTNER_ROWS, max(row, -1), -1):
             wanted = self._most_partners(below // self._rows_in_epoch)
             if row in self._drawn_rows(below, column)[:wanted]:

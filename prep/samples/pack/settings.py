@@ -99,7 +99,7 @@ def overlaid(augment: Mapping[str, Any], more: Mapping[str, Any]) -> dict[str, A
 
 
 def _pack_defaults(stored: SampleSpec, recipe: str) -> dict[str, Any]:
-    """What was chosen when the pack was made, without the values that only followed from that."""
+    """Returns the settings chosen when the pack was made, without those derived from them."""
     values = asdict(stored.settings)
     common = {key: values[key] for key in asdict(Settings())}
     chosen = chosen_settings(stored.recipe, stored.settings)
@@ -127,7 +127,7 @@ def require_pixels(url: str, manifest: Manifest, recipe: str, settings: Settings
 
 
 def _enlarging_flags(manifest: Manifest, recipe: str, settings: Settings) -> list[str]:
-    """The flags that, beside `--like` this pack, make one with the pixels that `settings` need."""
+    """Lists the flags to give with `--like` for a pack that is large enough for `settings`."""
     stored = SampleSpec.stored_in(manifest)
     flags = ["--recipe", recipe] if recipe != stored.recipe else []
     flags += "--imgsz", ",".join(map(str, dict.fromkeys((settings.height, settings.width))))
