@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from prep.catalog import Catalog
@@ -19,7 +20,7 @@ from prep.render.paint import DecodedImage, paint_sample
 from prep.render.picture import to_rgb
 from prep.samples.pack.images import PackImage
 from prep.samples.pack.plan import PackPlan, sampler_table
-from prep.samples.pack.renderer import painted
+from prep.samples.pack.renderer import paint_rgb
 from prep.samples.pack.requests import StoredImage
 from prep.samples.pack.settings import sample_spec, training_settings
 from prep.samples.plan import Pool, SamplePlan, resized_labels
@@ -88,8 +89,9 @@ def from_pack(
     for position in range(min(count, manifest.epoch_samples)):
         pool = [image(number) for number in plan.images(epoch, order, position)]
         composition = spec.compose_in_turn([each.source for each in pool], epoch, position)
-        planes, labels = painted(spec, composition, pool)
-        panels.append(Panel(to_rgb(planes), labels, sample_key("train", epoch, position)))
+        rgb = np.empty((composition.scene.height, composition.scene.width, 3), np.uint8)
+        labels = paint_rgb(spec, composition, pool, rgb)
+        panels.append(Panel(rgb, labels, sample_key("train", epoch, position)))
     return sheet(panels, (manifest.as_one_class() if training.single_cls else manifest).names)
 
 

@@ -144,17 +144,14 @@ def _warp_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int, t
     (x1, y1, x2, y2), (height, width) = patch.bounds, planes[0].shape
     if x2 <= left or y2 <= top or x1 >= left + width or y1 >= top + height:
         return
-    to_source, outline = (
-        np.linalg.inv(patch.matrix),
-        np.subtract(patch.outline, (left, top), order="C"),
-    )
+    _, to_source = cv2.invert(patch.matrix)  # far faster than NumPy's on so small a matrix
+    outline = np.subtract(patch.outline, (left, top), order="C")
     for shrink, numbers in ((1, (0,)), (2, (1, 2))):  # Cb and Cr share their geometry
         spans = resample.spans_inside(outline / shrink, width // shrink, height // shrink)
         rows, columns = source.planes[numbers[0]].shape
         to_indices = affine(columns / source.width, rows / source.height, -0.5, -0.5)
-        matrix = (
-            to_indices @ to_source @ affine(shrink, shrink, left + shrink / 2, top + shrink / 2)
-        )
+        from_indices = affine(shrink, shrink, left + shrink / 2, top + shrink / 2)
+        matrix = to_indices.dot(to_source).dot(from_indices)
         for number in numbers:
             resample.warp(source.planes[number], planes[number], spans, matrix)
 

@@ -18,8 +18,9 @@ from numpy.typing import NDArray
 from prep.images import Pixels
 from prep.labels import Floats
 from prep.render.compiler import compiled, inlined
+from prep.render.intrinsics import VECTOR, prefetch, shuffle
 
-_ROWS_AHEAD = 32
+_ROWS_AHEAD = 6
 _CACHE_LINE = 64
 _LANES = 32  # rows are worked out in multiples of this, so that no loop has a scalar tail
 
@@ -29,45 +30,54 @@ Span = tuple[float, float, float, float]
 
 
 @compiled
-def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: int) -> int:
+def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: int) -> None:
     """Paints a rectangle of `target`, a plane in which one sample spans `shrink` pixels.
 
-    It works on four rows at once, with one row in each byte of a word. The result means nothing:
-    returning it keeps the prefetching reads from being optimised out.
+    For each row it mixes two rows of the source, picks every sample's two taps from that line,
+    and mixes those.
     """
     left, lefts, rights, weights = _taps(across, shrink, source.shape[1], target.shape[1])
     top, uppers, lowers, lower_weights = _taps(down, shrink, source.shape[0], target.shape[0])
-    width, height, fetched = len(lefts), len(uppers), 0
+    width, height = len(lefts), len(uppers)
     if not (width and height):
-        return fetched
+        return
     first, end = u64(lefts.min()), u64(rights.max() + 1)
-    right_weights = weights.repeat(4)
-    lines, columns = np.empty((4, source.shape[1]), np.uint8), np.empty(source.shape[1], u32)
-    words, others = np.empty(width, u32), np.empty(width, u32)
-    word_bytes, other_bytes = words.view(np.uint8), others.view(np.uint8)
-    for row in range(0, height, 4):
-        if row % _ROWS_AHEAD == 0:
-            coming = uppers[row : row + _ROWS_AHEAD]
-            for y in range(coming.min(), coming.max() + 1):
-                for x in range(first, end, u64(_CACHE_LINE)):
-                    fetched += source[u64(y), x]
-        for lane in range(4):
-            y = min(row + lane, height - 1)
-            upper, lower, weight = uppers[y], lowers[y], lower_weights[y]
-            line = lines[lane]
-            for x in range(first, end):
-                line[x] = _mix(source[upper, x], source[lower, x], weight)
+    group, starts, picks = _grouped(lefts, rights)
+    line, taps = np.empty(source.shape[1] + VECTOR, np.uint8), np.empty(width + VECTOR, u16)
+    for row in range(height):
+        coming = min(row + _ROWS_AHEAD, height - 1)
+        for y in (uppers[coming], lowers[coming]):
+            for x in range(first, end + u64(_CACHE_LINE - 1), u64(_CACHE_LINE)):
+                prefetch(source.ctypes.data + u64(y * source.strides[0]) + x)
+        upper, lower, weight = uppers[row], lowers[row], lower_weights[row]
         for x in range(first, end):
-            columns[x] = lines[0, x] | lines[1, x] << 8 | lines[2, x] << 16 | lines[3, x] << 24
-        for i in range(len(words)):
-            words[i], others[i] = columns[lefts[i]], columns[rights[i]]
-        for i in range(len(word_bytes)):
-            word_bytes[i] = _mix(word_bytes[i], other_bytes[i], right_weights[i])
-        for y in range(top + row, top + min(row + 4, height)):
-            for i in range(len(words)):
-                target[u64(y), u64(left) + u64(i)] = words[i]
-                words[i] >>= 8
-    return fetched
+            line[x] = _mix(source[upper, x], source[lower, x], weight)
+        for n in range(len(starts)):
+            shuffle(line, starts[n], picks, n * VECTOR, taps, n * group)
+        for i in range(width):
+            sample = _mix(taps[i] & 255, taps[i] >> 8, weights[i])
+            target[u64(top + row), u64(left) + u64(i)] = sample
+
+
+@inlined
+def _grouped(lefts: NDArray[u32], rights: NDArray[u32]) -> tuple[int, NDArray[np.intp], Pixels]:
+    """Divides samples into groups whose taps lie within one vector of the source.
+
+    Returns the groups' length, where each one's vector starts, and its taps' places in that.
+    """
+    jump = 1
+    for i in range(1, len(lefts)):
+        jump = max(jump, abs(i32(lefts[i]) - i32(lefts[i - 1])))
+    group = min((VECTOR - 2) // jump + 1, VECTOR // 2)
+    starts = np.empty(-(-len(lefts) // group), np.intp)
+    picks = np.zeros((len(starts), VECTOR), np.uint8)
+    for n in range(len(starts)):
+        first, count = n * group, min(group, len(lefts) - n * group)
+        starts[n] = min(lefts[first], lefts[first + count - 1])
+        for i in range(count):
+            picks[n, 2 * i] = lefts[first + i] - starts[n]
+            picks[n, 2 * i + 1] = rights[first + i] - starts[n]
+    return group, starts, picks
 
 
 @inlined
@@ -148,23 +158,30 @@ def warp(source: Pixels, target: Pixels, spans: NDArray[i32], matrix: Floats) ->
     offsets, across, down = np.empty(size, u32), np.empty(size, u16), np.empty(size, u32)
     squares, halves = np.empty(size, u32), np.empty(size, u16)
     square_pairs, half_bytes, down_twice = squares.view(u16), halves.view(np.uint8), down.view(u16)
-    # Coordinates are in 256ths of a pixel, from the footprint's corner.
+    # Coordinates are in 256ths of a pixel, from the footprint's corner, plus a half to round them.
     (a, b, c), (d, e, f), (g, h, k) = matrix
-    a, b, c = 256 * (a - left * g), 256 * (b - left * h), 256 * (c - left * k)
-    d, e, f = 256 * (d - top * g), 256 * (e - top * h), 256 * (f - top * k)
+    x_origin, y_origin = left - 0.5 / 256, top - 0.5 / 256
+    unit = 256.0 if g or h else 256 / k
+    a, b, c = unit * (a - x_origin * g), unit * (b - x_origin * h), unit * (c - x_origin * k)
+    d, e, f = unit * (d - y_origin * g), unit * (e - y_origin * h), unit * (f - y_origin * k)
+    xs, ys, ws = np.empty(size, f32), np.empty(size, f32), np.empty(size, f32)
+    for i in range(size):
+        xs[i], ys[i], ws[i] = a * i32(i), d * i32(i), g * i32(i)
     last_x, last_y = f32(256 * (right - left)), f32(256 * (bottom - top))
     for n in range(len(spans)):
         row, start, stop = spans[n, 0], spans[n, 1], spans[n, 2]
         count = (stop - start + _LANES - 1) // _LANES * _LANES
         x0, y0 = f32(a * start + b * row + c), f32(d * start + e * row + f)
         w0 = f32(g * start + h * row + k)
-        for i in range(i32(count)):
-            step = f32(i32(i))
-            scale = f32(1) / (w0 + f32(g) * step)
-            x = _fixed((x0 + f32(a) * step) * scale, last_x)
-            y = _fixed((y0 + f32(d) * step) * scale, last_y)
-            offsets[i] = u32(u32(y >> 8) * u32(width)) + u32(x >> 8)
-            across[i], down[i] = x & 255, (y & 255) * 0x10001
+        if g or h:
+            for i in range(count):
+                scale = f32(1) / (w0 + ws[i])
+                x, y = _fixed((x0 + xs[i]) * scale, last_x), _fixed((y0 + ys[i]) * scale, last_y)
+                offsets[i], across[i], down[i] = _address(x, y, width)
+        else:  # no division
+            for i in range(count):
+                x, y = _fixed(x0 + xs[i], last_x), _fixed(y0 + ys[i], last_y)
+                offsets[i], across[i], down[i] = _address(x, y, width)
         for i in range(stop - start):
             offset = u64(offsets[i])
             squares[i] = u32(pairs[offset]) | u32(pairs[offset + u64(1)]) << 16
@@ -209,7 +226,12 @@ def _row_pairs(source: Pixels, left: int, top: int, right: int, bottom: int) -> 
 
 @inlined
 def _fixed(value: Any, last: Any) -> Any:
-    """Rounds a coordinate to a whole number from 0 to `last`. NaN becomes 0."""
-    value += f32(0.5)
+    """Cuts a coordinate to a whole number from 0 to `last`. NaN becomes 0."""
     value = value if value > f32(0) else f32(0)
     return u32(i32(value if value < last else last))
+
+
+@inlined
+def _address(x: Any, y: Any, width: int) -> tuple[Any, Any, Any]:
+    """Returns the offset of a point's 2×2 square, its weight across, and its weight down twice."""
+    return u32(u32(y >> 8) * u32(width)) + u32(x >> 8), x & 255, (y & 255) | (y & 255) << 16

@@ -1,4 +1,5 @@
 import io
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -49,7 +50,7 @@ def test_both_pixel_layouts_agree_with_a_plain_rendering(photos, case):
         ImageCache().load(j, catalog.roots, dict(enumerate(pool))) for j in (fast, lossless)
     )
     pixels = [images.decode(f, size=fast.working_size(i)) for f, i in zip(files, pool, strict=True)]
-    after_jpeg, exact = [], []
+    after_jpeg, exact, in_a_pack = [], [], []
     for position in range(16 if case == "default" else 6):
         composed = fast.compose(pool, position, 0, position).scene
         expected = plain.painted(composed, pool, pixels)
@@ -57,11 +58,19 @@ def test_both_pixel_layouts_agree_with_a_plain_rendering(photos, case):
         Image.fromarray(expected).save(file, "JPEG", quality=90, subsampling="4:2:0")
         ours = decoded(picture.encode(paint(composed, planes, planar=True), 90))
         after_jpeg.append(cv2.PSNR(ours, decoded(file.getvalue())))
+        if recipe == "yolov5":
+            ours = picture.to_rgb(paint(composed, planes, planar=True))
+            *earlier, colour = composed.operations
+            painted = paint(replace(composed, operations=tuple(earlier)), planes, planar=True)
+            write_rgb(painted, in_one_pass := np.empty_like(ours), colour)
+            in_a_pack.append(cv2.PSNR(in_one_pass, expected))
+            assert cv2.PSNR(in_one_pass, ours) >= 46
         ours = decoded(picture.encode(paint(composed, rgbs, planar=False), None))
         exact.append(cv2.PSNR(ours, expected))
-    print(case, np.mean(after_jpeg), np.mean(exact))
+    print(case, np.mean(after_jpeg), np.mean(exact), in_a_pack and np.mean(in_a_pack))
     assert np.mean(after_jpeg) >= 38
     assert min(exact) >= 45
+    assert not in_a_pack or np.mean(in_a_pack) >= 38
 
 
 @pytest.mark.parametrize("in_bytes", [True, False])
@@ -85,6 +94,21 @@ def test_the_colour_kernels_agree_with_opencv_on_flat_colours(change, planar, in
     errors = np.abs(ours[4::8, 4::8].astype(int) - plain.recoloured(colours, colour))
     assert errors.mean() < (1.2 if planar else 0.2)
     assert errors.max() <= 12  # one step of a byte's hue, on a fully saturated colour, is 8.5
+
+
+@given(st.floats(0, 1.99), st.floats(-1, 1), st.floats(0, 2), st.floats(0, 1.99))
+def test_colour_changed_on_the_way_to_rgb_agrees_with_opencv(hue_gain, shift, saturation, value):
+    colours = np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8)
+    colours[:2, :4] = 255 * np.indices((2, 2, 2)).reshape(3, 2, 4).transpose(1, 2, 0)
+    planes = picture.from_rgb(colours.repeat(4, 0).repeat(4, 1), True)
+    gains = {"hue_gain": hue_gain, "hue_shift": shift, "saturation": saturation, "value": value}
+    colour, ours = scene.Colour(**gains, in_bytes=True), np.empty((128, 128, 3), np.uint8)
+    write_rgb(planes, ours, colour)
+    given_colours = np.ascontiguousarray(picture.to_rgb(planes)[2::4, 2::4])
+    errors = np.abs(ours[2::4, 2::4].astype(int) - plain.recoloured(given_colours, colour))
+    # Where a gain puts a hue on the very edge of a step, floats may choose either: 8.5 levels.
+    assert np.median(errors) <= 1
+    assert errors.max() <= 20
 
 
 @given(st.lists(st.tuples(st.floats(-9, 30), st.floats(-9, 30)), min_size=3, max_size=9))
@@ -163,7 +187,7 @@ def test_noise_is_seeded_zero_mean_and_apart_in_each_channel():
     np.testing.assert_allclose(np.cov(noise.T), 100 * np.eye(3), atol=4)
 
 
-REACHES = st.floats(8, 400) | st.floats(-400, -8)
+REACHES = st.floats(2, 400) | st.floats(-400, -2)
 SPANS = st.tuples(st.floats(-9, 90), st.floats(-9, 90), st.floats(-60, 99), REACHES)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from dataclasses import replace
 
 # Painting would import `filelock` and `numpy.ma` on a thread, where a fork could leave them locked.
 import filelock  # noqa: F401
@@ -11,13 +12,13 @@ from numba.core.compiler_lock import global_compiler_lock
 
 from prep.images import Pixels
 from prep.labels import Labels
-from prep.render.colour import write_rgb
+from prep.render.colour import can_write, write_rgb
 from prep.render.paint import paint_sample
-from prep.render.picture import Planes
 from prep.samples.collate import Collated, LabelledSample, write_resized
 from prep.samples.pack.images import PackImage
 from prep.samples.pack.requests import PaintRequest, Reply, WorkerSetup
 from prep.samples.spec import Composition, SampleSpec
+from prep.scene import Colour
 
 if hasattr(os, "register_at_fork"):  # a child forked during a compilation could never compile
     os.register_at_fork(
@@ -67,18 +68,25 @@ class PackRenderer:
         return self._collator(layout, labelled) if labelled or not layout.images else None
 
     def _paint(self, composition: Composition, pool: list[PackImage], target: Pixels) -> Labels:
-        planes, labels = painted(self._spec, composition, pool)
-        if planes[0].shape[:2] == target.shape[:2]:
-            write_rgb(planes, target)
-        else:
-            whole = np.empty((*planes[0].shape[:2], 3), np.uint8)
-            write_rgb(planes, whole)
-            write_resized(whole, target)
+        size = composition.scene.height, composition.scene.width
+        if size == target.shape[:2]:
+            return paint_rgb(self._spec, composition, pool, target)
+        whole = np.empty((*size, 3), np.uint8)
+        labels = paint_rgb(self._spec, composition, pool, whole)
+        write_resized(whole, target)
         return labels
 
 
-def painted(
-    spec: SampleSpec, composition: Composition, pool: list[PackImage]
-) -> tuple[Planes, Labels]:
+def paint_rgb(
+    spec: SampleSpec, composition: Composition, pool: list[PackImage], target: Pixels
+) -> Labels:
+    """Paints a sample into H×W×3 `target`, and returns its labels."""
     decoded = {place: pool[place].decoded() for place in composition.context.sources}
-    return paint_sample(composition.scene, composition.labels, decoded, planar=spec.is_planar)
+    scene, colour = composition.scene, None
+    match scene.operations:
+        # A last change of colour costs far less on the way to RGB than by itself.
+        case (*earlier, Colour() as last) if spec.is_planar and can_write(last):
+            scene, colour = replace(scene, operations=tuple(earlier)), last
+    planes, labels = paint_sample(scene, composition.labels, decoded, planar=spec.is_planar)
+    write_rgb(planes, target, colour)
+    return labels
