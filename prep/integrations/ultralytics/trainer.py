@@ -237,7 +237,8 @@ class ShardTrainer(DetectionTrainer):
     def run_callbacks(self, event: str) -> None:
         # Not a callback of ours, since callbacks are pickled for the ranks.
         if not (loader := self._train_loader()):
-            return super().run_callbacks(event)
+            super().run_callbacks(event)
+            return
         if begins_epoch := event == "on_train_epoch_start":
             loader.begin_epoch(self.epoch, self.epochs)
             if self._reporting:
@@ -249,7 +250,6 @@ class ShardTrainer(DetectionTrainer):
             if self.epoch == self.start_epoch and self._train_loader():
                 loader.dataset.hand_over_if_edited()  # as Ultralytics' workers would now see it
             self._follow_takeover()
-        return None
 
     def save_model(self) -> bool:
         if self._shards and self._reporting:
