@@ -1,7 +1,6 @@
 """A `ShardLoader` with the parts of a torch `DataLoader` that Ultralytics uses."""
 
 import contextlib
-import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
@@ -55,7 +54,6 @@ class ShardDataLoader(EpochLoader):
     ) -> None:
         self.data, self.dataset, self.batch_size = data, dataset, batch_size
         self.num_workers = min(args.workers, default_threads())
-        self.wait_seconds = self.loop_seconds = 0.0
         self.has_closed_mosaic = self._yields_on_cpu = False
         self.before_loss: Callable[[dict[str, Any]], None] | None = None  # gets each batch
         training = split == "train"
@@ -128,9 +126,9 @@ class ShardDataLoader(EpochLoader):
             with self._open(workers=0, cache_bytes=0, device="cpu") as second:
                 yield from map(self._convert, second)
             return
-        self._is_looping, started = True, time.perf_counter()
+        self._is_looping = True
         try:
-            yield from islice(self._timed_batches(), self._steps if self.drop_last else None)
+            yield from islice(self._epoch_batches(), self._steps if self.drop_last else None)
         except RuntimeError as error:
             if "out of memory" not in str(error).lower():  # which is how Ultralytics knows it
                 raise
@@ -142,7 +140,6 @@ class ShardDataLoader(EpochLoader):
             raise DamagedError(error.cause, "Run again, and the pack is mended first.") from error
         finally:
             self._is_looping = False
-            self.loop_seconds += time.perf_counter() - started
 
     @contextlib.contextmanager
     def yielding_on_cpu(self) -> Iterator[None]:
@@ -180,17 +177,14 @@ class ShardDataLoader(EpochLoader):
         """Forgets a loop that was left unfinished."""
         self._is_looping = False
 
-    def _timed_batches(self) -> Iterator[dict[str, Any]]:
-        asked = time.perf_counter()
+    def _epoch_batches(self) -> Iterator[dict[str, Any]]:
         self.loader.set_epoch(self._epoch)
         for batch in self._batches:
             if batch.keys:  # a val split may have fewer images than there are ranks
                 converted = self._convert(batch.to("cpu") if self._yields_on_cpu else batch)
-                self.wait_seconds += time.perf_counter() - asked
                 if self.before_loss:
                     self.before_loss(converted)
                 yield converted
-                asked = time.perf_counter()
 
 
 class NoBatches(list[dict[str, Any]]):

@@ -214,9 +214,8 @@ class ShardTrainer(DetectionTrainer):
                 self._reporting.stop(finished=finished)
             if shards:
                 shards.release()
-        if (loader := self._train_loader()) and loader.loop_seconds and RANK <= 0:
-            share = loader.wait_seconds / loader.loop_seconds
-            LOGGER.info(f"prep: the training waited for data {share:.0%} of the time.")
+        if self._reporting and self._train_loader():
+            LOGGER.info(f"prep: {self._reporting.describe_waiting()}.")
 
     def resume_training(self, ckpt: Any) -> None:
         """Starts reporting. Ultralytics ends every set-up here, resumed or not."""
