@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.labels import Floats
-from prep.samples.collate import BatchLabels, Columns
+from prep.samples.collate import BatchLabels, Columns, split_outlines
 
 Outline = Sequence[NDArray[np.int32]]  # an object's parts, each P×2: the pixels of its corners
 
@@ -121,11 +121,16 @@ def _outlines(
     labels: BatchLabels, rows: NDArray[np.intp], boxes: Floats, scales: Floats, shifts: Floats
 ) -> list[Outline]:
     """Returns each chosen object's polygon in pixels, or its box if it has no polygon left."""
-    polygons = labels.polygons or [[]] * len(labels.targets)
+    polygons: Sequence[Outline] = [()] * len(labels.targets)
+    if labels.outlines:
+        points, lengths = labels.outlines()
+        moves = np.zeros((2, len(lengths), 2), np.float32)
+        moves[:, rows] = scales, shifts
+        scales, shifts = moves.repeat(np.array([*map(sum, lengths)], np.intp), axis=1)
+        polygons = split_outlines((points * scales + shifts).astype(np.int32), lengths)
     return [
-        [(part * scale + shift).astype(np.int32) for part in polygons[row]]
-        or [(box[:2] + box[2:] * _CORNERS).astype(np.int32)]
-        for row, box, scale, shift in zip(rows.tolist(), boxes, scales, shifts, strict=True)
+        polygons[row] or [(boxes[n, :2] + boxes[n, 2:] * _CORNERS).astype(np.int32)]
+        for n, row in enumerate(rows.tolist())
     ]
 
 
@@ -170,7 +175,9 @@ def _patch(
     Filling at the mask's own size would grow every object by half a cell, so the window is filled
     at the image's size and then shrunk.
     """
-    x, y, across, down = cv2.boundingRect(np.concatenate(outline))
+    x, y, across, down = cv2.boundingRect(
+        outline[0] if len(outline) == 1 else np.concatenate(outline)
+    )
     left, top = min(max(x // ratio, 0), width - 1), min(max(y // ratio, 0), height - 1)
     right = min(max(-(-(x + across) // ratio), left + 1), width)
     bottom = min(max(-(-(y + down) // ratio), top + 1), height)

@@ -51,8 +51,11 @@ def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, bounds: Box) -> Po
             boxes[row] = extent(kept[row])
     # A file's polygon may stray a little outside its own box.
     points = _points(kept)
-    inside = np.minimum(np.maximum(points, bounds[:2]), bounds[2:])
-    return tuple(kept) if np.array_equal(inside, points) else _with_points(kept, inside)
+    xs, ys = points.T  # NumPy is slow along rows as short as a point
+    x1, y1, x2, y2 = bounds
+    if not len(points) or (x1 <= xs.min() and xs.max() <= x2 and y1 <= ys.min() and ys.max() <= y2):
+        return tuple(kept)
+    return _with_points(kept, np.minimum(np.maximum(points, (x1, y1)), (x2, y2)))
 
 
 def to_arrays(polygons: Polygons) -> dict[str, NDArray[Any]]:

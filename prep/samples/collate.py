@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
 from typing import Any, NamedTuple
 
 import cv2
@@ -118,10 +117,13 @@ class BatchLabels:
         """For each target, its parts. They are mapped only when this is read."""
         if self.outlines is None:
             return None
-        points, lengths = self.outlines()
-        ends = np.cumsum([length for parts in lengths for length in parts], dtype=np.intp)
-        pieces = iter(np.split(points, ends))
-        return [list(islice(pieces, len(parts))) for parts in lengths]
+        return split_outlines(*self.outlines())
+
+
+def split_outlines(points: NDArray[Any], lengths: list[list[int]]) -> list[list[NDArray[Any]]]:
+    """Divides points into objects and their parts, which have these lengths."""
+    end = 0
+    return [[points[end : (end := end + length)] for length in parts] for parts in lengths]
 
 
 def partial_labels_error(names: Sequence[str]) -> PrepError:
@@ -228,7 +230,8 @@ class _Mapping:
         return _Mapping(self.images[rows], self.scales[rows], self.shifts[rows])
 
     def repeat(self, counts: Sequence[int]) -> "_Mapping":
-        return self.take(np.repeat(np.arange(len(counts)), np.array(counts, np.intp)))
+        times = np.array(counts, np.intp)
+        return _Mapping(*(x.repeat(times, axis=0) for x in (self.images, self.scales, self.shifts)))
 
     def apply(self, points: Floats) -> Floats:
         """Maps N×P×2 points. They are rounded as a stored sample's are, so a pack's agree."""
