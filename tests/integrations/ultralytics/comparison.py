@@ -15,6 +15,7 @@ import yaml
 STILL = {"augmentations": [], "close_mosaic": 0} | dict.fromkeys(
     ("mosaic", "scale", "translate", "fliplr", "hsv_h", "hsv_s", "hsv_v"), 0.0
 )
+_LUMA = np.array([0.299, 0.587, 0.114], np.float32)  # prep holds colour at half the size
 
 
 class _FedError(Exception):
@@ -168,7 +169,7 @@ def assert_same_samples(theirs, ours):
 def sharpness(samples):
     """Of the images whose sides stay even: Ultralytics blurs the others, by centring them."""
     even = (each for each in samples.values() if each["ori_shape"] in ((480, 640), (640, 640)))
-    greys = (sample["img"].float().mean(0).numpy() for sample in even)
+    greys = (np.tensordot(_LUMA, sample["img"].numpy(), 1) for sample in even)
     return np.mean([np.abs(cv2.Laplacian(grey, cv2.CV_32F)).mean() for grey in greys])
 
 
