@@ -138,7 +138,7 @@ def _outlines(
 class Masks:
     order: NDArray[np.intp]  # of the objects: by image, and in each from the largest down
     objects: NDArray[np.integer]  # B×h×w of places in that order from 1, or else N×h×w of 0 and 1
-    classes: NDArray[np.float32]  # B×h×w: the class of the smallest object at each point
+    classes: NDArray[np.integer]  # B×h×w: the class of the smallest object at each point
 
 
 def paint_masks(
@@ -158,12 +158,13 @@ def paint_masks(
     places = np.arange(len(order)) - np.searchsorted(images, images) + 1
     kind = np.int32 if overlap and places.max(initial=0) > 255 else np.uint8
     objects = np.zeros((count if overlap else len(order), height, width), kind)
-    by_class = np.zeros((count, height, width), np.float32)
+    # As floats, these would be most of the bytes that a worker sends.
+    by_class = np.zeros((count, height, width), np.int32 if (classes > 255).any() else np.uint8)
     for row, index in enumerate(order.tolist()):
         (window, covered), image = patches[index], images[index]
         layer, value = (image, int(places[row])) if overlap else (row, 1)
         np.copyto(objects[layer][window], value, where=covered)
-        np.copyto(by_class[image][window], classes[index], where=covered)
+        np.copyto(by_class[image][window], int(classes[index]), where=covered)
     return Masks(order, objects, by_class)
 
 

@@ -293,10 +293,10 @@ def _recolour_blocks(
         hsv[0, i], hsv[1, i], hsv[2, i] = i16(green - blue) if high == red else others, span, high
         lifts[0, i] = 64 * np.subtract(high, luma)
     for i in range(len(upper)):
-        lead, span, high = f32(hsv[0, i]), f32(hsv[1, i]), f32(hsv[2, i])
-        hue = np.rint(f32(30) * lead / (span + f32(1e-6)))
+        lead, chroma, top = f32(hsv[0, i]), f32(hsv[1, i]), f32(hsv[2, i])
+        hue = np.rint(f32(30) * lead / (chroma + f32(1e-6)))
         hsv[0, i] = i32((hue + f32(180) if hue < f32(0) else hue) * hue_gain + hue_shift)
-        hsv[1, i] = i32(_clamp(saturation_gain * span / (high + f32(1e-6)), f32(_SATURATED)))
+        hsv[1, i] = i32(_clamp(saturation_gain * chroma / (top + f32(1e-6)), f32(_SATURATED)))
     for i in range(len(upper)):  # how far each channel lies below the value, in 64ths
         hue, gained = _wrapped(_wrapped(hsv[0, i])), _gained(64 * hsv[2, i], quarter_gain)
         value = np.bitwise_and(gained, i16(~15))  # a whole level, as in a byte

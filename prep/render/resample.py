@@ -65,7 +65,7 @@ def _grouped(lefts: NDArray[u32], rights: NDArray[u32]) -> tuple[int, NDArray[np
 
     Returns the groups' length, where each one's vector starts, and its taps' places in that.
     """
-    jump = 1
+    jump: Any = 1
     for i in range(1, len(lefts)):
         jump = max(jump, abs(i32(lefts[i]) - i32(lefts[i - 1])))
     group = min((VECTOR - 2) // jump + 1, VECTOR // 2)

@@ -13,12 +13,13 @@ def test_masks_join_parts_and_count_past_255_objects():
 
     outlines = [[square(4 * (n % 20), 4 * (n // 20), 4)] for n in range(300)]
     outlines.append([square(0, 64, 12), square(8, 64, 12)])
-    images, classes = np.zeros(301, np.intp), np.zeros(301, np.float32)
+    images, classes = np.zeros(301, np.intp), np.arange(301, dtype=np.float32)
     masks = paint_masks(outlines, images, classes, (1, 80, 80), ratio=4, overlap=True)
     assert masks.order.tolist() == [300, *range(300)]
     assert masks.objects[0, :15].ravel().tolist() == list(range(2, 302))
     assert (masks.objects[0, 16:19, :5] == 1).all()
     assert (masks.objects == 1).sum() == 15
+    assert masks.classes[0, :15].ravel().tolist() == list(range(300))
 
 
 def test_a_box_stands_in_for_a_polygon_that_augmentation_has_lost():

@@ -222,6 +222,8 @@ def _as_dict(targets: YoloTargets, dataset: ShardDataset, batch: Batch) -> dict[
         key: tuple(column) if isinstance(column, list) else column
         for key, column in batch.converted.items()
     }
+    if isinstance(by_class := made.get("sem_masks"), torch.Tensor):
+        made["sem_masks"] = by_class.float()
     images = batch.images
     (height, width), (across, down) = images.shape[2:], targets.frame(*images.shape[:1:-1])
     if targets.stretches:
