@@ -3,6 +3,8 @@
 The library is imported on first use, as it takes seconds.
 """
 
+from __future__ import annotations
+
 import functools
 import json
 import os
@@ -10,13 +12,15 @@ import random
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from prep.errors import PrepError
-from prep.images import Pixels
 from prep.labels import Floats
+
+if TYPE_CHECKING:  # it loads OpenCV, which the service does without
+    from prep.images import Pixels
 
 _OWN_CLASS = re.compile(r'"__class_fullname__": "([^"]*\.[^"]*)"')  # the library's have no module
 _BOX_FILTERS = ("min_area", "min_visibility", "min_width", "min_height", "max_accept_ratio")
