@@ -52,7 +52,7 @@ def test_it_runs_its_main_job_outside_the_checkout(tmp_path, route):
     arguments = ["run", "--src", "demo", "--epochs", "1", "--imgsz", "64", *workers]
     said = call(environment / "bin/prep", *arguments, cwd=elsewhere)
     assert sum(1 for _ in stored_samples(elsewhere / "shards/demo")) == 128
-    assert f"{environment}/bin/prep verify shards/demo" in said
+    assert f"{environment}/bin/prep serve shards/demo" in said
     where = call(python, "-c", "import prep; print(prep.__file__)", cwd=elsewhere)
     assert where.startswith(str(packages))
     assert (packages / "service/page/index.html").is_file()

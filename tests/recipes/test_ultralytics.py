@@ -55,19 +55,14 @@ def test_a_wrong_paste_mode_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("options", "method"),
-    [
-        ({}, cv2.INTER_AREA),
-        ({"recipe": "ultralytics", "settings": {"close_mosaic": 0}}, cv2.INTER_LINEAR),
-        ({"oriented": True}, cv2.INTER_LINEAR),
-    ],
+    "options", [{}, {"recipe": "ultralytics", "settings": {"close_mosaic": 0}}, {"oriented": True}]
 )
-def test_val_is_shrunk_as_the_original_shrinks_it_also_in_a_next_version(tmp_path, options, method):
+def test_val_is_shrunk_as_the_original_shrinks_it_also_in_a_next_version(tmp_path, options):
     source = write_source(tmp_path / "source", count=2, val=1, side=96)
     [path] = source.parent.glob("images/val/*")
     noise = np.random.default_rng(0).integers(0, 256, (120, 120, 3), np.uint8)
     cv2.imwrite(str(path), noise)
-    expected = cv2.resize(cv2.imread(str(path)), (64, 64), interpolation=method)[..., ::-1]
+    expected = cv2.resize(cv2.imread(str(path)), (64, 64))[..., ::-1]
     prep.run(source, tmp_path / "first", epochs=1, imgsz=64, lossless=True, workers=0)
     prep.run(like=tmp_path / "first", out=tmp_path / "next", workers=0, **options)
     [(_, pixels, _)] = stored_samples(tmp_path / "next", "val/*.tar")

@@ -36,7 +36,8 @@ def test_the_token_guards_everything_but_the_health_routes(made):
                 refused = client.get(path, headers={"Authorization": wrong} if wrong else {})
                 assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
                 assert str(made) not in refused.text
-            assert client.get(path, headers=right).status_code == 200
+            expected = 404 if path.endswith("/near-duplicates") else 200  # demo has none
+            assert client.get(path, headers=right).status_code == expected
         assert (
             client.get("/v1/datasets", headers={"Authorization": "Bearer a-token"}).status_code
             == 401

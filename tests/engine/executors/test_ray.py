@@ -35,8 +35,8 @@ from tests.support import PREP, prep_command, require, wait_for
 
 HEADLINE = ["run", "--src", "coco128", "--epochs", "10"]
 OWN_LINES = (
-    r"Reading |Starting Ray$|Scanning: |train: |val: |80 classes|1 × |  |Rendering: "
-    r"|The box filter dropped "
+    r"Reading |Starting Ray$|Scanning: |train: |val: |80 classes|128 × image in both |  "
+    r"|Rendering: |The box filter dropped "
 )
 
 
@@ -132,7 +132,7 @@ def test_two_workers_survive_ctrl_c_and_a_killed_driver_and_leave_no_process(sou
         assert not [child for child in children if is_worker(child) and "Agent" in child.name()]
         os.killpg(process.pid, signal.SIGINT)
         _, said = process.communicate(timeout=HUNG_SECONDS)
-    assert (process.returncode, said.splitlines()[-1][:8]) == (130, "Stopped.")
+    assert (process.returncode, said.splitlines()[-1][:8]) == (130, "Stopped."), said
     assert "Traceback" not in said
     wait_for(lambda: all(map(is_gone, children)), HUNG_SECONDS)
     assert prep.open(out).status().state == "stalled"

@@ -104,7 +104,11 @@ def test_nproc_shares_one_shard_scores_each_image_once_and_saves_on_sigterm(tiny
     assert said.count("Error:") == 1
     assert "Error: Stopped by SIGTERM" in said
     assert "Traceback" not in said
-    assert "Warning" not in said
+    # The withheld shard is named too, if the signal comes over a second into the wait.
+    warnings = [line for line in said.splitlines() if "Warning" in line]
+    assert [
+        line for line in warnings if "epoch-0001/shard-00000.tar is not there" not in line
+    ] == []
     assert "on 2 × cpu" in said
     assert fingerprints_seen(out) == expected
     assert metrics_of(out)["images"] == 1
