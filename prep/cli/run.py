@@ -133,7 +133,6 @@ def _write_dataset(
 
 def _show_result(url: str) -> None:
     from prep.preview import draw, stored
-    from prep.preview.duplicates import duplicate_pairs
     from prep.shards.layout import DUPLICATES, PREVIEW
     from prep.shards.listing import done_shards
     from prep.shards.manifest import read_manifest
@@ -155,6 +154,8 @@ def _show_result(url: str) -> None:
         # For the page, which cannot read the source. With --frozen, the source may be gone.
         with contextlib.suppress(PrepError):
             if (report := read_report(store, manifest)).get("near_duplicates"):
+                from prep.preview.duplicates import duplicate_pairs  # it loads the compiler
+
                 page = duplicate_pairs(read_catalog(store, manifest), report, _PAIRS_DRAWN)
                 store.write(DUPLICATES, draw.encoded(page, DUPLICATES))
     status = read_status(store, manifest)
