@@ -35,7 +35,7 @@ from tests.support import PREP, prep_command, require, wait_for
 
 HEADLINE = ["run", "--src", "coco128", "--epochs", "10"]
 OWN_LINES = (
-    r"Reading |Starting Ray$|Scanning: |train: |val: |80 classes|128 × image in both |  "
+    r"Reading |Starting Ray$|Scanning: |train: |val: |80 classes|\d+ × |  "
     r"|Rendering: |The box filter dropped "
 )
 
