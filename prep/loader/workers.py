@@ -5,6 +5,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,6 +24,16 @@ _ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(8 << 20),
     "MALLOC_ARENA_MAX": "1",  # or the receiving thread keeps spare memory of its own
 }
+
+# Workers start on a thread, while the training may fork, as for a `DataLoader`. A child that was
+# forked then would keep a pipe open whose closing `Popen` waits for, so forks wait their turn.
+_STARTING = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_STARTING.acquire,
+        after_in_parent=_STARTING.release,
+        after_in_child=_STARTING.release,
+    )
 
 
 class WorkerLostError(PrepError):
@@ -54,19 +65,20 @@ class WorkerProcess(Worker):
 
     def __init__(self, shared: Sequence[int]) -> None:
         """Starts it. It inherits the `shared` handles, which requests may then name."""
-        (requests, ours_out), (ours_in, replies) = os.pipe(), os.pipe()
-        self._requests, self._replies = os.fdopen(ours_out, "wb", 0), os.fdopen(ours_in, "rb")
-        ends = handle_of(requests), handle_of(replies)
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "prep.samples.pack.worker", *map(str, ends)],
-                stdin=subprocess.DEVNULL,
-                env=os.environ | _ENVIRONMENT | {"PYTHONPATH": _search_path()},
-                **inheriting([*ends, *shared]),
-            )
-        finally:
-            os.close(requests)
-            os.close(replies)
+        with _STARTING:
+            (requests, ours_out), (ours_in, replies) = os.pipe(), os.pipe()
+            self._requests, self._replies = os.fdopen(ours_out, "wb", 0), os.fdopen(ours_in, "rb")
+            ends = handle_of(requests), handle_of(replies)
+            try:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", "prep.samples.pack.worker", *map(str, ends)],
+                    stdin=subprocess.DEVNULL,
+                    env=os.environ | _ENVIRONMENT | {"PYTHONPATH": _search_path()},
+                    **inheriting([*ends, *shared]),
+                )
+            finally:
+                os.close(requests)
+                os.close(replies)
         self._inbox: SimpleQueue[Reply | str | None] = SimpleQueue()
         self._fate: str | None = None
         # A stalled worker blocks whoever writes to it, so each direction has a thread.

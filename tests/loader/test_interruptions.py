@@ -175,3 +175,27 @@ def test_webdataset_gives_unfinished_samples_only_when_asked(request, kind):
 def test_a_replay_is_said_once_by_the_first_rank(stored, caplog, epochs, rank, said):
     epochs_of(ShardLoader(stored, 6, epochs=epochs, rank=rank, world_size=2), epochs)
     assert ["stores 2 of the 3 epochs" in each.message for each in caplog.records] == [True] * said
+
+
+def test_a_fork_waits_while_a_worker_is_being_started(pack, monkeypatch):
+    """The child would inherit a pipe whose closing `Popen` waits for, and so hang the loader."""
+    starting, forked, events, popen = threading.Event(), threading.Event(), [], subprocess.Popen
+
+    def held_up(*arguments, **options):
+        starting.set()
+        forked.wait(0.5)
+        process = popen(*arguments, **options)
+        events.append("started")
+        return process
+
+    monkeypatch.setattr(subprocess, "Popen", held_up)
+    with ShardLoader(pack, 6, workers=1) as loader:
+        loader.start()
+        starting.wait()
+        child = multiprocessing.get_context("fork").Process(target=int)
+        child.start()
+        events.append("forked")
+        forked.set()
+        child.join()
+        assert len(next(iter(loader)).keys) == 6
+    assert events == ["started", "forked"]
