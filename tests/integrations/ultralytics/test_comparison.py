@@ -122,10 +122,10 @@ def test_every_argument_of_ultralytics_is_classed():
 @pytest.mark.parametrize("task", TASKS)
 def test_two_workers_feed_the_same_samples(compare_photos, task, monkeypatch):
     def count_workers(trainer):
-        started.append(len(psutil.Process().children()) - others)
+        started.append(len(set(psutil.Process().children()) - others))
 
     monkeypatch.setattr("prep.integrations.ultralytics.dataloader.default_threads", lambda: 2)
-    started, others = [], len(psutil.Process().children())
+    started, others = [], set(psutil.Process().children())
     callbacks = {"on_train_start": count_workers, "on_train_epoch_end": count_workers}
     theirs, ours = compare_photos(
         task, workers=2, batch=2, imgsz=128, steps=True, callbacks=callbacks, **STILL
