@@ -8,13 +8,13 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from prep.errors import PrepError
 from prep.loader.prefetch import ThreadPool
 from prep.samples.pack.requests import PaintRequest, Reply
 from prep.samples.pack.system import handle_of, inheriting
+from prep.subprocesses import child_environment
 
 _ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -73,7 +73,7 @@ class WorkerProcess(Worker):
                 self._process = subprocess.Popen(
                     [sys.executable, "-P", "-m", "prep.samples.pack.worker", *map(str, ends)],
                     stdin=subprocess.DEVNULL,
-                    env=os.environ | _ENVIRONMENT | {"PYTHONPATH": _search_path()},
+                    env=child_environment(**_ENVIRONMENT),
                     **inheriting([*ends, *shared]),
                 )
             finally:
@@ -149,11 +149,3 @@ class InProcessWorker(Worker):
 
     def interrupt(self) -> None:
         self._is_ended = True
-
-
-def _search_path() -> str:
-    """Where a worker finds the modules that this process has, and the same copy of prep."""
-    # Python passes over an entry that is not text, such as a `Path`.
-    entries = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
-    home = str(Path(__file__).parents[2])  # an import hook may have found prep
-    return os.pathsep.join(entries if home in entries else [home, *entries])

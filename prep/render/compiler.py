@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from prep.subprocesses import child_environment
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 _FOLDER = Path(__file__).parent
@@ -60,7 +62,7 @@ def warming_up() -> Iterator[Callable[[], object]]:
         return
     quiet = subprocess.DEVNULL  # if it fails, a worker will meet the same fault and report it
     command = [sys.executable, "-P", "-m", __name__]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = child_environment()
     with subprocess.Popen(command, stdin=quiet, stderr=quiet, env=environment) as process:
         try:
             yield process.wait

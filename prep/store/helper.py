@@ -20,6 +20,7 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from prep.errors import StoreError
+from prep.subprocesses import child_environment
 
 T = TypeVar("T")
 
@@ -51,6 +52,7 @@ class _Helper:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
+                env=child_environment(),
                 pass_fds=[theirs.fileno()],
                 start_new_session=True,  # a Ctrl-C is for the caller to handle
             )

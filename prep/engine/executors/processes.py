@@ -14,6 +14,7 @@ from typing import Any, Self, TypeVar
 
 from prep.engine.executors import Executor
 from prep.errors import PrepError
+from prep.subprocesses import child_environment
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -73,7 +74,7 @@ class _Worker:
             [sys.executable, "-P", "-m", __name__],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env=os.environ | {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(sys.path)},
+            env=child_environment(OMP_NUM_THREADS="1"),
         )
         assert process.stdin
         assert process.stdout
