@@ -1,4 +1,4 @@
-"""Trains YOLO11n on BCCD with Ultralytics: from its own loader, from stored epochs and from a pack.
+"""Trains YOLO11n on BCCD with Ultralytics: from its own loader, from a pack and from stored epochs.
 
 Each run's last epoch is scored on the original images. Finished runs are kept under
 `.benchmarks/accuracy`, so the command resumes.
@@ -21,17 +21,17 @@ TRAINING: dict[str, Any] = {"epochs": 30, "imgsz": 320, "batch": 16, "nbs": 16}
 CLOSE_MOSAIC = 5
 REPLAYS = 5
 
-# What each arm gives `prep.run`; None for Ultralytics' own loader.
-ARMS: dict[str, dict[str, Any] | None] = {
-    "online": None,
+# What each arm of stored epochs gives `prep.run`.
+STORED: dict[str, dict[str, Any]] = {
     "stored": {},
-    "pack": {"defer": "all"},
+    "stored-ultralytics": {"recipe": "ultralytics"},
     "replayed": {
         "epochs": TRAINING["epochs"] // REPLAYS,
         "settings": {"close_mosaic": CLOSE_MOSAIC // REPLAYS},
         "defer": "flip,hsv",
     },
 }
+ARMS = ["online", "changed-line", *STORED]
 
 Scores = dict[str, float]
 
@@ -56,14 +56,12 @@ def _train(folder: Path, arm: str, arguments: dict[str, Any]) -> Scores:
     from prep.integrations.ultralytics import YOLO
 
     source = str(peer.bccd_as_yolo())
-    if (options := ARMS[arm]) is None:
-        model, data = ultralytics.YOLO("yolo11n.yaml"), {"data": source}
-    else:
+    model = (ultralytics.YOLO if arm == "online" else YOLO)("yolo11n.yaml")
+    data: dict[str, Any] = {"data": source, "close_mosaic": CLOSE_MOSAIC}
+    if arm in STORED:
         usual = {"epochs": TRAINING["epochs"], "settings": {"close_mosaic": CLOSE_MOSAIC}}
-        usual |= {"recipe": "ultralytics", "imgsz": arguments["imgsz"], "seed": arguments["seed"]}
-        url = prep.run(source, f"{folder}-shards", workers=0, **usual | options).url
-        model, data = YOLO("yolo11n.yaml"), {"data": url}
-    data |= {"replay": True} if arm == "replayed" else {"close_mosaic": CLOSE_MOSAIC}
+        usual |= {"imgsz": arguments["imgsz"], "seed": arguments["seed"]}
+        data = {"data": prep.run(source, f"{folder}-shards", workers=0, **usual | STORED[arm]).url}
     # Ultralytics sets the thread count itself, as it picks the device.
     model.add_callback("on_pretrain_routine_start", lambda _: torch.set_num_threads(1))
     # Its default on a GPU, and much faster on a CPU too.
@@ -106,7 +104,7 @@ def _print_table(results: dict[str, list[Scores]]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
-    parser.add_argument("--arms", nargs="+", choices=ARMS, default=["online", "stored", "pack"])
+    parser.add_argument("--arms", nargs="+", choices=ARMS, default=ARMS[:3])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--imgsz", type=int, default=TRAINING["imgsz"])
     parser.add_argument("--jobs", type=int, default=1, help="trainings at once")
