@@ -11,7 +11,7 @@ from PIL import Image
 from prep import sources
 from prep.catalog import Catalog, ImageTable, SourceImage
 from prep.events import Listener
-from prep.labels import Labels
+from prep.labels import Labels, Polygons
 from prep.locations import ImageLocation
 from prep.recipes.resolve import resolve
 from prep.samples.spec import build_spec
@@ -69,6 +69,8 @@ def scanned(source):
 def source_image(width, height, boxes=(), *, classes=None, ignore=None, path="a.png", **more):
     """A catalog entry with no file behind it."""
     boxes = np.array(boxes, np.float32).reshape(-1, 4)
+    if "polygons" in more:
+        more["polygons"] = Polygons.of(more["polygons"])
     labels = Labels(
         boxes,
         np.array(classes or [0] * len(boxes), np.int32),

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from prep.errors import PrepError
-from prep.labels import Labels
+from prep.labels import Labels, Polygons
 from prep.sources.scan.tiles import cut_labels
 from prep.tiling import BoxFilter, Tiling, parse_tile_path, tile_path
 from tests.frames import assert_rectangle, coverage, gaps, rectangle, write_frames
@@ -66,7 +66,7 @@ def test_every_kind_of_label_lies_within_a_pixel_of_the_paint(size, overlap, see
         np.zeros(1, np.int32),
         np.zeros(1, bool),
         keypoints=np.hstack([points, np.full((4, 1), 2)])[None],
-        polygons=((outline,),),
+        polygons=Polygons.of([(outline,)]),
         corners=outline[None],
     )
     fine = (np.argwhere(coverage((4 * frame[0], 4 * frame[1]), 4 * outline, 1))[:, ::-1] + 0.5) / 4

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from prep.labels import corners, polygons
+from prep.labels import corners, outlines
 from prep.labels.points import Box, Floats, is_upright, project
 
 
@@ -41,6 +41,6 @@ def _turned(boxes: Floats, matrix: Floats) -> Floats:
     points, in_front = project(corners.of_boxes(boxes), matrix)
     turned = np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
     for row in np.flatnonzero(~in_front.all(axis=1)):
-        outline = polygons.corners(tuple(boxes[row]))
-        turned[row] = polygons.extent(polygons.project((outline,), matrix))
+        outline = outlines.corners(tuple(boxes[row]))
+        turned[row] = outlines.extent(outlines.project((outline,), matrix))
     return turned

@@ -92,17 +92,13 @@ def tightened(corners: Floats, polygons: Polygons) -> Floats:
 
     A polygon is cut exactly, so this keeps a rectangle tight through any number of cuts.
     """
-    rows = np.flatnonzero(np.array([bool(p) for p in polygons], np.bool_) & ~is_blank(corners))
-    if not len(rows):
+    rows = (polygons.parts > 0) & ~is_blank(corners)
+    if not rows.any():
         return corners
-    outlines = [polygons[row] for row in rows.tolist()]
-    counts = np.array([sum(map(len, polygon)) for polygon in outlines])
-    points = np.concatenate([part for polygon in outlines for part in polygon])
-    corners = corners.astype(np.float64)
-    axes, starts = _axes(corners[rows]), np.cumsum(counts) - counts
-    along = np.einsum("pij,pj->pi", np.repeat(axes, counts, axis=0), points)
-    spans = np.hstack([np.minimum.reduceat(along, starts), np.maximum.reduceat(along, starts)])
-    corners[rows] = of_boxes(spans) @ axes
+    outlined, corners = polygons[rows], corners.astype(np.float64)
+    axes = _axes(corners[rows])
+    along = np.einsum("pij,pj->pi", axes.repeat(outlined.point_counts(), axis=0), outlined.points)
+    corners[rows] = of_boxes(outlined.with_points(along).extents()) @ axes
     return corners
 
 

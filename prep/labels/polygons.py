@@ -1,25 +1,96 @@
-"""Polygons. Their column has, for each object, its parts: P×2 points, each a closed outline."""
+"""Polygons. Their column holds all the points in one array, so that one operation moves them."""
 
 import itertools
-import operator
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
 
-from prep.labels.points import NEAR_HORIZON, Box, Floats, is_upright, rounded
+from prep.caching import cached_property
+from prep.labels.outlines import Polygon, clip, extent, project
+from prep.labels.points import Box, Floats, is_upright, rounded
 
-Polygon = tuple[Floats, ...]  # empty for an object that has only a box
-Polygons = tuple[Polygon, ...]
-# One part's xs and ys. A part has few points, so plain lists are clipped faster than arrays.
-_Outline = list[list[float]]
+Counts = NDArray[np.integer]
 
-_SAME = 1e-6  # pixels
+
+@dataclass(frozen=True, eq=False)
+class Polygons(Sequence[Polygon]):
+    """A sequence of N objects' polygons. That of an object with only a box is empty."""
+
+    points: Floats  # P×2, part after part
+    part_points: Counts  # how many points each part has
+    parts: Counts  # N: how many parts each object has
+
+    @staticmethod
+    def of(polygons: Iterable[Polygon]) -> "Polygons":
+        listed = list(polygons)
+        parts = list(itertools.chain.from_iterable(listed))
+        return Polygons(np.concatenate([np.zeros((0, 2)), *parts]), _lens(parts), _lens(listed))
+
+    @staticmethod
+    def join(columns: Sequence["Polygons"]) -> "Polygons":
+        return Polygons(
+            np.concatenate([column.points for column in columns]),
+            np.concatenate([column.part_points for column in columns]),
+            np.concatenate([column.parts for column in columns]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.parts)
+
+    def __iter__(self) -> Iterator[Polygon]:
+        ends = itertools.accumulate(self.part_points.tolist(), initial=0)
+        parts = (self.points[start:end] for start, end in itertools.pairwise(ends))
+        return (tuple(itertools.islice(parts, count)) for count in self.parts.tolist())
+
+    @overload
+    def __getitem__(self, rows: int) -> Polygon: ...
+
+    @overload
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Polygons": ...
+
+    def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Polygon | Polygons":
+        """Returns one object's polygon, or a column by a slice, by indices or by a mask."""
+        if isinstance(rows, np.ndarray) and rows.dtype == np.bool_:
+            parts = rows.repeat(self.parts)
+            points = self.points.compress(parts.repeat(self.part_points), axis=0)
+            return Polygons(points, self.part_points[parts], self.parts[rows])
+        first_parts, first_points = self._starts
+        if isinstance(rows, np.ndarray | slice):
+            parts = _runs(first_parts[rows], self.parts[rows])
+            points = self.points.take(_runs(first_points[parts], self.part_points[parts]), axis=0)
+            return Polygons(points, self.part_points[parts], self.parts[rows])
+        own = slice(first_parts[rows], first_parts[rows] + self.parts[rows])
+        spans = zip(first_points[own].tolist(), self.part_points[own].tolist(), strict=True)
+        return tuple(self.points[start : start + count] for start, count in spans)
+
+    def with_points(self, points: Floats) -> "Polygons":
+        return Polygons(points, self.part_points, self.parts)
+
+    def point_counts(self) -> Counts:
+        """Returns how many points each object has."""
+        owners = np.arange(len(self)).repeat(self.parts)
+        return np.bincount(owners, self.part_points, len(self)).astype(np.intp)
+
+    def extents(self) -> Floats:
+        """Returns each polygon's bounding box. An empty one gives a box of no size."""
+        counts, boxes = self.point_counts(), np.zeros((len(self), 4))
+        rows = counts.nonzero()[0]
+        starts = (counts.cumsum() - counts)[rows]
+        boxes[rows, :2] = np.minimum.reduceat(self.points, starts)
+        boxes[rows, 2:] = np.maximum.reduceat(self.points, starts)
+        return boxes
+
+    @cached_property
+    def _starts(self) -> tuple[Counts, Counts]:
+        """Each object's first part, and each part's first point."""
+        return self.parts.cumsum() - self.parts, self.part_points.cumsum() - self.part_points
 
 
 def blank(example: Polygons, count: int) -> Polygons:
-    return ((),) * count
+    return Polygons(example.points[:0], example.part_points[:0], np.zeros(count, np.int32))
 
 
 def mapped(
@@ -27,52 +98,46 @@ def mapped(
 ) -> Polygons:
     """Maps the polygons, and fits each one's box to it, which is tighter after a turn."""
     if matrix[2, 0] or matrix[2, 1]:
-        outlines = tuple(project(polygon, matrix) for polygon in polygons)
+        moved = Polygons.of(project(polygon, matrix) for polygon in polygons)
     else:
-        outlines = _with_points(polygons, _points(polygons) @ matrix[:2, :2].T + matrix[:2, 2])
+        moved = polygons.with_points(*project((polygons.points,), matrix))
     if not is_upright(matrix):
-        boxes[np.array([bool(polygon) for polygon in polygons], np.bool_)] = 0
-        rows = [row for row, polygon in enumerate(outlines) if polygon]
-        starts = np.cumsum([0, *(sum(map(len, outlines[row])) for row in rows)])[:-1]
-        points = _points(outlines)
-        boxes[rows, :2] = np.minimum.reduceat(points, starts)
-        boxes[rows, 2:] = np.maximum.reduceat(points, starts)
-    return outlines
+        np.copyto(boxes, moved.extents(), where=polygons.parts[:, None] > 0)
+    return moved
 
 
 def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, bounds: Box) -> Polygons:
     """Clips the polygons to the bounds, and shrinks each one's box to what is left."""
-    kept = list(polygons)
-    for row, (box, whole) in enumerate(zip(boxes.tolist(), uncut.tolist(), strict=True)):
-        if box[2] <= box[0] or box[3] <= box[1]:
-            kept[row] = ()
-        elif box != whole and kept[row]:
-            kept[row] = clip(kept[row], bounds)
-            boxes[row] = extent(kept[row])
+    is_gone = (boxes[:, 2] <= boxes[:, 0]) | (boxes[:, 3] <= boxes[:, 1])
+    if len(rows := ((boxes != uncut).any(axis=1) | is_gone).nonzero()[0].tolist()):
+        kept = list(polygons)
+        for row in rows:
+            if is_gone[row]:
+                kept[row] = ()
+            elif kept[row]:
+                kept[row] = clip(kept[row], bounds)
+                boxes[row] = extent(kept[row])
+        polygons = Polygons.of(kept)
     # A file's polygon may stray a little outside its own box.
-    points = _points(kept)
-    xs, ys = points.T  # NumPy is slow along rows as short as a point
-    x1, y1, x2, y2 = bounds
-    if not len(points) or (x1 <= xs.min() and xs.max() <= x2 and y1 <= ys.min() and ys.max() <= y2):
-        return tuple(kept)
-    return _with_points(kept, np.minimum(np.maximum(points, (x1, y1)), (x2, y2)))
+    points = np.empty(polygons.points.shape)
+    for axis in (0, 1):  # NumPy is slow along rows as short as a point
+        inside = np.maximum(polygons.points[:, axis], bounds[axis], dtype=np.float64)
+        np.minimum(inside, bounds[axis + 2], out=points[:, axis])
+    return polygons.with_points(points)
 
 
 def to_arrays(polygons: Polygons) -> dict[str, NDArray[Any]]:
-    parts = [part for polygon in polygons for part in polygon]
     return {
-        "polygon_parts": np.array([len(polygon) for polygon in polygons], np.int32),
-        "part_points": np.array([len(part) for part in parts], np.int32),
-        "polygon_points": np.concatenate([np.zeros((0, 2)), *parts], dtype=np.float32),
+        "polygon_parts": polygons.parts.astype(np.int32, copy=False),
+        "part_points": polygons.part_points.astype(np.int32, copy=False),
+        "polygon_points": np.ascontiguousarray(polygons.points, np.float32),
     }
 
 
 def from_arrays(arrays: Mapping[str, NDArray[Any]]) -> Polygons | None:
     if "polygon_points" not in arrays:
         return None
-    points, ends = arrays["polygon_points"], np.cumsum(arrays["part_points"]).tolist()
-    parts = (points[start:end] for start, end in itertools.pairwise([0, *ends]))
-    return tuple(tuple(itertools.islice(parts, n)) for n in arrays["polygon_parts"].tolist())
+    return Polygons(arrays["polygon_points"], arrays["part_points"], arrays["polygon_parts"])
 
 
 def to_json(polygons: Polygons) -> list[Any]:
@@ -80,112 +145,16 @@ def to_json(polygons: Polygons) -> list[Any]:
 
 
 def from_json(objects: list[Any]) -> Polygons:
-    return tuple(
-        tuple(np.array(part, np.float32).reshape(-1, 2) for part in parts) for parts in objects
-    )
+    parts = list(itertools.chain.from_iterable(objects))
+    points = np.fromiter(itertools.chain.from_iterable(parts), np.float32).reshape(-1, 2)
+    return Polygons(points, _lens(parts) // 2, _lens(objects))
 
 
-def corners(box: Box) -> Floats:
-    """Returns a box's four corners, as an outline."""
-    x1, y1, x2, y2 = box
-    return np.array([(x1, y1), (x2, y1), (x2, y2), (x1, y2)], np.float64)
+def _lens(items: Sequence[Any]) -> Counts:
+    return np.fromiter(map(len, items), np.int32, len(items))
 
 
-def extent(polygon: Polygon) -> Box:
-    """Returns a polygon's bounding box. An empty one gives a box of no size."""
-    if not polygon:
-        return 0.0, 0.0, 0.0, 0.0
-    xs, ys = (polygon[0] if len(polygon) == 1 else np.concatenate(polygon)).T.tolist()
-    return min(xs), min(ys), max(xs), max(ys)
-
-
-def project(polygon: Polygon, matrix: Floats) -> Polygon:
-    """Maps one polygon, and cuts off what passes the horizon."""
-    if not (matrix[2, 0] or matrix[2, 1]):
-        return tuple(part @ matrix[:2, :2].T + matrix[:2, 2] for part in polygon)
-    distances = ((part @ matrix[2, :2] + matrix[2, 2] - NEAR_HORIZON).tolist() for part in polygon)
-    visible = _parts(map(_cut, (part.T.tolist() for part in polygon), distances))
-    lifted = (part @ matrix[:, :2].T + matrix[:, 2] for part in visible)
-    return tuple(points[:, :2] / points[:, 2:] for points in lifted)
-
-
-def clip(polygon: Polygon, bounds: Box) -> Polygon:
-    """Clips one polygon to `bounds`."""
-    return _parts(_clip_outline(part.T.tolist(), bounds) for part in polygon)
-
-
-def _points(polygons: Sequence[Polygon]) -> Floats:
-    """Concatenates all the polygons' points, so that one array operation serves them all."""
-    return np.concatenate([np.zeros((0, 2)), *itertools.chain.from_iterable(polygons)])
-
-
-def _with_points(polygons: Sequence[Polygon], points: Floats) -> Polygons:
-    """Divides `points` into polygons and parts as long as these."""
-    end = 0
-    return tuple(
-        tuple([points[end : (end := end + len(part))] for part in polygon]) for polygon in polygons
-    )
-
-
-def _parts(outlines: Iterable[_Outline]) -> Polygon:
-    return tuple(np.array(outline).T for outline in outlines if len(outline[0]) >= 3)
-
-
-def _clip_outline(outline: _Outline, bounds: Box) -> _Outline:
-    borders = []
-    for side, bound in enumerate(map(float, bounds)):
-        values = outline[side % 2]
-        if side < 2 and min(values, default=bound) < bound:
-            outline = _cut(outline, [value - bound for value in values])
-        elif side >= 2 and max(values, default=bound) > bound:
-            outline = _cut(outline, [bound - value for value in values])
-        else:
-            continue
-        borders.append((side % 2, bound))
-    for axis, values in enumerate(outline):  # a crossing may be rounded to just outside
-        low, high = float(bounds[axis]), float(bounds[axis + 2])
-        if values and (min(values) < low or max(values) > high):
-            outline[axis] = [min(max(value, low), high) for value in values]
-    return _without_spurs(outline, borders) if len(borders) > 1 else outline
-
-
-def _cut(outline: _Outline, distances: list[float]) -> _Outline:
-    """Sutherland-Hodgman against one line: keeps the points whose distance is not negative."""
-    is_inside = [distance >= 0 for distance in distances]
-    changes = map(operator.ne, is_inside, is_inside[1:] + is_inside[:1])
-    kept: _Outline = [[], []]
-    start = 0
-    for last in itertools.compress(itertools.count(), changes):  # the last point before a crossing
-        following = (last + 1) % len(distances)
-        fraction = distances[last] / (distances[last] - distances[following])
-        for new, old in zip(kept, outline, strict=True):
-            if is_inside[last]:
-                new += old[start : last + 1]
-            new.append(old[last] + fraction * (old[following] - old[last]))
-        start = last + 1
-    if any(is_inside[start:]):
-        kept = [new + old[start:] for new, old in zip(kept, outline, strict=True)]
-    return kept
-
-
-def _without_spurs(outline: _Outline, borders: list[tuple[int, float]]) -> _Outline:
-    """Drops points that only run along a border.
-
-    A hollow shape that goes round a corner outside the bounds leaves a spur of no width out to
-    that corner, which would stretch its box.
-    """
-    points = list(zip(*outline, strict=True))
-    while len(points) >= 3:
-        points = [
-            (x, y)
-            for (x, y), (last_x, last_y) in zip(points, points[-1:] + points[:-1], strict=True)
-            if abs(x - last_x) > _SAME or abs(y - last_y) > _SAME
-        ]
-        spurs = set()
-        for axis, bound in borders:
-            on = {n for n, point in enumerate(points) if abs(point[axis] - bound) < _SAME}
-            spurs |= {n for n in on if {(n - 1) % len(points), (n + 1) % len(points)} <= on}
-        if not spurs:
-            break
-        points = [point for n, point in enumerate(points) if n not in spurs]
-    return [[x for x, _ in points], [y for _, y in points]]
+def _runs(starts: Counts, counts: Counts) -> Counts:
+    """Returns the indices in runs of these starts and lengths, one run after another."""
+    shifts: Counts = (starts - counts.cumsum() + counts).repeat(counts)
+    return shifts + np.arange(len(shifts))

@@ -1,6 +1,5 @@
 """`Labels`: the objects in one picture, with a column for each kind of label."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -14,7 +13,7 @@ from prep.labels.polygons import Polygons
 
 
 class LabelKind(Protocol):
-    """What the module of an optional kind provides. A column is an array, or a tuple, of N."""
+    """What the module of an optional kind provides. A column is indexed as an array of N is."""
 
     def blank(self, example: Any, count: int, /) -> Any:
         """Returns the column for `count` objects that lack this kind of label."""
@@ -70,7 +69,7 @@ class Labels:
 
     def has_polygon(self) -> NDArray[np.bool_]:
         """Returns a mask of the objects that have a polygon."""
-        return np.array([bool(p) for p in self.polygons or ()] or [False] * len(self), bool)
+        return np.zeros(len(self), np.bool_) if self.polygons is None else self.polygons.parts > 0
 
     def is_area(self) -> NDArray[np.bool_]:
         """Returns a mask of the ignore regions that are not one difficult object."""
@@ -78,7 +77,7 @@ class Labels:
 
     def take(self, rows: slice | NDArray[Any]) -> "Labels":
         """Selects objects by a slice, by indices or by a mask."""
-        more = {name: _take(column, rows) for name, _, column in self._columns()}
+        more = {name: column[rows] for name, _, column in self._columns()}
         return Labels(
             boxes=self.boxes[rows], classes=self.classes[rows], ignore=self.ignore[rows], **more
         )
@@ -194,18 +193,9 @@ class Labels:
                 yield name, kind, column
 
 
-def _take(column: Any, rows: slice | NDArray[Any]) -> Any:
-    if isinstance(rows, slice) or not isinstance(column, tuple):
-        return column[rows]
-    indices = np.flatnonzero(rows) if rows.dtype == np.bool_ else rows
-    return tuple(column[index] for index in indices.tolist())
-
-
 def _join(groups: Sequence[Labels], name: str, example: Any) -> Any:
     columns = [
         KINDS[name].blank(example, len(group)) if (own := getattr(group, name)) is None else own
         for group in groups
     ]
-    if isinstance(example, tuple):
-        return tuple(itertools.chain.from_iterable(columns))
-    return np.concatenate(columns)
+    return Polygons.join(columns) if isinstance(example, Polygons) else np.concatenate(columns)

@@ -1,7 +1,7 @@
 """Builds the 3×3 matrices that place images, and the patches that paint them."""
 
 from prep.catalog import SourceImage
-from prep.labels import Box, Floats, polygons
+from prep.labels import Box, Floats, outlines
 from prep.labels.points import affine, is_upright
 from prep.scene import Patch
 
@@ -35,7 +35,7 @@ def patches_of(image: int, matrix: Floats, bounds: Box, view: Floats) -> tuple[P
         left, right = sorted((bounds[0] * scale_x + x, bounds[2] * scale_x + x))
         top, bottom = sorted((bounds[1] * scale_y + y, bounds[3] * scale_y + y))
         return (Patch(image, view @ matrix, (left, top, right, bottom)),)
-    return cut_out(image, matrix, (polygons.corners(bounds),), view)
+    return cut_out(image, matrix, (outlines.corners(bounds),), view)
 
 
 def cut_out(
@@ -43,6 +43,6 @@ def cut_out(
 ) -> tuple[Patch, ...]:
     """Like `patches_of`, for the inside of a polygon on the canvas."""
     return tuple(
-        Patch(image, view @ matrix, polygons.extent((outline,)), outline)
-        for outline in polygons.project(parts, view)
+        Patch(image, view @ matrix, outlines.extent((outline,)), outline)
+        for outline in outlines.project(parts, view)
     )

@@ -12,7 +12,7 @@ import numpy as np
 from prep import user_pipeline
 from prep.errors import PrepError
 from prep.images import Pixels
-from prep.labels import Floats, Labels, Polygon, boxes, corners, polygons, regions
+from prep.labels import Floats, Labels, Polygon, Polygons, boxes, corners, outlines, regions
 from prep.labels.points import affine, mirror
 from prep.scene import UserPipeline
 
@@ -84,10 +84,10 @@ def _objects(
     rows = moved.boxes[:, 4].round().astype(np.intp)
     kept = replace(objects.take(rows), boxes=moved.boxes[:, :4].astype(np.float64))
     starts = np.cumsum([0, *(sum(map(len, each)) for each in shapes)])
-    outlines: list[Polygon] = []
+    rebuilt: list[Polygon] = []
     for new, row in enumerate(rows.tolist() if starts[-1] else ()):
         if not shapes[row]:
-            outlines.append(())
+            rebuilt.append(())
             continue
         box = kept.boxes[new]
         points = _found(moved.points, starts[row], starts[row + 1], box)
@@ -97,18 +97,18 @@ def _objects(
             del parts[:2]
         if kept.corners is not None:
             is_whole = np.isfinite(rectangle := parts.pop(0)).all()
-            kept.corners[new] = rectangle if is_whole else polygons.corners(tuple(box))
+            kept.corners[new] = rectangle if is_whole else outlines.corners(tuple(box))
         # What a crop cut off must not come back when a later transform pads the picture.
         within = tuple(box + _SLACK * np.array([-1, -1, 1, 1]))
-        outlines.append(polygons.clip(tuple(p[np.isfinite(p[:, 0])] for p in parts), within))
-        if outlines[-1]:
-            box[:] = polygons.extent(outlines[-1])
+        rebuilt.append(outlines.clip(tuple(p[np.isfinite(p[:, 0])] for p in parts), within))
+        if rebuilt[-1]:
+            box[:] = outlines.extent(rebuilt[-1])
         elif kept.corners is not None:
-            box[:] = polygons.extent((kept.corners[new],))
+            box[:] = outlines.extent((kept.corners[new],))
     if kept.corners is not None:
         kept = replace(kept, corners=corners.fitted(kept.corners))
-    if kept.polygons is not None and outlines:
-        kept = replace(kept, polygons=tuple(outlines))
+    if kept.polygons is not None and rebuilt:
+        kept = replace(kept, polygons=Polygons.of(rebuilt))
     kept = kept.clipped((0, 0, moved.rgb.shape[1], moved.rgb.shape[0]))
     return kept.take(boxes.areas(kept.boxes) > 0)
 

@@ -1,6 +1,7 @@
 """Places samples in a batch, and moves their labels with them. It runs in the loader's workers."""
 
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 
 from prep.errors import PrepError
 from prep.images import Pixels
-from prep.labels import Floats, Labels, corners
+from prep.labels import Floats, Labels, Polygons, corners
 from prep.shards.manifest import Manifest
 
 Columns = dict[str, NDArray[Any] | list[Any]]  # each is joined with others along its first axis
@@ -250,10 +251,10 @@ def _mapping(layout: BatchLayout, samples: Sequence[LabelledSample]) -> _Mapping
 
 
 def _outlines(labels: Labels, mapping: _Mapping) -> tuple[Floats, list[list[int]]]:
-    polygons = labels.polygons or ((),) * len(labels)
-    lengths = [[len(part) for part in polygon] for polygon in polygons]
-    points = np.concatenate([np.zeros((0, 2)), *(part for each in polygons for part in each)])
-    mapped = mapping.repeat([sum(parts) for parts in lengths]).apply(points[:, None])
+    polygons = labels.polygons or Polygons.of([()] * len(labels))
+    each = iter(polygons.part_points.tolist())
+    lengths = [list(itertools.islice(each, count)) for count in polygons.parts.tolist()]
+    mapped = mapping.repeat([sum(parts) for parts in lengths]).apply(polygons.points[:, None])
     return mapped[:, 0].astype(np.float32), lengths
 
 

@@ -111,7 +111,7 @@ def of_recipe(source, name):
     return {
         "scenes": fingerprint([each.scene for each in made]),
         "labels": fingerprint(
-            [(x.boxes, x.classes, x.ignore, x.keypoints, x.polygons) for x in labels]
+            [(x.boxes, x.classes, x.ignore, x.keypoints, tuple(x.polygons)) for x in labels]
         ),
         "draws": fingerprint(
             [

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from prep import images, scene
-from prep.labels import Labels, polygons
+from prep.labels import Labels, outlines
 from prep.render import effects, picture
 from prep.render.colour import to_planes, write_rgb
 from prep.render.paint import DecodedImage, paint, paint_sample
@@ -115,7 +115,7 @@ def test_colour_changed_on_the_way_to_rgb_agrees_with_opencv(hue_gain, shift, sa
 def test_an_outline_is_filled_at_the_pixel_centres_inside_it(points):
     outline = np.array(points).round(1) + np.array([0.0137, 0.0271])  # no centre lies on an edge
     mask = np.zeros((17, 21), np.uint8)
-    for row, start, stop in spans_inside(outline, 21, 17):
+    for row, start, stop in spans_inside(outline, 21, 17, 1):
         mask[row, start:stop] += 1
     np.testing.assert_array_equal(mask, plain.inside(outline, 21, 17))
 
@@ -217,10 +217,10 @@ def test_the_turned_kernel_paints_what_opencv_does(size, values):
         [2, 2, 60],
         [0.02, 0.02, 0],
     ]
-    outlines = polygons.project((polygons.corners((0, 0, *size)),), matrix)
-    assume(outlines and abs(np.linalg.det(matrix)) > 0.05)
-    outline = outlines[0] + (0.0137, 0.0271)  # no centre lies on an edge
-    patch = scene.Patch(0, matrix, polygons.extent((outline,)), outline)
+    parts = outlines.project((outlines.corners((0, 0, *size)),), matrix)
+    assume(parts and abs(np.linalg.det(matrix)) > 0.05)
+    outline = parts[0] + (0.0137, 0.0271)  # no centre lies on an edge
+    patch = scene.Patch(0, matrix, outlines.extent((outline,)), outline)
     rgb = np.random.default_rng(0).integers(60, 200, (*size[::-1], 3), np.uint8)
     sources = {0: DecodedImage(picture.from_rgb(rgb, True), *size)}
     inset = scene.Inset(scene.Scene(75, 70, 0, (patch,)), (9, 13, 75, 70))

@@ -9,7 +9,7 @@ import numpy as np
 import yaml
 
 from prep.catalog import Catalog, ImageTable, SourceImage
-from prep.labels import Floats, Labels, Polygon, polygons
+from prep.labels import Floats, Labels, Polygon, outlines
 from prep.labels.corners import areas
 from prep.sources.paths import stem_of
 from prep.units import counted
@@ -82,7 +82,7 @@ def _yolo_rows(image: SourceImage, kind: str, depth: int) -> Iterator[str]:
     labels, size = image.labels.take(~image.labels.ignore), (image.width, image.height)
     for row, (number, box) in enumerate(zip(labels.classes.tolist(), labels.boxes, strict=True)):
         polygon = labels.polygons[row] if labels.polygons else ()
-        corners = polygons.corners(tuple(box.tolist()))
+        corners = outlines.corners(tuple(box.tolist()))
         values = np.array([(corners[0] + corners[2]) / 2, corners[2] - corners[0]]) / size
         if kind == "keypoints" and labels.keypoints is not None:
             values = np.append(values, (labels.keypoints[row] / (*size, 1))[:, :depth])

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from prep.images import ImageInfo
-from prep.labels import Floats, Labels, Polygon
+from prep.labels import Floats, Labels, Polygon, Polygons
+from prep.labels.outlines import clip, extent
 from prep.labels.points import Box
-from prep.labels.polygons import clip, extent
 from prep.sources.annotations import Annotation, Category, RawObject, outline_extent
 from prep.sources.problems import Problem
 from prep.sources.scan.oriented import drawn_corners
@@ -134,7 +134,7 @@ def fit_labels(
         ignore=np.array([raw.ignore for raw in kept], np.bool_),
         difficult=np.array(difficult, np.bool_) if any(difficult) else None,
         keypoints=keypoints,
-        polygons=tuple(outlines) if any(outlines) else None,
+        polygons=Polygons.of(outlines) if any(outlines) else None,
         corners=drawn_corners(kept, scale) if any(outlines) else None,
     )
 

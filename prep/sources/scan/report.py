@@ -183,7 +183,7 @@ def _counts(table: ImageTable, classes: int) -> dict[str, Any]:
     return {
         "images": len(table),
         "boxes": int((~labels.ignore).sum()),
-        "polygons": sum(map(bool, labels.polygons or ())),
+        "polygons": int(labels.has_polygon().sum()),
         "keypoints": 0 if labels.keypoints is None else int((labels.keypoints[..., 2] > 0).sum()),
         "ignore_regions": int(labels.ignore.sum()),
         "backgrounds": backgrounds,
