@@ -10,7 +10,7 @@ import numpy as np
 from prep import user_pipeline
 from prep.images import Pixels
 from prep.labels import Floats, Labels
-from prep.labels.points import affine
+from prep.labels.points import affine, shift
 from prep.render import colour, effects, picture, resample, spatial
 from prep.render.picture import Planes
 from prep.scene import (
@@ -144,16 +144,11 @@ def _warp_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int, t
     (x1, y1, x2, y2), (height, width) = patch.bounds, planes[0].shape
     if x2 <= left or y2 <= top or x1 >= left + width or y1 >= top + height:
         return
-    _, to_source = cv2.invert(patch.matrix)  # far faster than NumPy's on so small a matrix
+    from_unit = shift(-left, -top).dot(patch.matrix).dot(affine(source.width, source.height, 0, 0))
+    _, to_unit = cv2.invert(from_unit)  # far faster than NumPy's on so small a matrix
     outline = np.subtract(patch.outline, (left, top), order="C")
-    for shrink, numbers in ((1, (0,)), (2, (1, 2))):  # Cb and Cr share their geometry
-        spans = resample.spans_inside(outline / shrink, width // shrink, height // shrink)
-        rows, columns = source.planes[numbers[0]].shape
-        to_indices = affine(columns / source.width, rows / source.height, -0.5, -0.5)
-        from_indices = affine(shrink, shrink, left + shrink / 2, top + shrink / 2)
-        matrix = to_indices.dot(to_source).dot(from_indices)
-        for number in numbers:
-            resample.warp(source.planes[number], planes[number], spans, matrix)
+    for plane, target, shrink in zip(source.planes, planes, picture.shrinks(True), strict=True):
+        resample.warp(plane, target, outline, to_unit, shrink)
 
 
 def _warp_with_opencv(
@@ -168,9 +163,10 @@ def _warp_with_opencv(
         matrix = to_indices.dot(patch.matrix).dot(source.from_indices(numbers[0]))
         mask = None
         if patch.outline is not None:
-            mask = np.zeros((rows.stop - rows.start, columns.stop - columns.start), np.uint8)
+            height, width = rows.stop - rows.start, columns.stop - columns.start
+            mask = np.zeros((height, width), np.uint8)
             outline = np.subtract(patch.outline / shrink, (x, y), order="C")
-            for row, start, stop in resample.spans_inside(outline, *mask.shape[::-1]).tolist():
+            for row, start, stop in resample.spans_inside(outline, width, height, 1).tolist():
                 mask[row, start:stop] = 1
         for number in numbers:
             target = planes[number][rows, columns]

@@ -46,9 +46,8 @@ def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: in
     line, taps = np.empty(source.shape[1] + VECTOR, np.uint8), np.empty(width + VECTOR, u16)
     for row in range(height):
         coming = min(row + _ROWS_AHEAD, height - 1)
-        for y in (uppers[coming], lowers[coming]):
-            for x in range(first, end + u64(_CACHE_LINE - 1), u64(_CACHE_LINE)):
-                prefetch(source.ctypes.data + u64(y * source.strides[0]) + x)
+        _prefetch_row(source, uppers[coming], first, end)
+        _prefetch_row(source, lowers[coming], first, end)
         upper, lower, weight = uppers[row], lowers[row], lower_weights[row]
         for x in range(first, end):
             line[x] = _mix(source[upper, x], source[lower, x], weight)
@@ -57,6 +56,12 @@ def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: in
         for i in range(width):
             sample = _mix(taps[i] & 255, taps[i] >> 8, weights[i])
             target[u64(top + row), u64(left) + u64(i)] = sample
+
+
+@inlined
+def _prefetch_row(source: Pixels, y: int, first: Any, end: Any) -> None:
+    for x in range(first, end + u64(_CACHE_LINE - 1), u64(_CACHE_LINE)):
+        prefetch(source.ctypes.data + u64(y * source.strides[0]) + x)
 
 
 @inlined
@@ -105,11 +110,12 @@ def _mix(first: Any, second: Any, weight: Any) -> Any:
 
 
 @compiled
-def spans_inside(outline: Floats, width: int, height: int) -> NDArray[i32]:
-    """Returns the runs of pixels whose centres are inside an outline, by the even-odd rule.
+def spans_inside(outline: Floats, width: int, height: int, shrink: int) -> NDArray[i32]:
+    """Returns the runs of a plane's samples whose centres are in an outline, by the even-odd rule.
 
     Each is a row, its first column, and the column after its last.
     """
+    outline = outline / shrink
     top = int(np.ceil(min(max(outline[:, 1].min(), 0.0), height) - 0.5))
     bottom = int(np.ceil(min(max(outline[:, 1].max(), 0.0), height) - 0.5))
     spans = np.empty(((bottom - top) * (min(len(outline), width + 1) // 2), 3), i32)
@@ -149,8 +155,15 @@ def _toggle(columns: NDArray[i32], count: int, column: int) -> int:
 
 
 @compiled
-def warp(source: Pixels, target: Pixels, spans: NDArray[i32], matrix: Floats) -> None:
-    """Paints spans of `target`. The 3×3 `matrix` takes its indices to those of `source`."""
+def warp(source: Pixels, target: Pixels, outline: Floats, to_source: Floats, shrink: int) -> None:
+    """Paints the inside of an outline on `target`, in which one sample spans `shrink` pixels.
+
+    The 3×3 `to_source` takes the target's pixels to the source, whose sides it counts as 1.
+    """
+    spans = spans_inside(outline, target.shape[1], target.shape[0], shrink)
+    if not len(spans):
+        return
+    matrix = _between_indices(to_source, source, shrink)
     left, top, right, bottom = _footprint(source, spans, matrix)
     width = right - left + 2
     pairs = _row_pairs(source, left, top, right, bottom)
@@ -193,6 +206,20 @@ def warp(source: Pixels, target: Pixels, spans: NDArray[i32], matrix: Floats) ->
 
 
 @inlined
+def _between_indices(to_source: Floats, source: Pixels, shrink: int) -> Floats:
+    """Returns the matrix that takes a target plane's indices to those of `source`."""
+    matrix = np.empty((3, 3))
+    for row in range(3):
+        x, y = to_source[row, 0] * shrink, to_source[row, 1] * shrink
+        matrix[row, 0], matrix[row, 1], matrix[row, 2] = x, y, to_source[row, 2] + (x + y) / 2
+    for column in range(3):
+        for row in range(2):
+            scaled = matrix[row, column] * source.shape[1 - row]
+            matrix[row, column] = scaled - matrix[2, column] / 2
+    return matrix
+
+
+@inlined
 def _footprint(source: Pixels, spans: NDArray[i32], matrix: Floats) -> tuple[int, int, int, int]:
     """Returns the first and last column and row of `source` that the spans are painted from."""
     last_x, last_y = source.shape[1] - 1.0, source.shape[0] - 1.0
@@ -217,6 +244,7 @@ def _row_pairs(source: Pixels, left: int, top: int, right: int, bottom: int) -> 
     """
     pairs = np.empty((bottom - top + 1, right - left + 2), u16)
     for y in range(top, bottom + 1):
+        _prefetch_row(source, min(y + _ROWS_AHEAD, bottom), u64(left), u64(right + 1))
         upper, lower = source[y, left : right + 1], source[min(y + 1, bottom), left : right + 1]
         row = pairs[y - top]
         for x in range(len(upper)):
