@@ -13,7 +13,7 @@ from queue import Empty, SimpleQueue
 from prep.errors import PrepError
 from prep.loader.prefetch import ThreadPool
 from prep.samples.pack.requests import PaintRequest, Reply
-from prep.samples.pack.system import handle_of, inheriting
+from prep.samples.pack.system import handle_of, inheriting, wide_pipe
 from prep.subprocesses import child_environment
 
 _ENVIRONMENT = {
@@ -66,7 +66,7 @@ class WorkerProcess(Worker):
     def __init__(self, shared: Sequence[int]) -> None:
         """Starts it. It inherits the `shared` handles, which requests may then name."""
         with _STARTING:
-            (requests, ours_out), (ours_in, replies) = os.pipe(), os.pipe()
+            (requests, ours_out), (ours_in, replies) = wide_pipe(), wide_pipe()
             self._requests, self._replies = os.fdopen(ours_out, "wb", 0), os.fdopen(ours_in, "rb")
             ends = handle_of(requests), handle_of(replies)
             try:

@@ -17,6 +17,7 @@ from collections.abc import Iterator, Sequence
 from typing import IO, Any, NamedTuple
 
 _LOCK_TRIES = 250
+_PIPE_BYTES = 256 << 10  # all of a user's pipes share 64 MB, and 64 workers have 128 pipes
 
 if sys.platform == "win32":
     import ctypes
@@ -51,6 +52,15 @@ def open_handle(handle: int, mode: str) -> IO[bytes]:
     if sys.platform == "win32":
         handle = msvcrt.open_osfhandle(handle, 0)
     return os.fdopen(handle, mode)
+
+
+def wide_pipe() -> tuple[int, int]:
+    """Opens a pipe that, on Linux, takes several images or masks before its writer must wait."""
+    ends = os.pipe()
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):  # the user's pipes have had their share
+            fcntl.fcntl(ends[0], fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+    return ends
 
 
 def inheriting(handles: Sequence[int]) -> dict[str, Any]:
