@@ -104,7 +104,10 @@ def cpu(case: str, images: int, rounds: int, steps: int) -> str:
         Contender(lambda side=side: side, warm)
         for side, warm in zip(sides, warm_steps, strict=True)
     ]
-    costs = [[contender.cost(steps) for contender in contenders] for _ in range(rounds)]
+    # A round lasts some seconds for each, or waking the workers would be a large part of prep's.
+    lengths = [steps, steps, images // BATCH, 2 * steps]
+    turns = list(zip(contenders, lengths, strict=True))
+    costs = [[contender.cost(length) for contender, length in turns] for _ in range(rounds)]
     for side in sides:
         side.loader.close()
     default, _, ours, _ = (
@@ -148,7 +151,7 @@ def main() -> None:
     parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="for `cpu`")
     parser.add_argument("--images", type=int, help="3,072 for `cpu`, and 3,000 for `start`")
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--steps", type=int, default=24, help="in each round of `cpu`")
+    parser.add_argument("--steps", type=int, default=24, help="Ultralytics', in a round of `cpu`")
     options = parser.parse_args()
     peer.keep_offline()
     os.environ.setdefault("YOLO_VERBOSE", "false")
