@@ -7,7 +7,7 @@ demo: .venv/base.stamp
 	$(BIN)/prep run --src demo --epochs 10
 
 test: .venv/all.stamp
-	$(BIN)/pytest --numprocesses 2 --dist loadfile --durations 10
+	$(BIN)/pytest --numprocesses 3 --dist loadfile --durations 10
 
 lint: .venv/all.stamp
 	$(BIN)/ruff check
