@@ -6,7 +6,6 @@
 
 import argparse
 import contextlib
-import functools
 import itertools
 import os
 import shutil
@@ -91,12 +90,9 @@ class Epochs:
 
 
 def cpu(case: str, images: int, rounds: int, steps: int) -> str:
-    from prep.loader import ShardLoader
-
     sides = [Epochs("ultralytics", case, images, cache=cache) for cache in (False, "ram")]
     sides.append(Epochs("prep", case, images))
-    keeping_nothing = functools.partial(ShardLoader, cache_bytes=0)
-    with mock.patch("prep.integrations.ultralytics.dataloader.ShardLoader", keeping_nothing):
+    with mock.patch.dict(os.environ, PREP_CACHE_BYTES="0"):
         sides.append(Epochs("prep", case, images))
     # Ultralytics fills its buffer of partners in eight steps of each worker.
     warm_steps = [min(20, steps), min(20, steps), images // BATCH, min(20, steps)]

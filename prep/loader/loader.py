@@ -23,6 +23,7 @@ from prep.loader.state import State, decode_state, encode_state
 from prep.loader.steps import (
     Schedule,
     Step,
+    cache_budget,
     default_threads,
     find_rank,
     global_batch,
@@ -81,7 +82,7 @@ class ShardLoader:
         workers: Processes that make a pack's samples. By default, this rank's share of the
             cores; 0 makes them on a thread of this process.
         cache_bytes: How much of a pack is kept decoded, for all the ranks on this machine. By
-            default, up to half of the free memory; 0 keeps nothing.
+            default `PREP_CACHE_BYTES`, or up to half of the free memory; 0 keeps nothing.
         cache_dir: A folder in which all of it is kept, for later trainings too.
         read_concurrency: Reads in flight.
         prefetch: Batches decoded ahead.
@@ -158,7 +159,7 @@ class ShardLoader:
             decoder=decoder,
             threads=threads,
             workers=whole_number("workers", workers, 0),
-            cache_bytes=cache_bytes and whole_number("cache_bytes", cache_bytes, 0),
+            cache_bytes=cache_budget(cache_bytes),
             cache_dir=None if cache_dir is None else os.path.abspath(cache_dir),
             read_concurrency=whole_number("read_concurrency", read_concurrency),
             prefetch=whole_number("prefetch", prefetch),

@@ -58,6 +58,15 @@ def whole_number(name: str, value: int, least: int = 1) -> int:
     return operator.index(value)
 
 
+def cache_budget(given: int | None) -> int | None:
+    """Returns `cache_bytes`. The environment sets it for trainers that make their own loader."""
+    if given is None and (text := os.environ.get("PREP_CACHE_BYTES")):
+        if not text.isdecimal():
+            raise PrepError(f"PREP_CACHE_BYTES is {text!r}.", "Give a whole number, 0 or more.")
+        return int(text)
+    return given and whole_number("cache_bytes", given, 0)
+
+
 def find_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
     if torch.distributed.is_available() and torch.distributed.is_initialized():
         found = torch.distributed.get_rank(), torch.distributed.get_world_size()

@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from prep.errors import PrepError
 from prep.loader.reader import Reader
 from prep.samples.pack import cache
 from prep.samples.pack.images import PackImage
@@ -48,6 +49,17 @@ def test_all_part_or_none_kept_gives_the_same_bytes(pack, expected, workers, cac
     with loader_for(pack, workers=workers, cache_bytes=cache_bytes, **OPTIONS) as loader:
         assert samples_of([*loader, *loader]) == expected
         assert kept_by(loader) == kept
+
+
+def test_the_environment_gives_the_budget_unless_the_caller_does(pack, monkeypatch):
+    monkeypatch.setenv("PREP_CACHE_BYTES", str(10 * PAGE))
+    for given, kept in (None, 10), (5 * PAGE, 5):
+        with loader_for(pack, cache_bytes=given, **OPTIONS) as loader:
+            list(loader)
+            assert kept_by(loader) == kept
+    monkeypatch.setenv("PREP_CACHE_BYTES", "2G")
+    with pytest.raises(PrepError, match="PREP_CACHE_BYTES is '2G'"):
+        loader_for(pack, **OPTIONS)
 
 
 def test_kept_images_are_neither_read_nor_decoded_again_under_new_settings(
