@@ -23,9 +23,9 @@ REPLAYS = 5
 
 # What each arm of stored epochs gives `prep.run`.
 STORED: dict[str, dict[str, Any]] = {
-    "stored": {},
+    "stored-default": {},
     "stored-ultralytics": {"recipe": "ultralytics"},
-    "replayed": {
+    "replayed-default": {
         "epochs": TRAINING["epochs"] // REPLAYS,
         "settings": {"close_mosaic": CLOSE_MOSAIC // REPLAYS},
         "defer": "flip,hsv",
