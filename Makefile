@@ -6,6 +6,9 @@ BIN := .venv/bin
 demo: .venv/base.stamp
 	$(BIN)/prep run --src demo --epochs 10
 
+# Otherwise glibc gives freed pictures and tensors back, and faults their pages in again.
+test: export MALLOC_MMAP_THRESHOLD_ = 33554432
+test: export MALLOC_TRIM_THRESHOLD_ = 268435456
 test: .venv/all.stamp
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --durations 10
 

@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import secrets
 import shutil
@@ -26,6 +27,7 @@ S3_KEYS = {"AWS_ACCESS_KEY_ID": "testkey", "AWS_SECRET_ACCESS_KEY": "testsecret1
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cuda: needs a CUDA GPU")
+    gc.set_threshold(100_000)  # or importing and tracing torch spend much of their time collecting
     # A shell's background job ignores Ctrl-C, and so would every process that a test starts.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     # Nothing here may reach a developer's own cloud account, or any outside address.

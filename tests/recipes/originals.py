@@ -14,6 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from prep.render.colour import write_rgb
+from prep.render.paint import paint
+
 
 class Figures(NamedTuple):
     boxes_per_sample: float
@@ -75,6 +78,13 @@ CASES = {
     ),
 }
 EPOCHS = 24  # of 128 images: the tolerances hold from 3,000 samples
+
+
+def painted(scene, sources):
+    """A scene's RGB pixels, by the quickest way."""
+    rgb = np.empty((scene.height, scene.width, 3), np.uint8)
+    write_rgb(paint(scene, sources, planar=True), rgb)
+    return rgb
 
 
 def measure(samples):

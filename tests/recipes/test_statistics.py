@@ -2,10 +2,8 @@
 
 import pytest
 
-from prep.render.paint import paint
-from prep.render.picture import to_rgb
 from prep.samples.source_images import ImageCache
-from tests.recipes.originals import CASES, EPOCHS, departures, measure
+from tests.recipes.originals import CASES, EPOCHS, departures, measure, painted
 from tests.shapes import scanned, spec_for
 
 
@@ -20,7 +18,7 @@ def samples(spec, catalog, cache, with_backgrounds):
     for epoch in range(EPOCHS):
         for position in range(len(pool)):
             composition = spec.compose(pool, position, epoch, position)
-            pixels = to_rgb(paint(composition.scene, sources, planar=True))
+            pixels = painted(composition.scene, sources)
             yield pixels, composition.labels.boxes / spec.settings.width
 
 

@@ -9,10 +9,8 @@ import pytest
 import prep
 from prep import PrepError
 from prep.recipes.resolve import resolve
-from prep.render.paint import paint
-from prep.render.picture import to_rgb
 from prep.samples.source_images import ImageCache
-from tests.recipes.originals import departures, measure
+from tests.recipes.originals import departures, measure, painted
 from tests.recipes.ultralytics_original import CASES, HUE_CASES, HUES, hue_spread, write_flat_source
 from tests.shapes import scanned, spec_for, stored_samples, write_source
 
@@ -26,7 +24,7 @@ def samples(source, settings, recipe="ultralytics"):
         epoch, position = divmod(turn, len(pool))
         composition = spec.compose(pool, position, epoch, position)
         assert len(composition.context.sources) <= 1 + spec.most_partners(epoch)
-        pixels = to_rgb(paint(composition.scene, images, planar=True))
+        pixels = painted(composition.scene, images)
         yield pixels, composition.labels.boxes / spec.settings.width
 
 
