@@ -5,7 +5,6 @@ would hang, and its parent with it. Notebooks fork their ranks, and a `DataLoade
 """
 
 import contextlib
-import functools
 import itertools
 import os
 import pickle
@@ -26,6 +25,7 @@ T = TypeVar("T")
 
 _first_user: int | None = None
 _starting: dict[int, threading.Lock] = {}  # by process, since a fork may inherit one that is held
+_helpers: dict[int, "_Helper"] = {}
 
 
 def must_delegate() -> bool:
@@ -38,7 +38,9 @@ def must_delegate() -> bool:
 def delegate(request: Callable[[], T]) -> T:
     """Runs `request` in this process's helper. Any number of threads may do so at once."""
     with _starting.setdefault(os.getpid(), threading.Lock()):
-        helper = _helper_of(os.getpid())
+        helper = _helpers.get(os.getpid())
+        if helper is None or helper.has_ended():
+            helper = _helpers[os.getpid()] = _Helper()
     result: T = helper.submit(request).result()
     return result
 
@@ -60,6 +62,10 @@ class _Helper:
         self._numbers, self._sending = itertools.count(), threading.Lock()
         threading.Thread(target=self._receive, daemon=True).start()
 
+    def has_ended(self) -> bool:
+        """True, at the latest, once a request has failed for that reason."""
+        return self._process.poll() is not None
+
     def submit(self, request: Callable[[], Any]) -> Future[Any]:
         reply, number = Future[Any](), next(self._numbers)
         message = cloudpickle.dumps((number, request))
@@ -80,7 +86,6 @@ class _Helper:
                     reply.set_exception(error)
                 else:
                     reply.set_result(result)
-        _helper_of.cache_clear()  # so that the next request starts another
         with self._sending:
             self._pipe.close()
             for reply in self._waiting.values():
@@ -91,11 +96,6 @@ class _Helper:
             f"The process that reads remote stores for this fork ended ({self._process.wait()}).",
             "Try again, or start processes with 'spawn' or 'forkserver'.",
         )
-
-
-@functools.cache
-def _helper_of(process_id: int) -> _Helper:
-    return _Helper()
 
 
 def _serve(pipe: Connection) -> None:
