@@ -236,6 +236,7 @@ def rare(trainings: Trainings) -> str:
     columns = {
         "The rare class's AP50-95": lambda run: run["aps"][-1],
         "The others'": lambda run: mean(run["aps"][:-1]),
+        f"Recall at {CONFIDENCE}": lambda run: run["recall"],
     }
     return table(arms, columns)
 
@@ -245,7 +246,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", nargs="+", choices=studies, default=list(studies))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
-    parser.add_argument("--imgsz", type=int, default=160, help="BCCD's long side")
+    parser.add_argument("--imgsz", type=int, default=224, help="BCCD's long side")
     parser.add_argument("--epochs", type=int, default=30)
     parser.add_argument("--model", default="yolo11n.yaml")
     parser.add_argument("--jobs", type=int, default=1, help="trainings at once")
