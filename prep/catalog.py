@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from prep.caching import cached_property
 from prep.labels import Labels
+from prep.labels.points import run_indices
 from prep.locations import ImageLocation, Member
 from prep.tiling import TileBounds, Tiling, tile_path
 
@@ -212,7 +213,7 @@ class ImageTable:
         picked = np.asarray(indices, np.int64)
         rows = self.rows[picked]
         counts = rows["objects"].astype(np.int64)
-        objects = np.repeat(self.ends[picked] - np.cumsum(counts), counts) + np.arange(counts.sum())
+        objects = run_indices(self.ends[picked] - counts, counts)
         order = picked.tolist()
         return ImageTable(
             rows=rows,

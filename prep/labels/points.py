@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.floating[Any]]
+Counts = NDArray[np.integer]
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 
 # Under strong perspective a corner of the canvas passes the horizon. What is this near to it
@@ -41,3 +42,9 @@ def project(points: Floats, matrix: Floats) -> tuple[Floats, NDArray[np.bool_]]:
 def rounded(pixels: Floats) -> Any:
     """Converts coordinates for a sample's JSON: nested lists, to two decimals."""
     return pixels.astype(np.float64, copy=False).round(2).tolist()
+
+
+def run_indices(starts: Counts, counts: Counts) -> Counts:
+    """Returns the indices in runs of these starts and lengths, one run after another."""
+    shifts: Counts = (starts - counts.cumsum() + counts).repeat(counts)
+    return shifts + np.arange(len(shifts))

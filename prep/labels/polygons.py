@@ -10,9 +10,7 @@ from numpy.typing import NDArray
 
 from prep.caching import cached_property
 from prep.labels.outlines import Polygon, clip, extent, project
-from prep.labels.points import Box, Floats, is_upright, rounded
-
-Counts = NDArray[np.integer]
+from prep.labels.points import Box, Counts, Floats, is_upright, rounded, run_indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +57,10 @@ class Polygons(Sequence[Polygon]):
             return Polygons(points, self.part_points[parts], self.parts[rows])
         first_parts, first_points = self._starts
         if isinstance(rows, np.ndarray | slice):
-            parts = _runs(first_parts[rows], self.parts[rows])
-            points = self.points.take(_runs(first_points[parts], self.part_points[parts]), axis=0)
+            parts = run_indices(first_parts[rows], self.parts[rows])
+            points = self.points.take(
+                run_indices(first_points[parts], self.part_points[parts]), axis=0
+            )
             return Polygons(points, self.part_points[parts], self.parts[rows])
         own = slice(first_parts[rows], first_parts[rows] + self.parts[rows])
         spans = zip(first_points[own].tolist(), self.part_points[own].tolist(), strict=True)
@@ -109,7 +109,7 @@ def mapped(
 def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, bounds: Box) -> Polygons:
     """Clips the polygons to the bounds, and shrinks each one's box to what is left."""
     is_gone = (boxes[:, 2] <= boxes[:, 0]) | (boxes[:, 3] <= boxes[:, 1])
-    if len(rows := ((boxes != uncut).any(axis=1) | is_gone).nonzero()[0].tolist()):
+    if rows := ((boxes != uncut).any(axis=1) | is_gone).nonzero()[0].tolist():
         kept = list(polygons)
         for row in rows:
             if is_gone[row]:
@@ -152,9 +152,3 @@ def from_json(objects: list[Any]) -> Polygons:
 
 def _lens(items: Sequence[Any]) -> Counts:
     return np.fromiter(map(len, items), np.int32, len(items))
-
-
-def _runs(starts: Counts, counts: Counts) -> Counts:
-    """Returns the indices in runs of these starts and lengths, one run after another."""
-    shifts: Counts = (starts - counts.cumsum() + counts).repeat(counts)
-    return shifts + np.arange(len(shifts))
