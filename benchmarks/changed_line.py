@@ -2,18 +2,20 @@
 
 `cpu` gives the CPU time of a 640 px sample at the trainer's `train_loader`, with two workers.
 `start` gives the time from `train()` to the first step, on a first run and on later ones.
+`train` gives the time by the clock of a whole training on a GPU, and of its epochs.
 """
 
 import argparse
 import contextlib
 import itertools
+import multiprocessing
 import os
 import shutil
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -22,6 +24,7 @@ import yaml
 
 from benchmarks import generated, peer
 from benchmarks.pack import BATCH, WORKERS, Contender
+from prep.samples.pack.system import usable_cores
 
 YOLO26M = {"mixup": 0.427, "copy_paste": 0.304, "scale": 0.95, "translate": 0.275}
 # Each case's model, the dataset whose photos and labels it repeats, and its arguments.
@@ -54,6 +57,14 @@ def dataset_yaml(dataset: str, images: int) -> Path:
     return file
 
 
+def _model(side: str, case: str) -> Any:
+    if side == "prep":
+        from prep.integrations.ultralytics import YOLO
+    else:
+        from ultralytics import YOLO
+    return YOLO(CASES[case][0])
+
+
 def train_until(event: str, side: str, case: str, images: int, **arguments: Any) -> Any:
     """Starts a training, and returns its trainer and its seconds once `event` has come."""
 
@@ -61,12 +72,8 @@ def train_until(event: str, side: str, case: str, images: int, **arguments: Any)
         reached.extend((trainer, time.perf_counter() - started))
         raise _ReachedError
 
-    if side == "prep":
-        from prep.integrations.ultralytics import YOLO
-    else:
-        from ultralytics import YOLO
-    file, dataset, own = CASES[case]
-    model, data, reached = YOLO(file), dataset_yaml(dataset, images), []
+    _, dataset, own = CASES[case]
+    model, data, reached = _model(side, case), dataset_yaml(dataset, images), []
     # On a CPU, Ultralytics sets `workers` to 0.
     model.add_callback("on_pretrain_routine_start", lambda t: setattr(t.args, "workers", WORKERS))
     model.add_callback(event, stop)
@@ -119,16 +126,29 @@ def cpu(case: str, images: int, rounds: int, steps: int) -> str:
     return f"| {' | '.join(cells)} | {default[2]:.3f} | {ours[2]:.3f} |"
 
 
-def start(images: int, rounds: int) -> None:
-    def seconds(side: str) -> float:
-        command = [sys.executable, "-m", __spec__.name, f"first-step-{side}", f"--images={images}"]
-        return float(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.split()[-1])
+def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Each side starts cold, as a user's script does."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
 
-    dataset_yaml("coco128", images)
+
+def _forget_earlier_runs(dataset: str, images: int) -> None:
+    dataset_yaml(dataset, images)
     shutil.rmtree(CACHE, ignore_errors=True)
-    for folder in (generated.distinct_photos(count) for count in (images, images // 10)):
+    for folder in (generated.distinct_photos(count, dataset) for count in (images, images // 10)):
         for file in folder.rglob("*.cache"):
             file.unlink()
+
+
+def _seconds_to_first_step(side: str, images: int) -> float:
+    return train_until("on_train_batch_start", side, "detect", images)[1]
+
+
+def start(images: int, rounds: int) -> None:
+    def seconds(side: str) -> float:
+        return _in_new_process(_seconds_to_first_step, side, images)
+
+    _forget_earlier_runs("coco128", images)
     print(f"Seconds from train() to the first step, on {images:,} photos")
     print(f"  first run: Ultralytics {seconds('ultralytics'):.2f}, prep {seconds('prep'):.2f}")
     pairs = [(seconds("ultralytics"), seconds("prep")) for _ in range(rounds)]
@@ -140,12 +160,38 @@ def start(images: int, rounds: int) -> None:
     )
 
 
+def _timed_training(side: str, case: str, images: int, arguments: dict[str, Any]) -> list[float]:
+    """The seconds to the first epoch, of its steps, of a later epoch's, and of all of `train()`."""
+    multiprocessing.set_start_method(None, force=True)  # or Ultralytics' workers would be spawned
+    _, dataset, own = CASES[case]
+    model, times = _model(side, case), []
+    for event in ("on_train_epoch_start", "on_train_epoch_end"):
+        model.add_callback(event, lambda _: times.append(time.perf_counter()))
+    places = {"project": peer.WORK_DIR / "changed-line", "exist_ok": True}
+    started = time.perf_counter()
+    with contextlib.redirect_stdout(sys.stderr):
+        model.train(data=dataset_yaml(dataset, images), **places, **own, **arguments)
+    first, *later = (end - begin for begin, end in zip(times[::2], times[1::2], strict=True))
+    return [times[0] - started, first, statistics.median(later), time.perf_counter() - started]
+
+
+def train(case: str, images: int, arguments: dict[str, Any]) -> str:
+    _forget_earlier_runs(CASES[case][1], images)
+    theirs, ours = (
+        _in_new_process(_timed_training, side, case, images, arguments)
+        for side in ("ultralytics", "prep")
+    )
+    cells = (f"{a:.1f} → {b:.1f} ({a / b:.2f}×)" for a, b in zip(theirs, ours, strict=True))
+    return f"| {case} | {' | '.join(cells)} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    steps = "first-step-prep", "first-step-ultralytics"
-    parser.add_argument("measure", choices=["cpu", "start", *steps], metavar="cpu|start")
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="for `cpu`")
-    parser.add_argument("--images", type=int, help="3,072 for `cpu`, and 3,000 for `start`")
+    parser.add_argument("measure", choices=["cpu", "start", "train"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=CASES, help="not for `start`")
+    parser.add_argument("--images", type=int, default=3072)
+    parser.add_argument("--batch", type=int, default=BATCH, help="for `train`")
+    parser.add_argument("--epochs", type=int, default=4, help="for `train`")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=24, help="Ultralytics', in a round of `cpu`")
     options = parser.parse_args()
@@ -153,17 +199,21 @@ def main() -> None:
     os.environ.setdefault("YOLO_VERBOSE", "false")
     os.environ["XDG_CACHE_HOME"] = str(CACHE)
     if options.measure == "start":
-        start(options.images or 3000, options.rounds)
-    elif options.measure in steps:
-        side = options.measure.rpartition("-")[2]
-        print(train_until("on_train_batch_start", side, "detect", options.images)[1])
+        start(options.images, options.rounds)
+    elif options.measure == "train":
+        # Ultralytics counts the machine's cores, pinned or not.
+        arguments = {"batch": options.batch, "workers": min(usable_cores(), 8), "close_mosaic": 0}
+        print("| Ultralytics → prep, s | Set-up | First epoch | A later one | All |")
+        print("|---" * 5 + "|")
+        for case in options.cases:
+            print(train(case, options.images, arguments | {"epochs": options.epochs}), flush=True)
     else:
         print(
             '| Case | Ultralytics, ms | prep, ms | Less CPU | Than `cache="ram"` | First epoch '
             "| Nothing kept | Training's thread: Ultralytics, ms | prep, ms |\n" + "|---" * 9 + "|"
         )
         for case in options.cases:
-            print(cpu(case, options.images or 3072, options.rounds, options.steps), flush=True)
+            print(cpu(case, options.images, options.rounds, options.steps), flush=True)
 
 
 if __name__ == "__main__":

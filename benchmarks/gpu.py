@@ -15,7 +15,12 @@ from pathlib import Path
 from benchmarks import peer
 
 MODELS = ["yolo26n.yaml", "yolo26n-seg.yaml"]
-_CUDA_TESTS = ("tests/loader/test_gpu.py", "tests/trainer/train/test_learner.py")
+_CUDA_TESTS = (
+    "tests/loader/test_gpu.py",
+    "tests/integrations/ultralytics/test_cuda.py",
+    "tests/trainer/train/test_learner.py",
+    "tests/trainer/train/test_resuming.py",
+)
 
 
 def cuda_tests_pass() -> bool:

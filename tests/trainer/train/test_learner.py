@@ -99,6 +99,25 @@ def test_a_gpu_gives_nearly_the_same_gradient(options):
     assert_close(on_gpu, gradient(noise_batch(5)), 0.2)
 
 
+@pytest.mark.cuda
+def test_nccl_and_gloo_share_a_group_and_ddp_keeps_the_gradient(tmp_path, monkeypatch):
+    """NCCL needs a GPU for each rank, so a group of one is told that it has two."""
+    for name, value in {
+        "RANK": "0",
+        "GLOO_SOCKET_IFNAME": "lo",
+        "NCCL_SOCKET_IFNAME": "lo",
+    }.items():
+        monkeypatch.setenv(name, value)
+    gpu = torch.device("cuda", 0)
+    gradients, losses = gradient(noise_batch(5), Ranks(gpu), precision="fp32")
+    with ranks_module._process_group(gpu, 1, 60, f"file://{tmp_path}/ranks"):
+        ranks = Ranks(gpu, 0, 2)
+        shared = gradient(noise_batch(5), ranks, precision="fp32", accumulate=2)
+        assert ranks.all_gather([3.0]) == [[3.0, 0.0]]
+        assert ranks.run_on_first(lambda: "saved") == "saved"
+    assert_close(shared, (2 * gradients, losses), 0.01)
+
+
 def test_the_rate_warms_up_and_then_falls_to_a_fiftieth():
     settings = Hyperparameters(epochs=10, batch_size=10, lr=1.0, warmup_steps=5)
     rates = [learning_rate(settings, 100, seen) for seen in (10, 50, 525, 1000)]

@@ -40,6 +40,18 @@ def test_stops_and_crashes_leave_the_weights_of_an_unbroken_training(tiny, run, 
     assert fingerprints_seen(tmp_path / "out") == expected
 
 
+@pytest.mark.cuda
+def test_a_training_moves_between_a_gpu_and_a_cpu(tiny, run, tmp_path):
+    tiny(epochs=2)
+    with before_step(1, terminate), pytest.raises(PrepError, match="SIGTERM"):
+        run(device="cuda", precision="fp16")
+    with before_step(3, terminate), pytest.raises(PrepError, match="SIGTERM"):
+        run(resume=True)
+    run(device="cuda", resume=True)
+    expected = [stored_fingerprint(tmp_path / "data", epoch) for epoch in (0, 1)]
+    assert fingerprints_seen(tmp_path / "out") == expected
+
+
 def test_a_stop_while_scoring_repeats_only_the_scoring(tiny, run, tmp_path):
     tiny()
     with before_step(2, terminate), pytest.raises(PrepError, match="SIGTERM"):
