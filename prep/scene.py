@@ -3,16 +3,16 @@
 Coordinates are in pixels of the output, where pixel i covers [i, i+1).
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from prep.labels import Box, Floats
 
 Region = tuple[int, int, int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class Patch:
+class Patch(NamedTuple):
     """Part of a source image, painted on the pixels whose centres it covers."""
 
     image: int  # its index in the pool
@@ -37,6 +37,10 @@ class Scene:
     fill: int | MeanColour  # a grey level, or a source's mean
     patches: tuple[Patch, ...]
     operations: tuple["Operation", ...] = ()  # applied in order, after the patches
+
+    def followed_by(self, operations: Iterable["Operation"]) -> "Scene":
+        """Returns the same patches with these operations, in place of its own."""
+        return Scene(self.width, self.height, self.fill, self.patches, tuple(operations))
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from prep.labels import corners, outlines
-from prep.labels.points import Box, Floats, is_upright, project
+from prep.kernels import on_demand
+from prep.labels import outlines
+from prep.labels.points import NEAR_HORIZON, Box, Floats, doubles
 
 
 def sides(boxes: Floats) -> tuple[Floats, Floats]:
@@ -18,29 +19,39 @@ def areas(boxes: Floats) -> Floats:
 
 def mapped(boxes: Floats, matrix: Floats) -> Floats:
     """Applies a 3×3 transform, and returns the upright box around each result."""
-    return _scaled(boxes, matrix) if is_upright(matrix) else _turned(boxes, matrix)
+    if _map(moved := doubles(boxes), matrix):
+        for row in np.flatnonzero(np.isnan(moved[:, 0])):
+            outline = outlines.corners(tuple(boxes[row]))
+            moved[row] = outlines.extent(outlines.project((outline,), matrix))
+    return moved
 
 
 def clipped(boxes: Floats, bounds: Box) -> Floats:
     """Clips the boxes to `bounds`. A box that lies outside is left with no area."""
-    x1, y1, x2, y2 = bounds
-    return np.minimum(np.maximum(boxes, (x1, y1, x1, y1)), (x2, y2, x2, y2))
+    _clamp(cut := doubles(boxes), *map(float, bounds))
+    return cut
 
 
-def _scaled(boxes: Floats, matrix: Floats) -> Floats:
-    (scale_x, _, x), (_, scale_y, y), _ = matrix.tolist()
-    if scale_x < 0 or scale_y < 0:
-        left, top = 2 * (scale_x < 0), 1 + 2 * (scale_y < 0)
-        boxes = boxes.take((left, top, 2 - left, 4 - top), axis=1)
-    scaled: Floats = boxes * np.array((scale_x, scale_y, scale_x, scale_y))
-    scaled += np.array((x, y, x, y))
-    return scaled
+@on_demand
+def _map(boxes: Floats, matrix: Floats) -> bool:
+    """Maps boxes in place. Returns whether any passes the horizon, which then starts with NaN."""
+    (a, b, c), (d, e, f), (g, h, k), is_any_cut = matrix[0], matrix[1], matrix[2], False
+    for box in boxes:
+        left, top, right, bottom, least_weight = np.inf, np.inf, -np.inf, -np.inf, np.inf
+        for corner in range(4):
+            x, y = box[corner % 2 * 2], box[corner // 2 * 2 + 1]
+            weight = x * g + y * h + k
+            x, y = (x * a + y * b + c) / weight, (x * d + y * e + f) / weight
+            left, top, right, bottom = min(left, x), min(top, y), max(right, x), max(bottom, y)
+            least_weight = min(least_weight, weight)
+        box[0], box[1], box[2], box[3] = left, top, right, bottom
+        if least_weight <= NEAR_HORIZON:
+            box[0], is_any_cut = np.nan, True
+    return is_any_cut
 
 
-def _turned(boxes: Floats, matrix: Floats) -> Floats:
-    points, in_front = project(corners.of_boxes(boxes), matrix)
-    turned = np.concatenate([points.min(axis=1), points.max(axis=1)], axis=1)
-    for row in np.flatnonzero(~in_front.all(axis=1)):
-        outline = outlines.corners(tuple(boxes[row]))
-        turned[row] = outlines.extent(outlines.project((outline,), matrix))
-    return turned
+@on_demand
+def _clamp(boxes: Floats, left: float, top: float, right: float, bottom: float) -> None:
+    for box in boxes:
+        box[0], box[2] = min(max(box[0], left), right), min(max(box[2], left), right)
+        box[1], box[3] = min(max(box[1], top), bottom), min(max(box[3], top), bottom)

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from prep.kernels import on_demand
+
 Floats = NDArray[np.floating[Any]]
 Counts = NDArray[np.integer]
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2
@@ -15,7 +17,7 @@ NEAR_HORIZON = 1e-3
 
 
 def affine(scale_x: float, scale_y: float, x: float, y: float) -> Floats:
-    return np.array([[scale_x, 0.0, x], [0.0, scale_y, y], [0.0, 0.0, 1.0]])
+    return np.array((scale_x, 0.0, x, 0.0, scale_y, y, 0.0, 0.0, 1.0), np.float64).reshape(3, 3)
 
 
 def shift(x: float, y: float) -> Floats:
@@ -34,9 +36,24 @@ def is_upright(matrix: Floats) -> bool:
 
 def project(points: Floats, matrix: Floats) -> tuple[Floats, NDArray[np.bool_]]:
     """Maps ...×2 points, and says which of them are on this side of the horizon."""
-    lifted = points @ matrix[:, :2].T + matrix[:, 2]
-    weights = np.maximum(lifted[..., 2:], NEAR_HORIZON)
-    return lifted[..., :2] / weights, lifted[..., 2] > NEAR_HORIZON
+    moved, in_front = doubles(points), np.empty(points.shape[:-1], np.bool_)
+    _project(moved.reshape(-1, 2), matrix, in_front.reshape(-1))
+    return moved, in_front
+
+
+@on_demand
+def _project(points: Floats, matrix: Floats, in_front: NDArray[np.bool_]) -> None:
+    (a, b, c), (d, e, f), (g, h, k) = matrix[0], matrix[1], matrix[2]
+    for n in range(len(points)):
+        x, y = points[n, 0], points[n, 1]
+        weight = max(x * g + y * h + k, NEAR_HORIZON)
+        points[n, 0], points[n, 1] = (x * a + y * b + c) / weight, (x * d + y * e + f) / weight
+        in_front[n] = weight > NEAR_HORIZON
+
+
+def doubles(values: Floats | Box) -> Floats:
+    """Copies coordinates into the one type and order in memory that kernels are compiled for."""
+    return np.array(values, np.float64, order="C")
 
 
 def rounded(pixels: Floats) -> Any:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from prep.caching import cached_property
-from prep.labels.outlines import Polygon, clip, extent, project
-from prep.labels.points import Box, Counts, Floats, is_upright, rounded, run_indices
+from prep.labels.outlines import Polygon, project
+from prep.labels.points import Box, Counts, Floats, doubles, is_upright, rounded, run_indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,22 +108,11 @@ def mapped(
 
 def clipped(polygons: Polygons, boxes: Floats, uncut: Floats, bounds: Box) -> Polygons:
     """Clips the polygons to the bounds, and shrinks each one's box to what is left."""
-    is_gone = (boxes[:, 2] <= boxes[:, 0]) | (boxes[:, 3] <= boxes[:, 1])
-    if rows := ((boxes != uncut).any(axis=1) | is_gone).nonzero()[0].tolist():
-        kept = list(polygons)
-        for row in rows:
-            if is_gone[row]:
-                kept[row] = ()
-            elif kept[row]:
-                kept[row] = clip(kept[row], bounds)
-                boxes[row] = extent(kept[row])
-        polygons = Polygons.of(kept)
-    # A file's polygon may stray a little outside its own box.
-    points = np.empty(polygons.points.shape)
-    for axis in (0, 1):  # NumPy is slow along rows as short as a point
-        inside = np.maximum(polygons.points[:, axis], bounds[axis], dtype=np.float64)
-        np.minimum(inside, bounds[axis + 2], out=points[:, axis])
-    return polygons.with_points(points)
+    from prep.labels import clipping
+
+    counts = polygons.part_points.astype(np.int32), polygons.parts.astype(np.int32)
+    points = doubles(polygons.points)
+    return Polygons(*clipping.clip_objects(points, *counts, boxes, doubles(uncut), doubles(bounds)))
 
 
 def to_arrays(polygons: Polygons) -> dict[str, NDArray[Any]]:

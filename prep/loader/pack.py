@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
+from pickle import PickleBuffer
 
 import cloudpickle
 
@@ -133,7 +134,7 @@ class PackPainter(Painter):
         read: list[Sample],
     ) -> Finish:
         stored = {
-            image: StoredImage(bytes(sample.image), bytes(sample.json))
+            image: StoredImage(PickleBuffer(sample.image), bytes(sample.json))
             for image, sample in zip(wanted, read, strict=True)
         }
         offset = self._memory.reserve()

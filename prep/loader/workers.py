@@ -86,7 +86,8 @@ class WorkerProcess(Worker):
         self._receiver.submit(self._receive_all)
 
     def send(self, request: PaintRequest) -> None:
-        self._sender.submit(lambda: self._write(request))  # if it fails, `receive` reports a death
+        # If it fails, `receive` reports a death.
+        self._sender.submit(lambda: pickle.dump(request, self, pickle.HIGHEST_PROTOCOL))
 
     def receive(self) -> Reply:
         silence = 0  # counted in waits, so that suspending the whole job adds little to it
@@ -114,9 +115,9 @@ class WorkerProcess(Worker):
         self._sender.stop(wait=False)
         self._receiver.stop(wait=False)
 
-    def _write(self, request: PaintRequest) -> None:
-        # It is unbuffered, or a forked child might flush half a request.
-        rest = memoryview(pickle.dumps(request, pickle.HIGHEST_PROTOCOL))
+    def write(self, data: bytes | pickle.PickleBuffer) -> None:
+        """Sends part of a request. It is unbuffered, or a forked child might flush half of one."""
+        rest = memoryview(data)
         while rest:
             rest = rest[self._requests.write(rest) :]
 

@@ -3,7 +3,6 @@
 import functools
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -157,9 +156,9 @@ def _painted(
 
 def _stages(scene: Scene) -> Iterator[tuple[str, Scene]]:
     if scene.patches or not scene.operations:
-        yield "placed, warped and flipped", replace(scene, operations=())
+        yield "placed, warped and flipped", scene.followed_by([])
     for count, operation in enumerate(scene.operations, 1):
         name = re.sub(r"\B(?=[A-Z])", " ", type(operation).__name__).lower()
         if isinstance(operation, Blend | Inset):
             yield f"the picture for the {name}", operation.scene
-        yield f"after {name}", replace(scene, operations=scene.operations[:count])
+        yield f"after {name}", scene.followed_by(scene.operations[:count])

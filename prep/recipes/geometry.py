@@ -34,7 +34,7 @@ def patches_of(image: int, matrix: Floats, bounds: Box, view: Floats) -> tuple[P
         (scale_x, _, x), (_, scale_y, y), _ = view.tolist()
         left, right = sorted((bounds[0] * scale_x + x, bounds[2] * scale_x + x))
         top, bottom = sorted((bounds[1] * scale_y + y, bounds[3] * scale_y + y))
-        return (Patch(image, view @ matrix, (left, top, right, bottom)),)
+        return (Patch(image, view.dot(matrix), (left, top, right, bottom)),)
     return cut_out(image, matrix, (outlines.corners(bounds),), view)
 
 
@@ -43,6 +43,6 @@ def cut_out(
 ) -> tuple[Patch, ...]:
     """Like `patches_of`, for the inside of a polygon on the canvas."""
     return tuple(
-        Patch(image, view @ matrix, outlines.extent((outline,)), outline)
+        Patch(image, view.dot(matrix), outlines.extent((outline,)), outline)
         for outline in outlines.project(parts, view)
     )

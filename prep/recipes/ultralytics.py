@@ -74,7 +74,7 @@ def compose(settings: UltralyticsSettings, context: SampleContext) -> tuple[Scen
         )
         operations += inset
     operations += yolov5.pixel_operations(settings, context, flips)
-    return replace(scene, operations=tuple(operations)), labels
+    return scene.followed_by(operations), labels
 
 
 def _picture(

@@ -43,7 +43,7 @@ def compose(settings: Yolov5Settings, context: SampleContext) -> tuple[Scene, La
         inset, labels = cutmix(settings, context, labels, lambda: _donor(settings, context, flips))
         operations += inset
     operations += pixel_operations(settings, context, flips)
-    return Scene(scene.width, scene.height, FILL, scene.patches, tuple(operations)), labels
+    return scene.followed_by(operations), labels
 
 
 def _warped(
@@ -66,7 +66,7 @@ def warp(
     """Warps a canvas at random into a sample of `size`, and filters its labels."""
     width, height = size
     matrix, zoom = _draw_warp(settings, context, canvas, width, height)
-    view = points.mirror(width, height, down=flips[0], across=flips[1]) @ matrix
+    view = points.mirror(width, height, down=flips[0], across=flips[1]).dot(matrix)
     loose = canvases.keeps_angles(settings)
     shown = canvas.labels
     if shown.polygons:  # which are slow to clip, and mostly out of view
@@ -96,7 +96,7 @@ def _draw_warp(
     u, v = (0.5 + context.spread(f"translate {axis}", settings.translate) for axis in "xy")
     tilt_and_turn = np.array([[cos, sin, 0.0], [-sin, cos, 0.0], [p, q, 1.0]])
     shear_and_move = np.array([[1.0, a, u * width], [b, 1.0, v * height], [0.0, 0.0, 1.0]])
-    return shear_and_move @ tilt_and_turn @ centre, zoom
+    return shear_and_move.dot(tilt_and_turn).dot(centre), zoom
 
 
 def cutmix(

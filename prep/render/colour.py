@@ -15,8 +15,8 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from prep.images import Pixels
+from prep.kernels import compiled, inlined
 from prep.render import picture
-from prep.render.compiler import compiled, inlined
 from prep.render.picture import Planes
 from prep.scene import Colour
 

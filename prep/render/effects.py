@@ -7,7 +7,7 @@ import numpy as np
 
 from prep import scene, user_pipeline
 from prep.images import Pixels
-from prep.render import picture
+from prep.render import median, picture
 from prep.render.picture import Planes
 
 
@@ -50,7 +50,9 @@ def _on_rgb(effect: scene.Effect, rgb: Pixels) -> Any:
 
 def _blurred(blur: scene.Blur, plane: Pixels, shrink: int, left: int, top: int) -> Any:
     side = blur.side // shrink | 1
-    if blur.kind == "median":
+    if blur.kind == "median" and side == median.SIDE and plane.ndim == 2:
+        blurred: Any = median.blurred(plane)
+    elif blur.kind == "median":
         blurred = cv2.medianBlur(plane, side)
     elif blur.kind == "box":
         blurred = cv2.blur(plane, (side, side))

@@ -135,8 +135,7 @@ def _stretch_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int
     x1, y1, x2, y2 = map(float, patch.bounds)
     across = x1 - left, x2 - left, x - left, scale_x * source.width
     down = y1 - top, y2 - top, y - top, scale_y * source.height
-    for plane, target, shrink in zip(source.planes, planes, picture.shrinks(True), strict=True):
-        resample.stretch(plane, target, across, down, shrink)
+    resample.stretch_planes(source.planes, planes, across, down)
 
 
 def _warp_patch(planes: Planes, patch: Patch, source: DecodedImage, left: int, top: int) -> None:

@@ -16,9 +16,10 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from prep.images import Pixels
+from prep.kernels import compiled, inlined
 from prep.labels import Floats
-from prep.render.compiler import compiled, inlined
 from prep.render.intrinsics import VECTOR, prefetch, shuffle
+from prep.render.picture import Planes
 
 _ROWS_AHEAD = 6
 _CACHE_LINE = 64
@@ -27,6 +28,13 @@ _LANES = 32  # rows are worked out in multiples of this, so that no loop has a s
 # Along one axis, in the target's pixels: where the patch begins and ends, and where the
 # whole source begins and its length, which is negative in a mirror.
 Span = tuple[float, float, float, float]
+
+
+@compiled
+def stretch_planes(sources: Planes, targets: Planes, across: Span, down: Span) -> None:
+    """Paints a rectangle of a picture's luma and chroma."""
+    for number in range(3):
+        stretch(sources[number], targets[number], across, down, 2 if number else 1)
 
 
 @compiled

@@ -8,7 +8,7 @@ A block is one read, and only those few shards' indexes are needed at once.
 import functools
 import hashlib
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
@@ -52,7 +52,12 @@ def shuffled_order(stored_epoch: int, seed: int, epoch: int, batch: int | None) 
 
 def fractions(count: int, *purpose: str | int) -> NDArray[np.float64]:
     """Draws numbers in [0, 1) without state, so that every rank, resume and release agrees."""
-    stream = hashlib.shake_128(" ".join(map(str, purpose)).encode()).digest(8 * count)
+    return fractions_for_each(count, [" ".join(map(str, purpose))])
+
+
+def fractions_for_each(count: int, purposes: Iterable[str]) -> NDArray[np.float64]:
+    """Draws `count` such numbers for one purpose after another."""
+    stream = b"".join(hashlib.shake_128(each.encode()).digest(8 * count) for each in purposes)
     return np.asarray((np.frombuffer(stream, "<u8") >> 11) * 2.0**-53, np.float64)
 
 

@@ -14,7 +14,7 @@ from prep.engine.executors import Executor, in_background
 from prep.engine.executors.ray_session import is_connected, ray_session
 from prep.errors import PrepError
 from prep.events import Listener
-from prep.render.compiler import warming_up
+from prep.render.warm_up import warming_up
 from prep.store import is_remote, open_readable
 from prep.store.archive import ArchiveStore
 from prep.version import __version__

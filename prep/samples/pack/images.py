@@ -68,7 +68,7 @@ class PackImage:
         is_halved = self._spec.is_planar and size == (self.source.width, self.source.height)
         try:
             rgb = decode(
-                self._stored.image,
+                bytes(self._stored.image),
                 size=size,
                 method=self._spec.train_method,
                 smooth_chroma=not is_halved,

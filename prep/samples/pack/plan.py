@@ -10,12 +10,13 @@ from dataclasses import replace
 from itertools import chain
 
 import numpy as np
+from numpy.typing import NDArray
 
 from prep.catalog import ImageTable
 from prep.events import log
 from prep.labels import Labels
 from prep.recipes.samplers import Indices, Sampler, describe_balance
-from prep.samples.order import Order, fractions, shuffled_order
+from prep.samples.order import Order, fractions_for_each, shuffled_order
 from prep.samples.plan import SamplePlan
 from prep.samples.spec import SampleSpec, packed_size
 from prep.shards.layout import Partition
@@ -26,6 +27,7 @@ from prep.store import Store
 PARTNER_ROWS = 16
 # Neighbours in the pack are read together, in blocks. A small pack can afford shorter ones.
 _FEWEST_BLOCKS = 256
+_BAND = 32  # columns are planned together, which holds the training's interpreter lock less
 
 
 class PackPlan:
@@ -49,9 +51,10 @@ class PackPlan:
         self._rows_in_epoch = -(-manifest.epoch_samples // global_batch)
         self._row = functools.lru_cache(2 * PARTNER_ROWS)(self._read_row)
         self._order = functools.lru_cache(2 * PARTNER_ROWS)(self.order)
-        self._drawn_rows = functools.lru_cache(3 * PARTNER_ROWS * global_batch)(self._draw_rows)
-        self._last_use = functools.lru_cache(3 * PARTNER_ROWS * global_batch)(self._find_last_use)
-        self._most_partners = functools.lru_cache(2 * PARTNER_ROWS)(spec.most_partners)
+        self._band = functools.lru_cache(1)(self._plan_band)
+        bands = 2 * PARTNER_ROWS * -(-global_batch // _BAND)
+        self._drawn = functools.lru_cache(bands)(self._draw)
+        self._last_uses = functools.lru_cache(bands)(self._find_last_uses)
         self._sampled = functools.lru_cache(2)(self._sample)
 
     def order(self, epoch: int) -> Order:
@@ -72,19 +75,8 @@ class PackPlan:
 
         Each comes with the last row in which this column will need it again.
         """
-        row, wanted = self.row_of(epoch, position), self._most_partners(epoch)
-        column = position % self._batch
-        found = {
-            self.primary(epoch, order, position): self._last_use(row, column) if wanted else row
-        }
-        for above in self._drawn_rows(row, column) if wanted else ():
-            if len(found) > wanted:
-                break
-            earlier, number = divmod(above, self._rows_in_epoch)
-            images = self._row(earlier, order if earlier == epoch else self._order(earlier), number)
-            if column < len(images):  # an epoch's last row is short
-                found.setdefault(images[column], self._last_use(above, column))
-        return found
+        band, column = divmod(position % self._batch, _BAND)
+        return self._band(epoch, order, self.row_of(epoch, position), band)[column]
 
     def size(self, epoch: int, order: Order, position: int) -> tuple[int, int]:
         """Returns the width and height of a sample."""
@@ -96,21 +88,45 @@ class PackPlan:
         width, height = packed_size(image, self._manifest.pack.side)
         return spec.working_size(replace(image, width=width, height=height))
 
-    def _draw_rows(self, row: int, column: int) -> list[int]:
-        """Shuffles the rows above a sample into the order in which it takes partners from them."""
-        epoch, number = divmod(row, self._rows_in_epoch)
-        draws = fractions(
-            PARTNER_ROWS, self._seed, "partners", epoch, number * self._batch + column
-        )
-        return [row - 1 - lag for lag in np.argsort(draws, kind="stable").tolist()]
+    def _plan_band(self, epoch: int, order: Order, row: int, band: int) -> list[dict[int, int]]:
+        """Finds the images of the samples in some neighbouring columns of a row."""
+        primaries, first = self._row(epoch, order, row % self._rows_in_epoch), band * _BAND
+        if not (wanted := self._spec.most_partners(epoch)):
+            return [{image: row} for image in primaries[first : first + _BAND]]
+        above = []
+        for other in range(row - 1, row - 1 - PARTNER_ROWS, -1):
+            earlier, number = divmod(other, self._rows_in_epoch)
+            images = self._row(earlier, order if earlier == epoch else self._order(earlier), number)
+            above.append((images[first : first + _BAND], self._last_uses(other, band)))
+        lags, own_uses, samples = self._drawn(row, band)[0], self._last_uses(row, band), []
+        for column, primary in enumerate(primaries[first : first + _BAND]):
+            samples.append(found := {primary: own_uses[column]})
+            for lag in lags[column]:
+                if len(found) > wanted:
+                    break
+                images, last_uses = above[lag]
+                if column < len(images):  # an epoch's last row is short
+                    found.setdefault(images[column], last_uses[column])
+        return samples
 
-    def _find_last_use(self, row: int, column: int) -> int:
-        """Predicts the last row to take a partner from this one. A miss costs a second read."""
-        for below in range(row + PARTNER_ROWS, max(row, -1), -1):
-            wanted = self._most_partners(below // self._rows_in_epoch)
-            if row in self._drawn_rows(below, column)[:wanted]:
-                return below
-        return row
+    def _draw(self, row: int, band: int) -> tuple[list[list[int]], NDArray[np.bool_]]:
+        """Shuffles the rows above each sample into the order in which it takes partners from them.
+
+        Returns that order as lags, and which lags each sample will probably come to.
+        """
+        epoch, number = divmod(row, self._rows_in_epoch)
+        positions = range(number * self._batch, (number + 1) * self._batch)
+        positions = positions[band * _BAND : (band + 1) * _BAND]
+        purposes = (f"{self._seed} partners {epoch} {position}" for position in positions)
+        draws = fractions_for_each(PARTNER_ROWS, purposes).reshape(-1, PARTNER_ROWS)
+        lags = draws.argsort(kind="stable")
+        return lags.tolist(), lags.argsort() < (self._spec.most_partners(epoch) if row >= 0 else 0)
+
+    def _find_last_uses(self, row: int, band: int) -> list[int]:
+        """Predicts the last rows to take partners from this one. A miss costs a second read."""
+        lags = range(PARTNER_ROWS)
+        is_taken = np.array([self._drawn(row + 1 + lag, band)[1][:, lag] for lag in lags])
+        return list((row + (is_taken.T * np.arange(1, PARTNER_ROWS + 1)).max(axis=1)).tolist())
 
     def _read_row(self, epoch: int, order: Order, number: int) -> list[int]:
         partition = Partition(self._manifest.epoch_samples, self._manifest.shard_size)

@@ -1,17 +1,12 @@
 """Composes and paints a worker's share of each step, straight into the batch."""
 
-import os
 import pickle
-from dataclasses import replace
 
-# Painting would import `filelock` and `numpy.ma` on a thread, where a fork could leave them locked.
-import filelock  # noqa: F401
 import numpy as np
-import numpy.ma
-from numba.core.compiler_lock import global_compiler_lock
+import numpy.ma  # painting would import it on a thread, where a fork could leave it locked
 
 from prep.images import Pixels
-from prep.labels import Labels
+from prep.labels import Labels, clipping  # noqa: F401 (and this one)
 from prep.render.colour import can_write, write_rgb
 from prep.render.paint import paint_sample
 from prep.samples.collate import Collated, LabelledSample, write_resized
@@ -19,13 +14,6 @@ from prep.samples.pack.images import PackImage
 from prep.samples.pack.requests import PaintRequest, Reply, WorkerSetup
 from prep.samples.spec import Composition, SampleSpec
 from prep.scene import Colour
-
-if hasattr(os, "register_at_fork"):  # a child forked during a compilation could never compile
-    os.register_at_fork(
-        before=global_compiler_lock.acquire,
-        after_in_parent=global_compiler_lock.release,
-        after_in_child=global_compiler_lock.release,
-    )
 
 
 class PackRenderer:
@@ -86,7 +74,7 @@ def paint_rgb(
     match scene.operations:
         # A last change of colour costs far less on the way to RGB than by itself.
         case (*earlier, Colour() as last) if spec.is_planar and can_write(last):
-            scene, colour = replace(scene, operations=tuple(earlier)), last
+            scene, colour = scene.followed_by(earlier), last
     planes, labels = paint_sample(scene, composition.labels, decoded, planar=spec.is_planar)
     write_rgb(planes, target, colour)
     return labels

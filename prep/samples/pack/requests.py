@@ -1,6 +1,7 @@
 """What a loader sends to its workers. Importing this does not load the renderer's compiler."""
 
 from dataclasses import dataclass
+from pickle import PickleBuffer
 from typing import NamedTuple
 
 from prep.samples.collate import BatchLayout, Collated, Collator
@@ -12,7 +13,7 @@ from prep.samples.spec import SampleSpec
 class StoredImage(NamedTuple):
     """An image's two members in a pack."""
 
-    image: bytes
+    image: bytes | PickleBuffer  # the second is sent without a copy, and arrives as the first
     json: bytes
 
 

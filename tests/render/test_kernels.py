@@ -4,16 +4,16 @@ import os
 import subprocess
 import sys
 
-from prep.render import compiler
+from prep.render import warm_up
 from tests.shapes import write_source
 from tests.support import prep_command
 
 
 def test_a_run_finds_every_kernel_compiled_and_nothing_is_compiled_twice(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
-    with compiler.warming_up() as wait:
+    with warm_up.warming_up() as wait:
         assert wait() == 0
-    with compiler.warming_up() as wait:
+    with warm_up.warming_up() as wait:
         assert wait() is None
     flags = ["--epochs", 1, "--imgsz", 64, "--workers", 0, "--out", tmp_path / "out"]
     source = write_source(tmp_path / "source")
@@ -24,7 +24,7 @@ def test_a_run_finds_every_kernel_compiled_and_nothing_is_compiled_twice(tmp_pat
 
 def test_of_processes_that_start_together_only_one_compiles(tmp_path):
     (tmp_path / "kernel.py").write_text(
-        "from prep.render.compiler import compiled\n"
+        "from prep.kernels import compiled\n"
         "@compiled\ndef double(x): return 2 * x\n"
         "print('ready', flush=True), input(), double(1)\n"
     )

@@ -1,6 +1,6 @@
-"""Compiles the renderer's kernels with Numba, which caches them on disk.
+"""Fills Numba's cache of the renderer's kernels: `python -m prep.render.warm_up`.
 
-`python -m prep.render.compiler` fills that cache. Importing this module does not load Numba.
+Importing this module does not load Numba.
 """
 
 import contextlib
@@ -9,46 +9,10 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar, cast
 
 from prep.subprocesses import child_environment
 
-F = TypeVar("F", bound=Callable[..., Any])
-
 _FOLDER = Path(__file__).parent
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-_LOCK_SECONDS = 20
-
-
-def compiled(function: F) -> F:
-    """Makes a kernel of a function. It is compiled, or loaded from the cache, on first use."""
-    import numba
-
-    try:
-        kernel = numba.njit(cache=True, **_OPTIONS)(function)
-    except RuntimeError:  # nowhere to write the cache, as in a read-only container
-        return cast(F, numba.njit(**_OPTIONS)(function))
-    lock = Path(kernel.stats.cache_path, f"{function.__name__}.lock")
-    kernel.compile = _in_turn(lock)(kernel.compile)
-    return cast(F, kernel)
-
-
-def inlined(function: F) -> F:
-    """Makes a helper that is compiled into the kernels that call it."""
-    import numba
-
-    return cast(F, numba.njit(forceinline=True, **_OPTIONS)(function))
-
-
-@contextlib.contextmanager
-def _in_turn(path: Path) -> Iterator[None]:
-    """Lets one process compile a kernel, while others wait and then find it in the cache."""
-    import filelock
-
-    with contextlib.ExitStack() as held:
-        with contextlib.suppress(OSError, NotImplementedError):  # timed out, or no locks here
-            held.enter_context(filelock.FileLock(path, timeout=_LOCK_SECONDS))
-        yield
 
 
 @contextlib.contextmanager
