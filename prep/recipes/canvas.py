@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from prep.catalog import ImageTable
-from prep.kernels import on_demand
 from prep.labels import Box, Floats, Labels, Polygon, boxes, points
 from prep.recipes import geometry
 from prep.recipes.context import SampleContext
@@ -136,41 +134,24 @@ def filtered(
     settings: Yolov5Settings, context: SampleContext, labels: Labels, whole_areas: Floats
 ) -> Labels:
     """Applies the box filter. It spares ignore regions, whose remains still need ignoring."""
-    least_areas = whole_areas * settings.min_box_area
+    width, height = boxes.sides(labels.boxes)
+    area, short = width * height, np.minimum(width, height)
+    least: float | Floats = settings.min_box_area
     if labels.polygons:
-        np.multiply(whole_areas, settings.min_polygon_area, least_areas, where=labels.has_polygon())
-    limits = float(settings.min_box_side), float(settings.max_box_aspect)
-    _test_boxes(
-        labels.boxes,
-        whole_areas,
-        least_areas,
-        *limits,
-        tests := np.empty((4, len(labels)), np.bool_),
-    )
+        least = np.where(labels.has_polygon(), settings.min_polygon_area, least)
+    tests = {
+        "too_small": short > settings.min_box_side,
+        "too_thin": np.maximum(width, height) < settings.max_box_aspect * short,
+        "mostly_cut": area > least * whole_areas,
+    }
     if labels.difficult is not None:
-        labels = labels.difficult_only_where(tests[1:].all(axis=0))
-    tests[1:] |= labels.ignore
+        labels = labels.difficult_only_where(np.logical_and.reduce(list(tests.values())))
     return context.keep(
-        labels, outside=tests[0], too_small=tests[1], too_thin=tests[2], mostly_cut=tests[3]
-    )
-
-
-@on_demand
-def _test_boxes(
-    cut: Floats,
-    whole_areas: Floats,
-    least_areas: Floats,
-    least_side: float,
-    most_aspect: float,
-    tests: NDArray[np.bool_],
-) -> None:
-    for n, box in enumerate(cut):
-        width, height = box[2] - box[0], box[3] - box[1]
-        short, long = min(width, height), max(width, height)
+        labels,
         # A box flattened onto the canvas's edge would gain area again from a turn.
-        tests[0, n] = short > 0 and whole_areas[n] > 0
-        tests[1, n], tests[2, n] = short > least_side, long < most_aspect * short
-        tests[3, n] = width * height > least_areas[n]
+        outside=(short > 0) & (whole_areas > 0),
+        **{reason: passed | labels.ignore for reason, passed in tests.items()},
+    )
 
 
 def copy_paste(context: SampleContext, canvas: Canvas, fraction: float) -> Canvas:

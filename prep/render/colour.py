@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from prep.images import Pixels
 from prep.kernels import compiled, inlined
 from prep.render import picture
+from prep.render.intrinsics import prefetch_row
 from prep.render.picture import Planes
 from prep.scene import Colour
 
@@ -245,6 +246,8 @@ def _convert(luma_pairs: Pairs, blues: Pixels, reds: Pixels, gains: Gains, targe
             evens[i] = max(i16(_gained(64 * (pair & 255) + lift, quarter_gain) + base), i16(0))
             odds[i] = max(i16(_gained(64 * (pair >> 8) + lift, quarter_gain) + base), i16(0))
         for channel in range(3):
+            if channel < len(target):  # a batch is far larger than the processor's caches
+                prefetch_row(target[channel], y + 2, u64(0), u64(target.strides[1]))
             for i in range(count):
                 padded[i + 1] = 3 * offsets[own, channel, i] + offsets[other, channel, i]
             padded[0], padded[-1] = padded[1], padded[-2]

@@ -5,8 +5,12 @@ from typing import Any
 import numba
 import numba.extending
 from llvmlite import ir
+from numpy import uint64 as u64
+
+from prep.kernels import inlined
 
 VECTOR = 16  # bytes
+_CACHE_LINE = 64
 
 
 def _shuffle(
@@ -33,7 +37,7 @@ def _shuffle(
 
 
 def _prefetch(typing: Any, address: Any) -> Any:
-    """Asks for memory that will soon be read, and does not wait for it. Any address is safe."""
+    """Asks for memory that will soon be used, and does not wait for it. Any address is safe."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer, flag = ir.IntType(8).as_pointer(), ir.IntType(32)
@@ -46,3 +50,9 @@ def _prefetch(typing: Any, address: Any) -> Any:
 
 shuffle: Any = numba.extending.intrinsic(_shuffle)
 prefetch: Any = numba.extending.intrinsic(_prefetch)
+
+
+@inlined
+def prefetch_row(plane: Any, y: int, first: Any, end: Any) -> None:
+    for x in range(first, end + u64(_CACHE_LINE - 1), u64(_CACHE_LINE)):
+        prefetch(plane.ctypes.data + u64(y * plane.strides[0]) + x)

@@ -18,11 +18,11 @@ from numpy.typing import NDArray
 from prep.images import Pixels
 from prep.kernels import compiled, inlined
 from prep.labels import Floats
-from prep.render.intrinsics import VECTOR, prefetch, shuffle
+from prep.render.intrinsics import VECTOR, prefetch_row, shuffle
 from prep.render.picture import Planes
 
 _ROWS_AHEAD = 6
-_CACHE_LINE = 64
+_UNROLLED = 4
 _LANES = 32  # rows are worked out in multiples of this, so that no loop has a scalar tail
 
 # Along one axis, in the target's pixels: where the patch begins and ends, and where the
@@ -49,27 +49,30 @@ def stretch(source: Pixels, target: Pixels, across: Span, down: Span, shrink: in
     width, height = len(lefts), len(uppers)
     if not (width and height):
         return
-    first, end = u64(lefts.min()), u64(rights.max() + 1)
+    length = min(_in_lanes(i32(rights.max()) + 1 - i32(lefts.min())), source.shape[1])
+    first = u64(min(i32(lefts.min()), source.shape[1] - length))
+    end = first + u64(length)
     group, starts, picks = _grouped(lefts, rights)
-    line, taps = np.empty(source.shape[1] + VECTOR, np.uint8), np.empty(width + VECTOR, u16)
+    line = np.empty(source.shape[1] + VECTOR, np.uint8)
+    taps = np.empty(width + _UNROLLED * VECTOR, u16)
     for row in range(height):
         coming = min(row + _ROWS_AHEAD, height - 1)
-        _prefetch_row(source, uppers[coming], first, end)
-        _prefetch_row(source, lowers[coming], first, end)
+        prefetch_row(source, uppers[coming], first, end)
+        prefetch_row(source, lowers[coming], first, end)
         upper, lower, weight = uppers[row], lowers[row], lower_weights[row]
         for x in range(first, end):
             line[x] = _mix(source[upper, x], source[lower, x], weight)
-        for n in range(len(starts)):
-            shuffle(line, starts[n], picks, n * VECTOR, taps, n * group)
+        for turn in range(len(starts) // _UNROLLED):
+            for n in range(_UNROLLED * turn, _UNROLLED * (turn + 1)):
+                shuffle(line, starts[u64(n)], picks, n * VECTOR, taps, n * group)
         for i in range(width):
             sample = _mix(taps[i] & 255, taps[i] >> 8, weights[i])
             target[u64(top + row), u64(left) + u64(i)] = sample
 
 
 @inlined
-def _prefetch_row(source: Pixels, y: int, first: Any, end: Any) -> None:
-    for x in range(first, end + u64(_CACHE_LINE - 1), u64(_CACHE_LINE)):
-        prefetch(source.ctypes.data + u64(y * source.strides[0]) + x)
+def _in_lanes(count: Any) -> Any:
+    return (count + _LANES - 1) // _LANES * _LANES
 
 
 @inlined
@@ -82,9 +85,9 @@ def _grouped(lefts: NDArray[u32], rights: NDArray[u32]) -> tuple[int, NDArray[np
     for i in range(1, len(lefts)):
         jump = max(jump, abs(i32(lefts[i]) - i32(lefts[i - 1])))
     group = min((VECTOR - 2) // jump + 1, VECTOR // 2)
-    starts = np.empty(-(-len(lefts) // group), np.intp)
+    starts = np.zeros(-(-len(lefts) // (_UNROLLED * group)) * _UNROLLED, np.intp)
     picks = np.zeros((len(starts), VECTOR), np.uint8)
-    for n in range(len(starts)):
+    for n in range(-(-len(lefts) // group)):
         first, count = n * group, min(group, len(lefts) - n * group)
         starts[n] = min(lefts[first], lefts[first + count - 1])
         for i in range(count):
@@ -105,9 +108,10 @@ def _taps(
     start = (first + 0.5 - origin / shrink) * step - 0.5
     firsts, seconds, weights = np.empty(count, u32), np.empty(count, u32), np.empty(count, u16)
     for i in range(count):
-        position = min(max(start + step * i, 0.0), size - 1.0)
-        firsts[i], seconds[i] = int(position), min(int(position) + 1, size - 1)
-        weights[i] = int((position - int(position)) * 256 + 0.5)
+        position = min(max(start + step * i32(i), 0.0), size - 1.0)
+        whole = i32(position)
+        firsts[i], seconds[i] = whole, min(i32(whole + 1), i32(size - 1))
+        weights[i] = i32((position - whole) * 256 + 0.5)
     return first, firsts, seconds, weights
 
 
@@ -191,7 +195,7 @@ def warp(source: Pixels, target: Pixels, outline: Floats, to_source: Floats, shr
     last_x, last_y = f32(256 * (right - left)), f32(256 * (bottom - top))
     for n in range(len(spans)):
         row, start, stop = spans[n, 0], spans[n, 1], spans[n, 2]
-        count = (stop - start + _LANES - 1) // _LANES * _LANES
+        count = _in_lanes(stop - start)
         x0, y0 = f32(a * start + b * row + c), f32(d * start + e * row + f)
         w0 = f32(g * start + h * row + k)
         if g or h:
@@ -252,7 +256,7 @@ def _row_pairs(source: Pixels, left: int, top: int, right: int, bottom: int) -> 
     """
     pairs = np.empty((bottom - top + 1, right - left + 2), u16)
     for y in range(top, bottom + 1):
-        _prefetch_row(source, min(y + _ROWS_AHEAD, bottom), u64(left), u64(right + 1))
+        prefetch_row(source, min(y + _ROWS_AHEAD, bottom), u64(left), u64(right + 1))
         upper, lower = source[y, left : right + 1], source[min(y + 1, bottom), left : right + 1]
         row = pairs[y - top]
         for x in range(len(upper)):

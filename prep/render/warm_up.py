@@ -49,6 +49,7 @@ def _is_worth_it() -> bool:
 def _paint_a_sample() -> None:
     import numpy as np
 
+    from prep.labels import Labels
     from prep.render import picture
     from prep.render.paint import DecodedImage, paint
     from prep.scene import Colour, Patch, Scene
@@ -58,6 +59,7 @@ def _paint_a_sample() -> None:
     patch = Patch(0, np.eye(3), (0, 0, side, side))
     colour = Colour(saturation=1.1, value=1.1, in_bytes=True)
     paint(Scene(side, side, 0, (patch,), (colour,)), {0: image}, planar=True)
+    Labels.empty().mapped(patch.matrix).clipped(patch.bounds)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ from PIL import Image
 
 from prep import images, scene
 from prep.labels import Labels, outlines
-from prep.render import effects, picture
+from prep.render import effects, median, picture
 from prep.render.colour import to_planes, write_rgb
 from prep.render.paint import DecodedImage, paint, paint_sample
 from prep.render.resample import spans_inside, stretch
@@ -185,6 +185,12 @@ def test_noise_is_seeded_zero_mean_and_apart_in_each_channel():
     assert (first != other).mean() > 0.9
     np.testing.assert_allclose(noise.mean(axis=0), 0, atol=0.2)
     np.testing.assert_allclose(np.cov(noise.T), 100 * np.eye(3), atol=4)
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.integers(2, 256))
+def test_the_median_is_opencvs(width, height, levels):
+    plane = np.random.default_rng(0).integers(0, levels, (height, width), np.uint8)
+    np.testing.assert_array_equal(median.blurred(plane), cv2.medianBlur(plane, median.SIDE))
 
 
 REACHES = st.floats(2, 400) | st.floats(-400, -2)
