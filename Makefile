@@ -10,6 +10,7 @@ demo: .venv/base.stamp
 test: export MALLOC_MMAP_THRESHOLD_ = 33554432
 test: export MALLOC_TRIM_THRESHOLD_ = 268435456
 test: .venv/all.stamp
+	$(BIN)/python -m compileall -q prep service trainer
 	$(BIN)/pytest --numprocesses 3 --dist loadfile --durations 10
 
 lint: .venv/all.stamp

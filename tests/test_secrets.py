@@ -1,11 +1,12 @@
 """No password or signature in a URL is shown or stored."""
 
 import json
+from pathlib import PurePosixPath, PureWindowsPath
 
 import pytest
 
 import prep
-from prep.errors import PrepError
+from prep.errors import PrepError, redact
 from tests.service.support import serving
 from tests.sources.support import coco, read, write
 
@@ -59,6 +60,14 @@ def test_a_report_that_an_earlier_version_stored_is_shown_without_them(tmp_path)
     prep.run(out, tmp_path / "next", epochs=1, workers=0)
     (report,) = tmp_path.glob("next/catalog/*/report.json")
     assert SECRET not in report.read_text()
+
+
+@pytest.mark.parametrize("kind", [PurePosixPath, PureWindowsPath])
+def test_a_url_that_has_been_through_pathlib_is_hidden_too(kind):
+    with pytest.raises(PrepError, match=r"host\.test") as raised:
+        prep.open(str(kind(f"https://me:{SECRET}@host.test/set")))
+    assert SECRET not in repr(raised.value)
+    assert redact(path := str(kind("C:/photos/12:30@2x.jpg"))) == path
 
 
 @pytest.mark.parametrize("root", ["http://127.0.0.1:9/set", "az://container/set"])
