@@ -5,14 +5,15 @@ Coordinates are in pixels of the output, where pixel i covers [i, i+1).
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from prep.labels import Box, Floats
 
 Region = tuple[int, int, int, int]
 
 
-class Patch(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Patch:
     """Part of a source image, painted on the pixels whose centres it covers."""
 
     image: int  # its index in the pool
