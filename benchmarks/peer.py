@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,6 +13,11 @@ import yaml
 
 WORK_DIR = Path(".benchmarks").resolve()
 BCCD_NAMES = ["Platelets", "RBC", "WBC"]
+_SAVE_UNTRAINED = """
+import sys, ultralytics
+ultralytics.settings.update(weights_dir=sys.argv[1])
+ultralytics.YOLO("yolo26n.yaml").save(f"{sys.argv[1]}/yolo26n.pt")
+"""
 
 
 def keep_offline(config_dir: Path = WORK_DIR / "config") -> None:
@@ -28,6 +35,9 @@ def keep_offline(config_dir: Path = WORK_DIR / "config") -> None:
     for name in ("Arial.ttf", "Arial.Unicode.ttf"):
         if not (fonts / name).exists():
             shutil.copyfile(stand_in, fonts / name)
+    # On a GPU it also downloads a model, with which to try mixed precision.
+    if shutil.which("nvidia-smi") and not (config_dir / "yolo26n.pt").exists():
+        subprocess.run([sys.executable, "-c", _SAVE_UNTRAINED, config_dir], check=True)
 
 
 def real_dataset(name: str) -> Path:

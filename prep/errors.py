@@ -6,15 +6,14 @@ import shlex
 import sys
 from collections.abc import Iterator
 
-# A password may hold a slash. In az://container@account, the first word is no secret. A URL that
-# has been through `pathlib` has one slash after its scheme, or a backslash.
-_CREDENTIALS = re.compile(
-    r"(?:(?:(?<=://)|(?<=\w\w:[/\\]))[^\s/@:]*:(?!\d+/)\S*|(?<=://)(?<!az://)[^\s/]+)(?=@)"
-)
+# A URL that has been through `pathlib` has one slash after its scheme, or a backslash.
+_START = r"(?:://|\b(?:https?|s3|gs):[/\\])"
+# A password may hold a slash. In az://container@account, the first word is no secret.
+_CREDENTIALS = re.compile(rf"({_START})(?:[^\s/@:]*:(?!\d+[/\\])\S*|(?<!az://)[^\s/]+)(?=@)")
 # In a URL, any query, or a fragment with a token. After a space in a URL, as in its path or in a
 # signed link's file name, whatever has a name and a value.
 _QUERY = re.compile(
-    r"""(://[^\s?'"]*(?:\?|#(?=\w*token=))|[^\s(][?&](?=[\w.%-]+=))\S*[^\s'".,:;)]"""
+    rf"""({_START}[^\s?'"]*(?:\?|#(?=\w*token=))|[^\s(][?&](?=[\w.%-]+=))\S*[^\s'".,:;)]"""
 )
 
 
@@ -24,11 +23,10 @@ def redact(text: str) -> str:
     >>> redact("https://me:hunter2@host/a.jpg?token=abc was not found")
     'https://***@host/a.jpg?*** was not found'
     """
-    if (
-        "://" not in text and "?" not in text and "@" not in text
-    ):  # a report may have a million texts
+    # The usual case; a report may have a million texts.
+    if ":/" not in text and ":\\" not in text and "?" not in text:
         return text
-    return _QUERY.sub(r"\1***", _CREDENTIALS.sub("***", text))
+    return _QUERY.sub(r"\1***", _CREDENTIALS.sub(r"\1***", text))
 
 
 class PrepError(Exception):

@@ -19,7 +19,7 @@ def compiled(function: F) -> F:
         kernel = _numba().njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # nowhere to write the cache, as in a read-only container
         return cast(F, _numba().njit(**_OPTIONS)(function))
-    lock = Path(kernel.stats.cache_path, f"{function.__name__}.lock")
+    lock = Path(kernel.stats.cache_path, f"{function.__module__}.{function.__name__}.lock")
     kernel.compile = _in_turn(lock)(kernel.compile)
     return cast(F, kernel)
 
@@ -53,7 +53,8 @@ def _in_turn(path: Path) -> Iterator[None]:
     """Lets one process compile a kernel, while others wait and then find it in the cache."""
     import filelock
 
-    with contextlib.ExitStack() as held:
+    # Numba's lock comes first, since a kernel's callees are compiled while that is held.
+    with _numba().core.compiler_lock.global_compiler_lock, contextlib.ExitStack() as held:
         with contextlib.suppress(OSError, NotImplementedError):  # timed out, or no locks here
             held.enter_context(filelock.FileLock(path, timeout=_LOCK_SECONDS))
         yield

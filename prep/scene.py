@@ -39,8 +39,7 @@ class Scene:
     patches: tuple[Patch, ...]
     operations: tuple["Operation", ...] = ()  # applied in order, after the patches
 
-    def followed_by(self, operations: Iterable["Operation"]) -> "Scene":
-        """Returns the same patches with these operations, in place of its own."""
+    def with_operations(self, operations: Iterable["Operation"]) -> "Scene":
         return Scene(self.width, self.height, self.fill, self.patches, tuple(operations))
 
 

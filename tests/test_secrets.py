@@ -64,9 +64,8 @@ def test_a_report_that_an_earlier_version_stored_is_shown_without_them(tmp_path)
 
 @pytest.mark.parametrize("kind", [PurePosixPath, PureWindowsPath])
 def test_a_url_that_has_been_through_pathlib_is_hidden_too(kind):
-    with pytest.raises(PrepError, match=r"host\.test") as raised:
-        prep.open(str(kind(f"https://me:{SECRET}@host.test/set")))
-    assert SECRET not in repr(raised.value)
+    for url in [*URLS, f"https://me@mail.test:{SECRET}@host.test/set"]:
+        assert SECRET not in redact(str(kind(url)))
     assert redact(path := str(kind("C:/photos/12:30@2x.jpg"))) == path
 
 

@@ -34,7 +34,7 @@ def clipped(boxes: Floats, bounds: Box) -> Floats:
 
 @on_demand
 def _map(boxes: Floats, matrix: Floats) -> bool:
-    """Maps boxes in place. Returns whether any passes the horizon, which then starts with NaN."""
+    """Maps boxes in place. Those that pass the horizon get NaN for x1; returns whether any did."""
     (a, b, c), (d, e, f), (g, h, k), is_any_cut = matrix[0], matrix[1], matrix[2], False
     for box in boxes:
         left, top, right, bottom, least_weight = np.inf, np.inf, -np.inf, -np.inf, np.inf

@@ -18,6 +18,7 @@ def clip_objects(
 
     It takes and returns the three arrays of `Polygons`.
     """
+    assert len(boxes) == len(uncut) == len(parts)  # no index is checked in a kernel
     kept = np.empty((_MOST_GROWTH * len(points), 2))
     kept_lengths, kept_parts = np.empty(len(part_points), np.int32), np.empty(len(parts), np.int32)
     part, start, kept_part, end = 0, 0, 0, 0
@@ -26,8 +27,8 @@ def clip_objects(
         is_gone, is_cut = box[2] <= box[0] or box[3] <= box[1], False
         for side in range(4):
             is_cut |= box[side] != uncut[row, side]
-        for _ in range(parts[row]):
-            outline = points[start : start + part_points[part]]
+        for length in part_points[part : part + parts[row]]:
+            outline = points[start : start + length]
             part, start = part + 1, start + len(outline)
             if is_cut and not is_gone:
                 outline = clip(outline, bounds)

@@ -156,9 +156,9 @@ def _painted(
 
 def _stages(scene: Scene) -> Iterator[tuple[str, Scene]]:
     if scene.patches or not scene.operations:
-        yield "placed, warped and flipped", scene.followed_by([])
+        yield "placed, warped and flipped", scene.with_operations([])
     for count, operation in enumerate(scene.operations, 1):
         name = re.sub(r"\B(?=[A-Z])", " ", type(operation).__name__).lower()
         if isinstance(operation, Blend | Inset):
             yield f"the picture for the {name}", operation.scene
-        yield f"after {name}", scene.followed_by(scene.operations[:count])
+        yield f"after {name}", scene.with_operations(scene.operations[:count])

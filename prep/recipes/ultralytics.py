@@ -74,7 +74,7 @@ def compose(settings: UltralyticsSettings, context: SampleContext) -> tuple[Scen
         )
         operations += inset
     operations += yolov5.pixel_operations(settings, context, flips)
-    return scene.followed_by(operations), labels
+    return scene.with_operations(operations), labels
 
 
 def _picture(

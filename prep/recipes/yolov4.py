@@ -78,7 +78,7 @@ def compose(settings: Yolov4Settings, context: SampleContext) -> tuple[Scene, La
         if mixes:
             crop = _draw_crop(settings, context, context.partner())
             other, others = _processed(settings, context, crop)
-            scene = scene.followed_by([*scene.operations, Blend(other, 0.5)])
+            scene = scene.with_operations([*scene.operations, Blend(other, 0.5)])
             labels = Labels.join([labels, others])
     return scene, darknet.limited(context, labels, settings.boxes)
 

@@ -43,7 +43,7 @@ def compose(settings: Yolov5Settings, context: SampleContext) -> tuple[Scene, La
         inset, labels = cutmix(settings, context, labels, lambda: _donor(settings, context, flips))
         operations += inset
     operations += pixel_operations(settings, context, flips)
-    return scene.followed_by(operations), labels
+    return scene.with_operations(operations), labels
 
 
 def _warped(

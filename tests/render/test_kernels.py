@@ -4,6 +4,9 @@ import os
 import subprocess
 import sys
 
+import filelock
+
+from prep.kernels import compiled
 from prep.render import warm_up
 from tests.shapes import write_source
 from tests.support import prep_command
@@ -36,3 +39,19 @@ def test_of_processes_that_start_together_only_one_compiles(tmp_path):
         print(file=process.stdin, flush=True)
     said = "".join(process.communicate()[0] for process in both)
     assert (said.count("data saved"), said.count("data loaded")) == (1, 1)
+
+
+def test_a_thread_never_waits_for_numba_while_it_holds_a_kernels_lock(tmp_path, monkeypatch):
+    """The thread that has Numba's lock may need that kernel, as a callee."""
+    from numba.core.compiler_lock import global_compiler_lock
+
+    acquire, held_first = filelock.FileLock.acquire, []
+
+    def watched(lock, *arguments, **options):
+        held_first.append(global_compiler_lock.is_locked())
+        return acquire(lock, *arguments, **options)
+
+    monkeypatch.setattr(filelock.FileLock, "acquire", watched)
+    monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    assert compiled(lambda number: 2 * number)(2) == 4
+    assert held_first == [True]

@@ -3,10 +3,12 @@
 import pickle
 
 import numpy as np
-import numpy.ma  # painting would import it on a thread, where a fork could leave it locked
+
+# Painting would import this and `clipping` on a thread, where a fork could leave them locked.
+import numpy.ma
 
 from prep.images import Pixels
-from prep.labels import Labels, clipping  # noqa: F401 (and this one)
+from prep.labels import Labels, clipping  # noqa: F401
 from prep.render.colour import can_write, write_rgb
 from prep.render.paint import paint_sample
 from prep.samples.collate import Collated, LabelledSample, write_resized
@@ -74,7 +76,7 @@ def paint_rgb(
     match scene.operations:
         # A last change of colour costs far less on the way to RGB than by itself.
         case (*earlier, Colour() as last) if spec.is_planar and can_write(last):
-            scene, colour = scene.followed_by(earlier), last
+            scene, colour = scene.with_operations(earlier), last
     planes, labels = paint_sample(scene, composition.labels, decoded, planar=spec.is_planar)
     write_rgb(planes, target, colour)
     return labels

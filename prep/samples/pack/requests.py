@@ -13,7 +13,7 @@ from prep.samples.spec import SampleSpec
 class StoredImage(NamedTuple):
     """An image's two members in a pack."""
 
-    image: bytes | PickleBuffer  # the second is sent without a copy, and arrives as the first
+    image: bytes | PickleBuffer  # a `PickleBuffer` is sent to a worker without a copy
     json: bytes
 
 
