@@ -64,8 +64,9 @@ def bench(
         arguments |= {key: value for key, value in flags.items() if value is not None}
         found = measure(model, source, arguments, ConsoleListener(), images=images, seconds=seconds)
     rates = found.images_per_second
+    said = advice(rates, None if found.workers else found.waiting_share)
     if as_json:
-        print(json.dumps(asdict(found) | {"model": model, "advice": advice(rates)}, indent=1))
+        print(json.dumps(asdict(found) | {"model": model, "advice": said}, indent=1))
         return
     used = f"{found.images:,} of {found.source_images:,} images" if data else "generated photos"
     heading = (
@@ -76,12 +77,18 @@ def bench(
     for name, rate in rates.items():
         shares = f"{rate / rates['ultralytics']:.2f}×", f"{rate / rates['ceiling']:.0%}"
         rows.append([_TITLES[name], f"{rate:,.1f}", *shares])
-    print(printable("\n".join([heading, "", *table(rows, figures=True), "", advice(rates)])))
+    print(printable("\n".join([heading, "", *table(rows, figures=True), "", said])))
 
 
-def advice(rates: Mapping[str, float]) -> str:
-    """Says in one sentence what to train from, given each feed's images a second."""
+def advice(rates: Mapping[str, float], loading_share: float | None = None) -> str:
+    """Says in one sentence what to train from, given each feed's images a second.
+
+    With no workers, the share of the time that Ultralytics spent loading is all that a loader can
+    save. That is far surer than the rates of a device that takes seconds for a step.
+    """
     theirs, ceiling = rates["ultralytics"], rates["ceiling"]
+    if loading_share is not None:
+        ceiling = min(ceiling, theirs / (1 - loading_share))
     # No loader can beat the ceiling, so anything above it is noise.
     pack, stored = (min(rates[name], ceiling) / theirs for name in ("pack", "stored_epochs"))
     if ceiling < _WORTHWHILE * theirs:

@@ -46,6 +46,7 @@ class StepTimer:
         self._feeds, self._turn_seconds = feeds, seconds / 2
         self._synchronize, self._listener = synchronize, listener
         self._images, self._seconds = dict.fromkeys(feeds, 0), dict.fromkeys(feeds, 0.0)
+        self._waited = dict.fromkeys(feeds, 0.0)
 
     def __iter__(self) -> Iterator[TrainerBatch]:
         self._listener.begin("Timing", 2 * len(self._feeds), "turns")
@@ -58,6 +59,10 @@ class StepTimer:
     def images_per_second(self) -> dict[str, float]:
         return {name: self._images[name] / self._seconds[name] for name in self._feeds}
 
+    def waiting_share(self, name: str) -> float:
+        """Returns the share of a feed's time for which the loop was waiting for a batch."""
+        return self._waited[name] / self._seconds[name]
+
     def _turn(self, name: str, feed: Feed) -> Iterator[TrainerBatch]:
         # What was prefetched between turns cost this turn nothing, so it is thrown away. Workers
         # deliver in rounds: one round of steps restores a steady state, and whole ones are timed.
@@ -67,7 +72,10 @@ class StepTimer:
         self._synchronize()
         started, images = time.perf_counter(), 0
         while not images or time.perf_counter() - started < self._turn_seconds:
-            for batch in islice(feed.batches, max(feed.workers, 1)):
+            for _ in range(max(feed.workers, 1)):
+                asked = time.perf_counter()
+                batch = next(feed.batches)
+                self._waited[name] += time.perf_counter() - asked
                 images += len(batch["img"])
                 yield batch
         self._synchronize()

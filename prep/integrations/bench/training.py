@@ -43,6 +43,7 @@ class Measurement:
     """What `prep bench` found, and under which conditions."""
 
     images_per_second: dict[str, float]  # of `ultralytics`, `pack`, `stored_epochs` and `ceiling`
+    waiting_share: float  # of the time with Ultralytics' loader
     task: str
     device: str
     imgsz: int
@@ -138,6 +139,7 @@ class _Bench:
         raise _TimingEndedError(
             Measurement(
                 images_per_second=timer.images_per_second(),
+                waiting_share=timer.waiting_share("ultralytics"),
                 task=trainer.args.task,
                 device=torch.cuda.get_device_name(trainer.device)
                 if is_cuda

@@ -36,7 +36,7 @@ def test_it_times_every_feed_and_leaves_nothing_behind(folder, small_model, tmp_
     assert rates.keys() == {"ultralytics", "pack", "stored_epochs", "ceiling"}
     assert min(rates.values()) > 0
     assert (found["task"], found["images"], found["source_images"]) == ("segment", 8, 16)
-    assert found["advice"] == advice(rates)
+    assert found["advice"] == advice(rates, found["waiting_share"])
     left = {path for path in set(tmp_path.rglob("*")) - before if path.is_file()}
     assert {path for path in left if path.parent.name != "matplotlib"} == set()  # its list of fonts
 
@@ -72,6 +72,7 @@ def test_batches_that_were_prefetched_between_turns_do_not_flatter_a_slow_feed(m
     for _ in timer:
         clock.now += 1  # a step
     assert timer.images_per_second() == {"slow": 2 / 5, "ready": 2}
+    assert (timer.waiting_share("slow"), timer.waiting_share("ready")) == (4 / 5, 0)
 
 
 @pytest.mark.parametrize(
@@ -86,6 +87,12 @@ def test_batches_that_were_prefetched_between_turns_do_not_flatter_a_slow_feed(m
 def test_the_advice_follows_from_the_figures(rates, words):
     names = "ultralytics", "pack", "stored_epochs", "ceiling"
     assert re.search(words, advice(dict(zip(names, rates, strict=True))))
+
+
+def test_noise_in_slow_steps_promises_no_more_than_loading_takes():
+    rates = {"ultralytics": 1.4, "pack": 2.0, "stored_epochs": 2.0, "ceiling": 2.0}
+    assert "model is the limit" in advice(rates, 0.02)
+    assert "to be 1.2 times" in advice(rates, 1 / 6)
 
 
 def test_a_source_in_any_format_is_sampled_with_the_labels_of_the_models_task(tmp_path):
