@@ -128,7 +128,9 @@ def cpu(case: str, images: int, rounds: int, steps: int) -> str:
 
 def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Each side starts cold, as a user's script does."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    spawn = multiprocessing.get_context("spawn")
+    as_usual = multiprocessing.set_start_method, (None, True)  # or Ultralytics would spawn too
+    with ProcessPoolExecutor(1, spawn, *as_usual) as process:
         return process.submit(function, *arguments).result()
 
 
@@ -162,7 +164,6 @@ def start(images: int, rounds: int) -> None:
 
 def _timed_training(side: str, case: str, images: int, arguments: dict[str, Any]) -> list[float]:
     """The seconds to the first epoch, of its steps, of a later epoch's, and of all of `train()`."""
-    multiprocessing.set_start_method(None, force=True)  # or Ultralytics' workers would be spawned
     _, dataset, own = CASES[case]
     model, times = _model(side, case), []
     for event in ("on_train_epoch_start", "on_train_epoch_end"):
