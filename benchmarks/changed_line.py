@@ -126,11 +126,14 @@ def cpu(case: str, images: int, rounds: int, steps: int) -> str:
     return f"| {' | '.join(cells)} | {default[2]:.3f} | {ours[2]:.3f} |"
 
 
+def _as_a_script() -> None:
+    """Restores the default start method. A spawned process would spawn Ultralytics' workers too."""
+    multiprocessing.set_start_method(None, force=True)
+
+
 def _in_new_process(function: Callable[..., Any], *arguments: Any) -> Any:
     """Each side starts cold, as a user's script does."""
-    spawn = multiprocessing.get_context("spawn")
-    as_usual = multiprocessing.set_start_method, (None, True)  # or Ultralytics would spawn too
-    with ProcessPoolExecutor(1, spawn, *as_usual) as process:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _as_a_script) as process:
         return process.submit(function, *arguments).result()
 
 
