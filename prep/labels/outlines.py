@@ -24,17 +24,15 @@ def extent(polygon: Polygon) -> Box:
 
 def project(polygon: Polygon, matrix: Floats) -> Polygon:
     """Maps one polygon, and cuts off what passes the horizon."""
-    if not (matrix[2, 0] or matrix[2, 1]):
-        return tuple(points.project(part, matrix)[0] for part in polygon)
-    from prep.labels import clipping
+    if matrix[2, 0] or matrix[2, 1]:
+        from prep.labels import clipping
 
-    cut = (
-        clipping.cut(doubles(part), part @ matrix[2, :2] + matrix[2, 2] - NEAR_HORIZON)
-        for part in polygon
-    )
-    visible = (part for part in cut if len(part) >= 3)
-    lifted = (part @ matrix[:, :2].T + matrix[:, 2] for part in visible)
-    return tuple(part[:, :2] / part[:, 2:] for part in lifted)
+        cut = (
+            clipping.cut(doubles(part), part @ matrix[2, :2] + matrix[2, 2] - NEAR_HORIZON)
+            for part in polygon
+        )
+        polygon = tuple(part for part in cut if len(part) >= 3)
+    return tuple(points.project(part, matrix)[0] for part in polygon)
 
 
 def clip(polygon: Polygon, bounds: Box) -> Polygon:
